@@ -1,0 +1,28 @@
+// YAML and JSON. Malformed text is an InputError with the line.
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+#include "formats/value.h"
+
+namespace shardsim::formats {
+
+inline constexpr int64_t max_document_bytes = int64_t{16} << 20;
+
+// JSON if the name ends in ".json", otherwise YAML.
+Value read_document(const std::filesystem::path& path);
+
+Value parse_yaml(const std::string& text, const std::string& file);
+
+// Comments are allowed. `start` is where the text begins; with line 0, no error gives a line.
+Value parse_json(std::string_view text, const Location& start);
+
+nlohmann::ordered_json to_json(const Value& value);
+
+// Indented, with a final newline. Bytes that are not UTF-8 are replaced.
+std::string format_json(const nlohmann::ordered_json& json);
+
+}  // namespace shardsim::formats

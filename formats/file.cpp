@@ -1,0 +1,109 @@
+#include "formats/file.h"
+
+#include <fcntl.h>
+#include <iconv.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "formats/input_error.h"
+#include "support/text.h"
+
+namespace shardsim::formats {
+namespace {
+
+std::string describe(int error) {
+  return std::generic_category().message(error);
+}
+
+std::string from_utf16(std::string text, const std::filesystem::path& path) {
+  std::string converted(2 * text.size(), '\0');
+  char* in = text.data();
+  char* out = converted.data();
+  size_t in_left = text.size();
+  size_t out_left = converted.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) != -1) {
+    iconv(converter, &in, &in_left, &out, &out_left);
+    iconv_close(converter);
+  }
+  if (in_left != 0) throw InputError({path}, "is not valid UTF-16; save it as UTF-8");
+  converted.resize(converted.size() - out_left);
+  return converted;
+}
+
+}  // namespace
+
+std::ifstream open_for_reading(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    throw InputError({path}, "expected a file, found a folder");
+  }
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream) throw InputError({path}, "cannot be read: " + describe(errno));
+  return stream;
+}
+
+std::string read_text(const std::filesystem::path& path, int64_t max_bytes) {
+  // In pieces, because a pipe has no size to ask for.
+  std::ifstream stream = open_for_reading(path);
+  std::string text;
+  std::array<char, 1 << 16> piece{};
+  while (stream.read(piece.data(), piece.size()).gcount() > 0) {
+    text.append(piece.data(), stream.gcount());
+    if (std::ssize(text) > max_bytes) {
+      throw InputError(
+          {path}, "is larger than the limit of " + format_bytes(static_cast<double>(max_bytes)));
+    }
+  }
+  if (stream.bad()) throw InputError({path}, "cannot be read: " + describe(errno));
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    return from_utf16(std::move(text), path);
+  }
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  return text;
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path)
+    : path_(std::move(path)), partial_(concat(path_.string(), ".", getpid(), ".partial")) {
+  std::error_code error;
+  if (path_.has_parent_path()) std::filesystem::create_directories(path_.parent_path(), error);
+  if (error) fail(error.value());
+  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail(errno);
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ < 0) return;
+  close(descriptor_);
+  unlink(partial_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail(errno);
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+}
+
+void AtomicFile::commit() {
+  if (fsync(descriptor_) != 0 || std::rename(partial_.c_str(), path_.c_str()) != 0) fail(errno);
+  close(std::exchange(descriptor_, -1));
+}
+
+void AtomicFile::fail(int error) const {
+  throw InputError({path_}, "cannot be written: " + describe(error));
+}
+
+void write_text(const std::filesystem::path& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(std::as_bytes(std::span(text)));
+  file.commit();
+}
+
+}  // namespace shardsim::formats

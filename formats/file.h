@@ -1,0 +1,40 @@
+// Reading and writing users' files. Every failure is an InputError that names the file.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace shardsim::formats {
+
+std::ifstream open_for_reading(const std::filesystem::path& path);
+
+// The content in UTF-8, without a byte-order mark. UTF-16, which PowerShell writes, is converted.
+std::string read_text(const std::filesystem::path& path, int64_t max_bytes);
+
+// A file that appears whole or not at all. Until `commit`, an older file of that name is untouched.
+class AtomicFile {
+ public:
+  // Creates the folders that are missing.
+  explicit AtomicFile(std::filesystem::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void fail(int error) const;
+
+  std::filesystem::path path_;
+  std::filesystem::path partial_;
+  int descriptor_ = -1;
+};
+
+void write_text(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace shardsim::formats
