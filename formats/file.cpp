@@ -68,6 +68,15 @@ std::string read_text(const std::filesystem::path& path, int64_t max_bytes) {
   return text;
 }
 
+void require_writable_folder(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  std::filesystem::path existing = std::filesystem::absolute(folder / ".");
+  while (!std::filesystem::exists(existing, ignored)) existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK | X_OK) != 0) {
+    throw InputError({folder}, "cannot be written: " + describe(errno));
+  }
+}
+
 AtomicFile::AtomicFile(std::filesystem::path path)
     : path_(std::move(path)), partial_(concat(path_.string(), ".", getpid(), ".partial")) {
   std::error_code error;

@@ -15,6 +15,9 @@ std::ifstream open_for_reading(const std::filesystem::path& path);
 // The content in UTF-8, without a byte-order mark. UTF-16, which PowerShell writes, is converted.
 std::string read_text(const std::filesystem::path& path, int64_t max_bytes);
 
+// Fails unless files could be created in the folder, once it is. Creates nothing.
+void require_writable_folder(const std::filesystem::path& folder);
+
 // A file that appears whole or not at all. Until `commit`, an older file of that name is untouched.
 class AtomicFile {
  public:

@@ -1,0 +1,1 @@
+shardsim_layer(platform SOURCES communicator.cpp LAYERS support)

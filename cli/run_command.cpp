@@ -1,0 +1,139 @@
+#include "cli/run_command.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "cli/progress_bar.h"
+#include "cli/summary.h"
+#include "formats/document.h"
+#include "formats/file.h"
+#include "scenarios/footprint.h"
+#include "scenarios/runner.h"
+#include "support/text.h"
+
+namespace shardsim::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Job {
+  scenarios::Scenario scenario;
+  fs::path out;
+};
+
+// Other JSON and YAML files lie beside scenarios: configurations, models, reports. A file is taken
+// if it mentions a scenario's own keys, so that a broken scenario is reported and not passed over.
+bool looks_like_scenario(const fs::directory_entry& entry) {
+  const fs::path extension = entry.path().extension();
+  if (!entry.is_regular_file() ||
+      (extension != ".yaml" && extension != ".yml" && extension != ".json"))
+    return false;
+  if (entry.file_size() > formats::max_document_bytes) return false;
+  const std::string text = formats::read_text(entry.path(), formats::max_document_bytes);
+  const auto mentions = [&](const std::string& key) {
+    return text.find(key + (extension == ".json" ? "\":" : ":")) != std::string::npos;
+  };
+  return mentions("topology") || (mentions("program") && mentions("format"));
+}
+
+std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
+  std::vector<fs::path> files;
+  for (const std::string& path : paths) {
+    std::error_code ignored;
+    if (!fs::is_directory(path, ignored)) {
+      files.emplace_back(path);
+      continue;
+    }
+    std::set<fs::path> found;
+    for (const auto& entry : fs::recursive_directory_iterator(path)) {
+      if (looks_like_scenario(entry)) found.insert(entry.path());
+    }
+    if (found.empty())
+      throw formats::InputError({path}, "holds no scenario (.yaml, .yml or .json)");
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
+}
+
+std::vector<Job> prepare_jobs(const RunArguments& arguments) {
+  const std::vector<fs::path> files = find_scenarios(arguments.paths);
+  if (arguments.out) formats::require_writable_folder(*arguments.out);
+  std::vector<Job> jobs;
+  std::set<std::string> names;
+  for (const fs::path& file : files) {
+    Job& job = jobs.emplace_back(
+        Job{scenarios::parse_scenario(formats::read_document(file), arguments.overrides),
+            arguments.out.value_or("out")});
+    // Several scenarios get a folder each, so that their exports cannot collide.
+    std::string name = file.stem();
+    for (int copy = 2; !names.insert(name).second; ++copy)
+      name = concat(file.stem().string(), "-", copy);
+    if (files.size() > 1) job.out /= name;
+    scenarios::require_fit(job.scenario, arguments.jobs, scenarios::available_memory_bytes());
+    scenarios::require_exportable(job.scenario, job.out);
+  }
+  return jobs;
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-./").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word)
+    quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
+}
+
+std::string replay_command(const RunArguments& arguments, const std::string& file) {
+  std::string command = shell_word(arguments.program) + " run " + shell_word(file);
+  const auto& [dp, hpz, seed] = arguments.overrides;
+  if (dp) command += concat(" --dp ", *dp);
+  if (hpz) command += concat(" --hpz ", *hpz);
+  if (seed) command += concat(" --seed ", *seed);
+  return command;
+}
+
+scenarios::Report run_with_progress(const Job& job, int threads) {
+  ProgressBar progress(fs::path(job.scenario.file).filename(),
+                       scenarios::expected_ticks(job.scenario));
+  return scenarios::run_scenario(
+      job.scenario, {.jobs = threads, .out = job.out, .tick = [&] { progress.tick(); }});
+}
+
+}  // namespace
+
+ExitCode run_command(const RunArguments& arguments) {
+  const std::vector<Job> jobs = prepare_jobs(arguments);
+  nlohmann::ordered_json reports = nlohmann::ordered_json::array();
+  size_t passed = 0;
+  for (const Job& job : jobs) {
+    const auto start = std::chrono::steady_clock::now();
+    const scenarios::Report report = run_with_progress(job, arguments.jobs);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    if (!arguments.json) {
+      std::cout << (reports.empty() ? "" : "\n")
+                << summarise(job.scenario, report, replay_command(arguments, report.scenario),
+                             elapsed.count())
+                << std::flush;
+    }
+    reports.push_back(to_json(report));
+    if (report.passed()) ++passed;
+  }
+
+  const std::string json = formats::format_json(jobs.size() == 1 ? reports[0] : reports);
+  if (arguments.json) {
+    std::cout << json << std::flush;
+  } else if (jobs.size() > 1) {
+    std::cout << "\n" << passed << " of " << jobs.size() << " scenarios passed\n";
+  }
+  if (arguments.out) formats::write_text(fs::path(*arguments.out) / "report.json", json);
+  return passed == jobs.size() ? ExitCode::pass : ExitCode::finding;
+}
+
+}  // namespace shardsim::cli

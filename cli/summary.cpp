@@ -1,0 +1,102 @@
+#include "cli/summary.h"
+
+#include <iomanip>
+#include <sstream>
+
+#include "support/text.h"
+
+namespace shardsim::cli {
+namespace {
+
+using scenarios::Report;
+using scenarios::Scenario;
+
+void print_row(std::ostream& out, std::string_view label, const std::string& text) {
+  out << "  " << std::left << std::setw(10) << label << " " << text << "\n";
+}
+
+void print_setting(std::ostream& out, const Scenario& scenario) {
+  int64_t numel = 0;
+  for (const auto& parameter : scenario.parameters()) numel += parameter.numel();
+  const int hpz = scenario.config.zero.hpz;
+  print_row(out, "job",
+            concat("dp ", scenario.dp(), " on ",
+                   count_of(scenario.topology.node_of(scenario.dp() - 1) + 1, "node"), ", hpZ ",
+                   hpz > 1 ? concat(hpz) : "off", ", seed ", scenario.seed));
+  print_row(out, "model",
+            concat(count_of(std::ssize(scenario.parameters()), "parameter"), ", ",
+                   count_of(numel, "element")));
+}
+
+// Of a long list, only the two ends are shown.
+template <typename PrintItem>
+void print_ends(std::ostream& out, size_t count, const PrintItem& print_item) {
+  constexpr size_t end = 5;
+  for (size_t i = 0; i < count; ++i) {
+    if (i == end && count > 2 * end + 1) {
+      out << "  ...\n";
+      i = count - end;
+    }
+    print_item(i);
+  }
+}
+
+void print_results(std::ostream& out, const Report& report) {
+  const auto number = [](double value) {
+    return concat(std::showpoint, std::setprecision(6), value);
+  };
+  print_ends(out, report.steps.size(), [&](size_t i) {
+    const auto& [loss, norm, skipped] = report.steps[i];
+    print_row(out, concat("step ", i),
+              concat("loss ", number(loss), "  gradient norm ", number(norm),
+                     skipped ? "  skipped" : ""));
+  });
+  print_ends(out, report.evaluations.size(), [&](size_t i) {
+    const auto& [step, loss] = report.evaluations[i];
+    print_row(out, "evaluate", concat("loss ", number(loss), "  after ", count_of(step, "step")));
+  });
+  for (const std::string& folder : report.exports) print_row(out, "export", folder);
+
+  std::vector<std::string> checks;
+  for (size_t i = 0; i < scenarios::check_names.size(); ++i) {
+    const int64_t made = report.ledger.comparisons[i];
+    if (made > 0) checks.push_back(concat(scenarios::check_names[i], " ", made));
+  }
+  const auto bytes = [](int64_t count) { return format_bytes(static_cast<double>(count)); };
+  print_row(out, "checks", join(checks));
+  print_row(out, "traffic",
+            concat(bytes(report.traffic.cross_node_bytes), " across nodes, ",
+                   bytes(report.traffic.in_node_bytes), " inside them"));
+  print_row(out, "memory", bytes(report.peak_bytes) + " at most on a rank");
+  for (const std::string& note : report.notes) print_row(out, "note", note);
+}
+
+void print_finding(std::ostream& out, const Scenario& scenario, const scenarios::Finding& finding,
+                   bool expected) {
+  out << (expected ? "EXPECTED " : "FAIL ") << name_of(finding.check) << "  step " << finding.step;
+  for (const auto& parameter : scenario.parameters()) {
+    if (parameter.name == finding.parameter)
+      out << ", " << parameter.name << " " << format_shape(parameter.shape);
+  }
+  out << ", " << format_ranks(finding.ranks) << "\n";
+  std::istringstream lines(finding.message);
+  for (std::string line; std::getline(lines, line);) out << "  " << line << "\n";
+}
+
+}  // namespace
+
+std::string summarise(const Scenario& scenario, const Report& report,
+                      const std::string& replay_command, double seconds) {
+  std::ostringstream out;
+  out << report.scenario << "\n";
+  print_setting(out, scenario);
+  print_results(out, report);
+  for (const auto& finding : report.ledger.findings)
+    print_finding(out, scenario, finding, report.passed());
+  if (!report.passed()) out << "  replay: " << replay_command << "\n";
+  out << (report.passed() ? "PASS" : "FAIL") << " in " << std::fixed << std::setprecision(1)
+      << seconds << " s, digest " << report.digest << "\n";
+  return out.str();
+}
+
+}  // namespace shardsim::cli

@@ -1,0 +1,43 @@
+#include "engine/config.h"
+
+#include <stdexcept>
+
+#include "support/text.h"
+
+namespace shardsim {
+
+void EngineConfig::validate(int ranks) const {
+  const auto require = [](bool holds, const char* name, auto value, const std::string& expected) {
+    if (!holds) throw std::invalid_argument(concat(name, " must ", expected, ", found ", value));
+  };
+  const auto not_negative = [&](const char* name, auto value) {
+    require(value >= 0, name, value, "be at least 0");
+  };
+  const auto fraction = [&](const char* name, double value) {
+    require(value >= 0 && value < 1, name, value, "be at least 0 and below 1");
+  };
+  require(zero.hpz >= 1 && ranks % zero.hpz == 0, "hpz", zero.hpz,
+          concat("divide the number of ranks, ", ranks));
+  require(accumulation_steps >= 1, "accumulation_steps", accumulation_steps, "be at least 1");
+  not_negative("reduce_bucket_numel", zero.reduce_bucket_numel);
+  not_negative("prefetch_numel", zero.prefetch_numel);
+  not_negative("persistent_parameter_numel", zero.persistent_parameter_numel);
+  not_negative("persistent_total_numel", zero.persistent_total_numel);
+  not_negative("max_live_numel", zero.max_live_numel);
+  not_negative("max_reuse_distance_numel", zero.max_reuse_distance_numel);
+  not_negative("max_gradient_norm", max_gradient_norm);
+  not_negative("learning_rate", optimizer.learning_rate);
+  not_negative("weight_decay", optimizer.weight_decay);
+  not_negative("epsilon", optimizer.epsilon);
+  not_negative("momentum", optimizer.momentum);
+  fraction("beta1", optimizer.beta1);
+  fraction("beta2", optimizer.beta2);
+  require(optimizer.dampening >= 0 && optimizer.dampening <= 1, "dampening", optimizer.dampening,
+          "be from 0 to 1");
+  if (optimizer.nesterov) {
+    require(optimizer.momentum > 0, "momentum", optimizer.momentum, "be above 0 for nesterov");
+    require(optimizer.dampening == 0, "dampening", optimizer.dampening, "be 0 for nesterov");
+  }
+}
+
+}  // namespace shardsim

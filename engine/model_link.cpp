@@ -1,0 +1,249 @@
+#include "engine/model_link.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <c10/core/AutogradState.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/nn/module.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <unordered_set>
+
+#include "engine/adoption.h"
+#include "engine/gatherer.h"
+#include "engine/storage_lock.h"
+#include "support/text.h"
+
+namespace shardsim::engine {
+namespace {
+
+using torch::autograd::variable_list;
+
+struct Declared {
+  std::string name;
+  at::Tensor tensor;
+  int module = 0;
+};
+
+// Each tensor once, under its first name.
+std::vector<Declared> declared_parameters(const torch::nn::Module& model) {
+  std::vector<Declared> declared;
+  std::unordered_set<const c10::TensorImpl*> seen;
+  std::string previous_owner;
+  int module = 0;
+  for (const auto& item : model.named_parameters()) {
+    if (!seen.insert(item.value().unsafeGetTensorImpl()).second) continue;
+    std::string owner = item.key().substr(0, item.key().rfind('.') + 1);
+    if (!declared.empty() && owner != previous_owner) ++module;
+    previous_owner = std::move(owner);
+    declared.push_back({item.key(), item.value(), module});
+  }
+  return declared;
+}
+
+c10::StorageImpl* storage_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
+
+std::span<std::byte> bytes_of(const at::Tensor& contiguous) {
+  return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
+}
+
+void require_shardable(const std::string& name, const at::Tensor& tensor) {
+  if (tensor.scalar_type() != at::kFloat || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
+    throw std::invalid_argument(
+        concat("'", name, "' must be a dense fp32 tensor on the CPU, found ", tensor.toString()));
+  }
+  if (is_locked(*storage_of(tensor))) {
+    throw std::invalid_argument(concat(
+        "'", name, "' uses the storage of a sharded parameter; clone it inside with_gathered"));
+  }
+}
+
+// Calls a function after a parameter's AccumulateGrad node, even if no gradient reached it.
+class AfterAccumulation final : public torch::autograd::FunctionPostHook {
+ public:
+  explicit AfterAccumulation(std::function<void()> action) : action_(std::move(action)) {}
+
+  variable_list operator()(const variable_list& outputs, const variable_list& /*inputs*/) override {
+    action_();
+    return outputs;
+  }
+
+ private:
+  std::function<void()> action_;
+};
+
+}  // namespace
+
+struct ModelLink::Record {
+  explicit Record(at::Tensor parameter) : tensor(std::move(parameter)) {}
+  Record(const Record&) = delete;
+  Record& operator=(const Record&) = delete;
+  ~Record() {
+    if (accumulator) accumulator->del_post_hook(hook);
+    if (storage) {
+      lock(*storage.unsafeGetStorageImpl(),
+           concat("'", parameter.name, "' has no values, because the engine that held its shards ",
+                  "is gone or has dropped it; copy it inside Engine::with_gathered before that"));
+    }
+  }
+
+  at::Tensor tensor;
+  c10::Storage storage;  // Set once the parameter is sharded.
+  Parameter parameter;
+  int module = 0;
+  // The tensor holds this node only weakly.
+  decltype(torch::autograd::impl::grad_accumulator(tensor)) accumulator;
+  uintptr_t hook = 0;
+};
+
+ModelLink::ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& context, int hpz)
+    : model_(std::move(model)), context_(context), hpz_(hpz) {
+  if (!model_) throw std::invalid_argument("the model is null");
+}
+
+ModelLink::~ModelLink() = default;
+
+bool ModelLink::synchronise() {
+  std::vector<std::unique_ptr<Record>> records;
+  std::vector<Record*> fresh;
+  for (auto& [name, tensor, module] : declared_parameters(*model_)) {
+    const int id = find(tensor);
+    if (id >= 0 && records_[id] && records_[id]->tensor.is_same(tensor)) {
+      records.push_back(std::move(records_[id]));
+    } else {
+      require_shardable(name, tensor);
+      fresh.push_back(records.emplace_back(std::make_unique<Record>(tensor)).get());
+    }
+    records.back()->parameter.name = std::move(name);
+    records.back()->parameter.trainable = tensor.requires_grad();
+    records.back()->module = module;
+  }
+  adopt(fresh);
+  records_.swap(records);
+
+  const std::vector<Parameter*> before = std::exchange(parameters_, {});
+  ids_.clear();
+  ids_by_module_.assign(records_.empty() ? 0 : records_.back()->module + 1, {});
+  for (const auto& record : records_) {
+    const int id = static_cast<int>(parameters_.size());
+    parameters_.push_back(&record->parameter);
+    ids_[record->storage.unsafeGetStorageImpl()] = id;
+    ids_by_module_[record->module].push_back(id);
+    if (record->parameter.trainable && !record->accumulator) watch_gradient(*record);
+  }
+  return parameters_ != before;
+}
+
+void ModelLink::adopt(std::span<Record* const> records) {
+  const at::NoGradGuard no_grad;
+  // Parameters may be cut from one flat tensor. If they overlap, sharding would untie them.
+  std::unordered_map<const c10::StorageImpl*, std::vector<const Record*>> sharers;
+  for (const Record* record : records) {
+    auto& others = sharers[storage_of(record->tensor)];
+    for (const Record* other : others) {
+      if (at::get_overlap_status(record->tensor, other->tensor) != at::MemOverlapStatus::No) {
+        throw std::invalid_argument(
+            concat("'", other->parameter.name, "' and '", record->parameter.name,
+                   "' share memory; to tie them, register one tensor twice"));
+      }
+    }
+    others.push_back(record);
+  }
+
+  std::vector<NamedBytes> tensors;
+  for (Record* record : records) {
+    at::Tensor& tensor = record->tensor;
+    // Each gets a storage to itself, so that releasing it takes nothing else away.
+    if (!tensor.is_contiguous() || tensor.storage().use_count() > 1 ||
+        tensor.storage().nbytes() != tensor.nbytes()) {
+      tensor.set_data(tensor.clone(at::MemoryFormat::Contiguous));
+    }
+    tensors.push_back({record->parameter.name, bytes_of(tensor)});
+  }
+  broadcast_from_first_rank(context_, tensors);
+
+  for (Record* record : records) {
+    Parameter& parameter = record->parameter;
+    const std::span whole(record->tensor.const_data_ptr<float>(), record->tensor.numel());
+    parameter.layout = {std::ssize(whole), context_.communicator.world().size, hpz_};
+    cut_primary(context_, parameter, whole);
+    cut_secondary(context_, parameter, whole);
+    record->tensor.mutable_grad().reset();
+    record->storage = record->tensor.storage();
+    lock(*storage_of(record->tensor),
+         concat("'", parameter.name,
+                "' is sharded; read it inside Engine::with_gathered, or through ",
+                "operators inside Engine::forward_backward or Engine::evaluate"));
+  }
+}
+
+void ModelLink::broadcast_buffers() {
+  const at::NoGradGuard no_grad;
+  const auto buffers = model_->named_buffers();
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+  std::vector<NamedBytes> tensors;
+  for (const auto& buffer : buffers) {
+    if (!buffer.value().defined()) continue;
+    copies.emplace_back(buffer.value(), buffer.value().contiguous());
+    tensors.push_back({buffer.key(), bytes_of(copies.back().second)});
+  }
+  broadcast_from_first_rank(context_, tensors);
+  for (const auto& [buffer, contiguous] : copies) {
+    if (!buffer.is_same(contiguous)) buffer.copy_(contiguous);
+  }
+}
+
+int ModelLink::find(const at::Tensor& tensor) const {
+  const auto id = ids_.find(storage_of(tensor));
+  return id == ids_.end() ? -1 : id->second;
+}
+
+std::span<const int> ModelLink::siblings(int id) const {
+  return ids_by_module_[records_[id]->module];
+}
+
+void ModelLink::expose(int id) {
+  unlock(*records_[id]->storage.unsafeGetStorageImpl(), parameters_[id]->whole.data());
+}
+
+void ModelLink::conceal(int id) {
+  lock(*records_[id]->storage.unsafeGetStorageImpl());
+}
+
+void ModelLink::watch_gradient(Record& record) {
+  record.accumulator = torch::autograd::impl::grad_accumulator(record.tensor);
+  record.hook =
+      record.accumulator->add_post_hook(std::make_unique<AfterAccumulation>([this, &record] {
+        if (gradient_handler_ == nullptr) {
+          throw std::logic_error(
+              "do not call backward yourself; return the loss to Engine::forward_backward");
+        }
+        const at::Tensor gradient = std::exchange(record.tensor.mutable_grad(), {});
+        Reducer::Gradient handed;
+        if (gradient.defined()) {
+          auto dense = std::make_shared<const at::Tensor>(
+              gradient.is_sparse() ? gradient.to_dense() : gradient.contiguous());
+          handed = {std::span(dense->const_data_ptr<float>(), dense->numel()), dense};
+        }
+        (*gradient_handler_)(record.parameter, std::move(handed));
+      }));
+}
+
+void ModelLink::backward(const at::Tensor& loss, double scale, const GradientHandler& handler) {
+  if (!loss.requires_grad()) return;
+  // Autograd's worker threads would have neither this rank's interception nor its turn to run.
+  c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  const auto restore = c10::make_scope_exit([&, threaded = state.get_multithreading_enabled()] {
+    state.set_multithreading_enabled(threaded);
+    gradient_handler_ = nullptr;
+  });
+  state.set_multithreading_enabled(false);
+  gradient_handler_ = &handler;
+  torch::autograd::backward({loss}, {at::full_like(loss, scale)});
+}
+
+}  // namespace shardsim::engine

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/parameter.h"
+#include "engine/reducer.h"
+
+namespace torch::nn {
+class Module;
+}
+
+namespace shardsim::engine {
+
+// Ties a module's tensors to the engine's records. It attaches nothing to the modules: a tensor is
+// known by its storage, which its views share. Ids follow the order of declaration.
+class ModelLink {
+ public:
+  using GradientHandler = std::function<void(Parameter&, Reducer::Gradient)>;
+
+  ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& context, int hpz);
+  ModelLink(const ModelLink&) = delete;
+  ModelLink& operator=(const ModelLink&) = delete;
+  ~ModelLink();
+
+  // Collective. Compares the module tree with the records: new parameters are broadcast and
+  // sharded, and removed ones dropped. True if the ids changed. Nothing may be in flight.
+  bool synchronise();
+  // Collective. Gives every rank the buffers of rank 0.
+  void broadcast_buffers();
+
+  Parameters parameters() const { return parameters_; }
+  // The parameter that this tensor is, or is a view of; otherwise -1.
+  int find(const at::Tensor& tensor) const;
+  // The parameters of the module that declares this one, itself included.
+  std::span<const int> siblings(int id) const;
+
+  // Points the tensor at the gathered values, or makes reading it an error again.
+  void expose(int id);
+  void conceal(int id);
+
+  // Hands over each gradient once, after its last contribution.
+  void backward(const at::Tensor& loss, double scale, const GradientHandler& handler);
+
+ private:
+  struct Record;
+
+  void adopt(std::span<Record* const> records);
+  void watch_gradient(Record& record);
+
+  std::shared_ptr<torch::nn::Module> model_;
+  Context context_;
+  int hpz_;
+  std::vector<std::unique_ptr<Record>> records_;
+  std::vector<Parameter*> parameters_;
+  std::vector<std::vector<int>> ids_by_module_;
+  std::unordered_map<const c10::StorageImpl*, int> ids_;
+  const GradientHandler* gradient_handler_ = nullptr;  // Set during `backward`.
+};
+
+}  // namespace shardsim::engine

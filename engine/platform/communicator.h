@@ -1,0 +1,93 @@
+// Collective communication between the ranks of a job.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string_view>
+
+namespace shardsim {
+
+// Consecutive ranks fill the nodes; the last node may be short.
+struct Topology {
+  int ranks = 1;
+  int ranks_per_node = 8;
+
+  int node_of(int rank) const { return rank / ranks_per_node; }
+};
+
+// The ranks first, first + stride, ...
+struct RankGroup {
+  int first = 0;
+  int size = 1;
+  int stride = 1;
+
+  int rank_at(int index) const { return first + index * stride; }
+  int index_of(int rank) const { return (rank - first) / stride; }
+  bool contains(int rank) const {
+    return rank >= first && (rank - first) % stride == 0 && index_of(rank) < size;
+  }
+  auto operator<=>(const RankGroup&) const = default;
+};
+
+enum class DType { byte, f32, f64 };
+
+enum class CollectiveKind { broadcast, all_gather, all_reduce, reduce_scatter };
+
+std::string_view name_of(DType dtype);
+std::string_view name_of(CollectiveKind kind);
+int64_t element_bytes(DType dtype);
+
+// With n members:
+//   broadcast       count elements in (on the root alone), count out
+//   all_gather      count in, n * count out
+//   all_reduce      count in, count out
+//   reduce_scatter  n * count in, count out
+// Reductions sum in the members' order. Both buffers come from the rank's Memory, and may overlap.
+struct Collective {
+  CollectiveKind kind = CollectiveKind::broadcast;
+  RankGroup group;
+  DType dtype = DType::f32;
+  int64_t count = 0;
+  const void* input = nullptr;
+  void* output = nullptr;
+  int root = 0;  // Of a broadcast, as an index into the group.
+
+  // What is being sent. Members must agree on these too. Read only during `start`.
+  std::string_view purpose;
+  std::span<const std::string_view> parameters;
+
+  int64_t input_bytes() const;
+  int64_t output_bytes() const;
+};
+
+// The job cannot go on: a peer failed, or the ranks disagree.
+class CommunicationError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Ticket : int64_t {};
+
+// One rank's connection to the others, used by one thread. All members of a group start its
+// collectives in the same order.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual Topology topology() const = 0;
+
+  // Until the wait, both buffers must stay alive, the input unchanged and the output untouched.
+  [[nodiscard]] virtual Ticket start(const Collective& collective) = 0;
+  // Once for each ticket. A CommunicationError implies `abort`.
+  virtual void wait(Ticket ticket) = 0;
+  // Gives up everything in flight, so that its buffers may be freed. Later collectives fail.
+  virtual void abort() noexcept = 0;
+
+  RankGroup world() const { return {.size = topology().ranks}; }
+  void run(const Collective& collective) { wait(start(collective)); }
+};
+
+}  // namespace shardsim

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "engine/platform/communicator.h"
+#include "engine/platform/memory.h"
+#include "engine/platform/observer.h"
+
+namespace shardsim {
+
+// All that one rank's engine knows of the world. The parts are borrowed, and must outlive it.
+struct Platform {
+  Communicator& communicator;
+  Memory& memory;
+  Observer* observer = nullptr;
+};
+
+}  // namespace shardsim

@@ -1,0 +1,77 @@
+#include "models/hugging_face.h"
+
+#include <map>
+
+#include "formats/document.h"
+#include "support/text.h"
+
+namespace shardsim::models {
+namespace {
+
+namespace fs = std::filesystem;
+using formats::InputError;
+using formats::StoredTensor;
+using Tensors = std::map<std::string, StoredTensor>;
+
+Tensors by_name(const fs::path& file) {
+  Tensors tensors;
+  for (const StoredTensor& tensor : formats::list_safetensors(file)) tensors[tensor.name] = tensor;
+  return tensors;
+}
+
+Tensors follow_index(const fs::path& index_file) {
+  const formats::Value index = formats::read_document(index_file);
+  std::map<std::string, Tensors> files;
+  Tensors tensors;
+  for (const formats::Value& entry : index.at("weight_map").entries()) {
+    if (fs::path(entry.text()).has_parent_path()) entry.fail_expecting("a file beside the index");
+    if (!files.contains(entry.text())) files[entry.text()] = by_name(entry.existing_path());
+    auto tensor = files[entry.text()].extract(entry.key());
+    if (tensor.empty()) entry.fail(concat(entry.text(), " does not hold '", entry.key(), "'"));
+    tensors.insert(std::move(tensor));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+std::vector<StoredTensor> locate_weights(const fs::path& folder,
+                                         std::span<const ParameterSpec> parameters) {
+  const fs::path single = folder / weights_file;
+  const fs::path index = folder / concat(weights_file, ".index.json");
+  if (!fs::exists(single) && !fs::exists(index)) {
+    throw InputError({folder}, concat("has neither ", single.filename(), " nor ", index.filename(),
+                                      "; for seeded weights, give 'config' in place of 'path'"));
+  }
+  const fs::path& source = fs::exists(single) ? single : index;
+  Tensors tensors = source == single ? by_name(single) : follow_index(index);
+
+  std::vector<StoredTensor> located;
+  for (const ParameterSpec& parameter : parameters) {
+    auto found = tensors.extract(parameter.name);
+    for (const std::string& alias : parameter.aliases) {
+      if (found.empty()) found = tensors.extract(alias);
+      tensors.erase(alias);
+    }
+    if (found.empty()) {
+      throw InputError({source},
+                       concat("has no '", parameter.name, "', which ", config_file, " calls for"));
+    }
+    const StoredTensor& tensor = located.emplace_back(std::move(found.mapped()));
+    if (tensor.shape != parameter.shape) {
+      throw InputError({tensor.file},
+                       concat("'", tensor.name, "' is ", format_shape(tensor.shape), ", but ",
+                              config_file, " calls for ", format_shape(parameter.shape),
+                              tensor.shape == Shape{0} ? "; it was saved without gathering" : ""));
+    }
+  }
+  for (const auto& [name, tensor] : tensors) {
+    // Older releases of transformers stored this constant.
+    if (name.ends_with("rotary_emb.inv_freq")) continue;
+    throw InputError({tensor.file},
+                     concat("holds '", name, "', for which ", config_file, " has no place"));
+  }
+  return located;
+}
+
+}  // namespace shardsim::models

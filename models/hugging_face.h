@@ -1,0 +1,21 @@
+// Hugging Face model folders: config.json, and safetensors in one file or several with an index.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "formats/safetensors.h"
+#include "models/parameter_spec.h"
+
+namespace shardsim::models {
+
+inline constexpr const char* config_file = "config.json";
+inline constexpr const char* weights_file = "model.safetensors";
+
+// Finds each parameter's tensor, by reading headers only. A missing, misshapen or surplus tensor
+// is an InputError.
+std::vector<formats::StoredTensor> locate_weights(const std::filesystem::path& folder,
+                                                  std::span<const ParameterSpec> parameters);
+
+}  // namespace shardsim::models

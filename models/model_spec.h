@@ -1,0 +1,29 @@
+// All that can be known of a model without LibTorch.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "models/causal_lm_spec.h"
+#include "models/probe_spec.h"
+
+namespace shardsim::models {
+
+using ModelSpec = std::variant<ProbeSpec, CausalLmSpec>;
+
+// From a scenario's `model`.
+ModelSpec parse_model(const formats::Value& model);
+
+const std::vector<ParameterSpec>& parameters_of(const ModelSpec& spec);
+// Token ids are below this.
+int64_t vocabulary_of(const ModelSpec& spec);
+std::string config_json_of(const ModelSpec& spec);
+
+// About what one row of that many tokens keeps for the backward pass.
+double activation_bytes(const ModelSpec& spec, int64_t tokens);
+
+// The stored values, or else ones that depend only on the seed and the parameter's name.
+Weights initial_weights(const ModelSpec& spec, uint64_t seed);
+
+}  // namespace shardsim::models

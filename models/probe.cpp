@@ -1,0 +1,87 @@
+// Each row of the batch carries one number, h. A parameter w of n elements changes it to
+//
+//   h + (cos(h + angles) . w) / sqrt(n) + (w . w) / 2n,    angles[i] = i * golden angle
+//
+// The first term tells every element and position apart, and the second makes the backward pass
+// read w. The loss is the mean of log(1 + (h - target)^2), whose slope is bounded.
+#include <ATen/ops/cos.h>
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "engine/leaf.h"
+#include "models/losses.h"
+#include "support/random.h"
+
+namespace shardsim::models {
+namespace {
+
+template <typename Generate>
+at::Tensor generated(int64_t numel, const Generate& value_at) {
+  at::Tensor tensor = at::empty({numel});
+  auto* values = tensor.data_ptr<float>();
+  for (int64_t i = 0; i < numel; ++i) values[i] = static_cast<float>(value_at(i));
+  return tensor;
+}
+
+// For each row, a number in [-1, 1) that depends on all its tokens.
+at::Tensor from_tokens(const Batch& batch, std::string_view purpose) {
+  return generated(std::ssize(batch.rows), [&](int64_t row) {
+    Random random = Random(0).fork(purpose);
+    for (const int64_t token : batch.rows[row]) random = random.fork(token);
+    return 2 * random.uniform() - 1;
+  });
+}
+
+at::Tensor mix_in(const at::Tensor& parameter, const at::Tensor& h) {
+  const at::Tensor w = parameter.reshape({parameter.numel()});
+  const at::Tensor angles = generated(w.numel(), [](int64_t i) {
+    const double turns = static_cast<double>(i) * (2 - std::numbers::phi);
+    return 2 * std::numbers::pi * (turns - std::floor(turns));
+  });
+  const auto n = static_cast<double>(std::max<int64_t>(w.numel(), 1));
+  const at::Tensor moved = h.add(at::cos(h.unsqueeze(1).add(angles)).mv(w), 1 / std::sqrt(n));
+  return moved.add(w.dot(w), 0.5 / n);
+}
+
+struct Forward {
+  std::span<const at::Tensor> parameters;
+  const Batch& batch;
+
+  at::Tensor run(const std::vector<ProbeLayer>& layers, at::Tensor h) const {
+    for (const ProbeLayer& layer : layers) {
+      for (int i = 0; i < layer.repeat && layer.when.holds(batch); ++i) {
+        h = layer.leaf ? call_as_leaf(layer, h) : call(layer, h);
+      }
+    }
+    return h;
+  }
+
+  at::Tensor call(const ProbeLayer& layer, at::Tensor h) const {
+    for (const auto& [name, id] : layer.params) h = mix_in(parameters[id], h);
+    for (const int id : layer.reads) h = mix_in(parameters[id], h);
+    return run(layer.layers, std::move(h));
+  }
+
+  at::Tensor call_as_leaf(const ProbeLayer& leaf, const at::Tensor& h) const {
+    std::vector<at::Tensor> reachable;
+    const auto collect = [&](const ProbeLayer& layer) {
+      for (const auto& [name, id] : layer.params) reachable.push_back(parameters[id]);
+      for (const int id : layer.reads) reachable.push_back(parameters[id]);
+    };
+    collect(leaf);
+    for_each_layer(leaf.layers, collect);
+    return run_leaf(reachable, {h}, [&] { return std::vector{call(leaf, h)}; })[0];
+  }
+};
+
+}  // namespace
+
+at::Tensor loss_of(const ProbeSpec& spec, std::span<const at::Tensor> parameters,
+                   const Batch& batch) {
+  const at::Tensor h = Forward{parameters, batch}.run(spec.layers, from_tokens(batch, "start"));
+  return h.sub(from_tokens(batch, "target")).square().log1p().mean();
+}
+
+}  // namespace shardsim::models

@@ -1,0 +1,92 @@
+#include <map>
+
+#include "scenarios/checks/checks.h"
+#include "scenarios/checks/comparison.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+using Kind = sim::Incident::Kind;
+
+constexpr size_t max_incidents = 8;
+
+// Ranks that asked for the same parameters at one point. No parameters is the end of a pass.
+struct Branch {
+  std::vector<int> parameters;
+  std::vector<int> ranks;
+};
+
+// The first point where the ranks' requests differ. A rank that was stopped before it has no say.
+std::vector<Branch> first_fork(const Observation& observed) {
+  for (size_t at = 0;; ++at) {
+    std::map<std::pair<Phase, std::vector<int>>, std::vector<int>> ranks_by_request;
+    for (int rank = 0; rank < std::ssize(observed.ranks); ++rank) {
+      const std::vector<Request>& requests = observed.ranks[rank].requests;
+      if (at < requests.size())
+        ranks_by_request[{requests[at].phase, requests[at].parameters}].push_back(rank);
+    }
+    if (ranks_by_request.size() == 1) continue;
+    std::vector<Branch> branches;
+    branches.reserve(ranks_by_request.size());
+    for (auto& [request, ranks] : ranks_by_request)
+      branches.push_back({request.second, std::move(ranks)});
+    return branches;
+  }
+}
+
+// A collective may disagree long after the ranks parted, and about an innocent parameter. Where
+// they parted is the better clue.
+void trace_to_fork(const Scenario& scenario, const Observation& observed, Finding& finding) {
+  std::vector<Branch> branches = first_fork(observed);
+  if (branches.empty()) return;
+  // Layers mostly run in the order of declaration. So the earliest parameter here is one that only
+  // some ranks use, while the others have gone on.
+  const auto earliest = [](const Branch& branch) {
+    return branch.parameters.empty() ? std::numeric_limits<int>::max() : branch.parameters[0];
+  };
+  std::ranges::stable_sort(branches, {}, earliest);
+  if (!branches[0].parameters.empty())
+    finding.parameter = scenario.parameters()[branches[0].parameters[0]].name;
+
+  // The largest branch is taken to be right; in a tie, the one that has gone on furthest.
+  std::ranges::stable_sort(branches, {}, [](const Branch& branch) { return branch.ranks.size(); });
+  std::string story =
+      "the ranks did not use the same parameters; code that differs by rank must be in a leaf";
+  finding.ranks.clear();
+  for (size_t i = 0; i < branches.size(); ++i) {
+    const auto& [parameters, ranks] = branches[i];
+    const bool is_largest = i + 1 == branches.size();
+    if (!is_largest) finding.ranks.insert(finding.ranks.end(), ranks.begin(), ranks.end());
+    if (i >= max_incidents && !is_largest) continue;
+    story +=
+        concat("\n", format_ranks(ranks),
+               parameters.empty() ? " ended the pass"
+                                  : " went on to " + scenario.parameters()[parameters[0]].name);
+  }
+  std::ranges::sort(finding.ranks);
+  finding.message = story + "\nas a result, " + finding.message;
+}
+
+}  // namespace
+
+void check_incidents(const Scenario& scenario, const Observation& observed, Ledger& ledger) {
+  ledger.count(Check::collectives, observed.collectives);
+  ledger.count(Check::buffers, observed.collectives);
+  ledger.count(Check::error, scenario.dp());
+  const std::span incidents(observed.incidents);
+  for (const auto& [kind, ranks, parameter, message] :
+       incidents.first(std::min(incidents.size(), max_incidents))) {
+    if (kind == Kind::buffer || kind == Kind::error) {
+      ledger.add(kind == Kind::buffer ? Check::buffers : Check::error, ranks, parameter, message);
+    } else {
+      ledger.add(Check::collectives, ranks, parameter, message);
+      trace_to_fork(scenario, observed, ledger.findings.back());
+    }
+  }
+  if (incidents.size() > max_incidents) {
+    ledger.findings.back().message +=
+        concat("\n", incidents.size() - max_incidents, " more incidents are not shown");
+  }
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,200 @@
+#include "scenarios/checks/checks.h"
+#include "scenarios/checks/comparison.h"
+#include "scenarios/ordered_loop.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+// Small enough for the reference's fp64 copies to stay in the cache.
+constexpr int64_t chunk_numel = 1 << 13;
+
+struct Element {
+  double weight = 0;
+  double first_moment = 0;
+  double second_moment = 0;
+};
+
+// How far an fp32 update may lie from the exact one. Each formula follows the error through the
+// update's own steps, and charges a step for its roundings, those of its constants included.
+class UpdateBounds {
+ public:
+  UpdateBounds(const OptimizerConfig& config, int64_t updates_before)
+      : config_(config),
+        step_size_(config.learning_rate / (1 - std::pow(config.beta1, updates_before + 1))),
+        correction2_(1 - std::pow(config.beta2, updates_before + 1)),
+        intake_(updates_before == 0 ? 1 : 1 - config.dampening) {}
+
+  Element operator()(const Element& before, double gradient, const Element& after) const {
+    const double l2_decay = config_.kind == OptimizerKind::adamw ? 0 : config_.weight_decay;
+    const double g = std::abs(gradient) + l2_decay * std::abs(before.weight);
+    return config_.kind == OptimizerKind::sgd ? sgd(before, g) : adam(before, g, after);
+  }
+
+ private:
+  // g has met 3 roundings: the clipping factor, its product, and the decay's addition.
+  Element adam(const Element& before, double g, const Element& after) const {
+    const double m =
+        rounded(6, config_.beta1 * std::abs(before.first_moment) + (1 - config_.beta1) * g);
+    const double v =
+        rounded(10, config_.beta2 * before.second_moment + (1 - config_.beta2) * g * g);
+    const auto step = [&](double first, double second) {
+      return step_size_ * first /
+             (std::sqrt(std::max(second, 0.0) / correction2_) + config_.epsilon);
+    };
+    const double exact = step(std::abs(after.first_moment), after.second_moment);
+    const double largest = step(std::abs(after.first_moment) + m, after.second_moment - v);
+    const double decayed =
+        std::abs(before.weight * (1 - (config_.kind == OptimizerKind::adamw
+                                           ? config_.learning_rate * config_.weight_decay
+                                           : 0)));
+    return {largest - exact + rounded(8, largest) + rounded(3, decayed), m, v};
+  }
+
+  Element sgd(const Element& before, double g) const {
+    const double buffer = config_.momentum * std::abs(before.first_moment) + intake_ * g;
+    double direction = config_.momentum == 0 ? g : buffer;
+    if (config_.nesterov) direction = g + config_.momentum * buffer;
+    return {rounded(12, config_.learning_rate * direction) + rounded(1, std::abs(before.weight)),
+            rounded(6, buffer)};
+  }
+
+  double rounded(int roundings, double size) const {
+    return roundings * (unit_ * size + underflow_bound(1));
+  }
+
+  OptimizerConfig config_;
+  double step_size_;
+  double correction2_;
+  double intake_;
+  double unit_ = relative_bound<float>(12) / 12;  // Covers up to 12 roundings in a row.
+};
+
+struct Chunk {
+  int64_t offset = 0;
+  ExactState expected;
+  std::vector<Element> bounds;
+};
+
+class UpdateCheck {
+ public:
+  UpdateCheck(const Scenario& scenario, const State& before, const Observation& observed, int jobs)
+      : config_(scenario.config),
+        before_(before),
+        observed_(observed),
+        jobs_(jobs),
+        wrong_(scenario, Check::update) {}
+
+  const Mismatches& run() {
+    for (size_t p = 0; p < before_.weights.size(); ++p) {
+      const OptimizerState& old_state = before_.optimizer[p];
+      const OptimizerState& new_state = observed_.state.optimizer[p];
+      const bool used = observed_.gradients[p].has_value();
+      if (const int64_t updates = old_state.updates + (used ? 1 : 0);
+          new_state.updates != updates) {
+        wrong_.add(p, concat("the optimizer has counted ", new_state.updates, " updates, expected ",
+                             updates));
+      }
+      if (used) {
+        check_updated(p);
+      } else {
+        wrong_.compare_exactly(p, "unused weight", observed_.state.weights[p], before_.weights[p]);
+        wrong_.compare_exactly(p, "unused first moment", new_state.first_moment,
+                               old_state.first_moment);
+        wrong_.compare_exactly(p, "unused second moment", new_state.second_moment,
+                               old_state.second_moment);
+      }
+    }
+    return wrong_;
+  }
+
+ private:
+  void check_updated(size_t p) {
+    const std::vector<float>& weight = observed_.state.weights[p];
+    const OptimizerState& state = observed_.state.optimizer[p];
+    const size_t numel = before_.weights[p].size();
+    const int moments = config_.optimizer.moments();
+    if (!wrong_.same_length(p, "weight", weight.size(), numel) ||
+        !wrong_.same_length(p, "gradient", observed_.gradients[p]->size(), numel) ||
+        !wrong_.same_length(p, "first moment", state.first_moment.size(),
+                            moments > 0 ? numel : 0) ||
+        !wrong_.same_length(p, "second moment", state.second_moment.size(),
+                            moments > 1 ? numel : 0)) {
+      return;
+    }
+    const auto compare = [&](int64_t /*index*/, const Chunk& chunk) {
+      const auto& [offset, expected, bounds] = chunk;
+      for (int64_t i = 0; i < std::ssize(bounds); ++i) {
+        const int64_t at = offset + i;
+        wrong_.compare(p, "new weight", at, weight[at], expected.weight[i], bounds[i].weight);
+        if (moments > 0)
+          wrong_.compare(p, "first moment", at, state.first_moment[at], expected.first_moment[i],
+                         bounds[i].first_moment);
+        if (moments > 1)
+          wrong_.compare(p, "second moment", at, state.second_moment[at], expected.second_moment[i],
+                         bounds[i].second_moment);
+      }
+    };
+    ordered_loop((std::ssize(weight) + chunk_numel - 1) / chunk_numel, jobs_,
+                 [&](int64_t index) { return predict(p, index * chunk_numel); }, compare);
+  }
+
+  Chunk predict(size_t p, int64_t offset) const {
+    const int64_t numel = std::min(chunk_numel, std::ssize(before_.weights[p]) - offset);
+    const OptimizerState& state = before_.optimizer[p];
+    // A moment that did not exist yet starts at zero.
+    const auto widen = [&](const std::vector<float>& values, bool exists) {
+      std::vector<double> wide(exists ? numel : 0);
+      if (exists && !values.empty()) std::copy_n(values.begin() + offset, numel, wide.begin());
+      return wide;
+    };
+    const ExactState before{widen(before_.weights[p], true),
+                            widen(state.first_moment, config_.optimizer.moments() > 0),
+                            widen(state.second_moment, config_.optimizer.moments() > 1)};
+    std::vector<double> gradient = widen(*observed_.gradients[p], true);
+    const double clipping = clipping_factor();
+    for (double& value : gradient) value *= clipping;
+
+    Chunk chunk{.offset = offset, .expected = before};
+    reference_update(config_.optimizer, state.updates, gradient, chunk.expected);
+    const UpdateBounds bounds(config_.optimizer, state.updates);
+    const auto element = [](const ExactState& of, int64_t i) {
+      return Element{of.weight[i], of.first_moment.empty() ? 0 : of.first_moment[i],
+                     of.second_moment.empty() ? 0 : of.second_moment[i]};
+    };
+    chunk.bounds.reserve(numel);
+    for (int64_t i = 0; i < numel; ++i) {
+      chunk.bounds.push_back(bounds(element(before, i), gradient[i], element(chunk.expected, i)));
+    }
+    return chunk;
+  }
+
+  // As torch.nn.utils.clip_grad_norm_ has it.
+  double clipping_factor() const {
+    const double limit = config_.max_gradient_norm;
+    return limit == 0 ? 1
+                      : std::min(1.0, limit / (observed_.ranks[0].summary.gradient_norm + 1e-6));
+  }
+
+  const EngineConfig& config_;
+  const State& before_;
+  const Observation& observed_;
+  int jobs_;
+  Mismatches wrong_;
+};
+
+}  // namespace
+
+void check_update(const Scenario& scenario, const State& before, const Observation& observed,
+                  int jobs, Ledger& ledger) {
+  ledger.count(Check::update, std::ssize(before.weights));
+  std::vector<int> skipped =
+      ranks_where(scenario, [&](int rank) { return observed.ranks[rank].summary.skipped; });
+  if (!skipped.empty()) {
+    ledger.add(Check::update, std::move(skipped), "",
+               "the step was skipped, though its gradients are finite");
+    return;
+  }
+  UpdateCheck(scenario, before, observed, jobs).run().report(ledger);
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,78 @@
+#include "scenarios/dataset.h"
+
+#include <algorithm>
+
+#include "formats/document.h"
+#include "formats/file.h"
+#include "support/random.h"
+#include "support/text.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+using formats::Value;
+
+constexpr int64_t max_file_bytes = int64_t{1} << 30;
+
+// Tokenizers write these beside the ids. To ignore one that masks anything would change the loss.
+template <typename Expected>
+void require_no_masking(const Value& line, std::string_view key, const Expected& expected) {
+  const Value* given = line.find(key);
+  if (given != nullptr && !std::ranges::equal(given->items(), expected, {}, &Value::as_integer)) {
+    given->fail(concat("'", key, "' masks or changes tokens, which shardsim does not model; ",
+                       "remove it, and any padding"));
+  }
+}
+
+std::vector<int64_t> parse_line(const Value& line, Dataset::Tokens allowed) {
+  const Value& ids = line.at("input_ids");
+  std::vector<int64_t> tokens;
+  for (const Value& id : ids.items()) tokens.push_back(id.integer(0, allowed.vocabulary - 1));
+  if (std::ssize(tokens) < allowed.min_length || std::ssize(tokens) > Dataset::max_length) {
+    ids.fail(concat("a sample must have ", allowed.min_length, " to ", Dataset::max_length,
+                    " tokens, found ", tokens.size()));
+  }
+  require_no_masking(line, "labels", tokens);
+  require_no_masking(line, "attention_mask", std::vector<int64_t>(tokens.size(), 1));
+  return tokens;
+}
+
+}  // namespace
+
+Dataset Dataset::seeded(uint64_t seed, int64_t length, int64_t vocabulary) {
+  Dataset data;
+  data.seed_ = seed;
+  data.longest_ = length;
+  data.vocabulary_ = vocabulary;
+  return data;
+}
+
+Dataset Dataset::read(const std::filesystem::path& path, Tokens allowed) {
+  const std::string text = formats::read_text(path, max_file_bytes);
+  Dataset data;
+  formats::Location where{path};
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    rest.remove_prefix(line.size());
+    rest.remove_prefix(std::min<size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
+    ++where.line;
+    if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
+    data.lines_.push_back(parse_line(formats::parse_json(line, where), allowed));
+    data.longest_ = std::max(data.longest_, std::ssize(data.lines_.back()));
+  }
+  if (data.lines_.empty()) {
+    throw formats::InputError({path, 1},
+                              R"(has no samples; expected lines of {"input_ids": [...]})");
+  }
+  return data;
+}
+
+std::vector<int64_t> Dataset::sample(int64_t index) const {
+  if (!lines_.empty()) return lines_[index % lines_.size()];
+  Random random = Random(seed_).fork("samples").fork(index);
+  std::vector<int64_t> tokens(longest_);
+  for (int64_t& token : tokens) token = random.below(vocabulary_);
+  return tokens;
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,233 @@
+#include "scenarios/deepspeed_config.h"
+
+#include <algorithm>
+#include <cctype>
+#include <stdexcept>
+
+#include "sim/cluster.h"
+#include "support/text.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+using formats::Names;
+using formats::Value;
+
+constexpr int64_t max_batch = 1 << 20;
+
+class ConfigParser {
+ public:
+  TrainingConfig parse(const Value& config, int dp, bool written_by_hand) && {
+    const Names known{"train_batch_size",
+                      "train_micro_batch_size_per_gpu",
+                      "gradient_accumulation_steps",
+                      "gradient_clipping",
+                      "optimizer",
+                      "scheduler",
+                      "zero_optimization",
+                      "fp16",
+                      "bf16",
+                      "bfloat16",
+                      "amp",
+                      "torch_autocast",
+                      "communication_data_type",
+                      "data_types"};
+    if (written_by_hand) config.refuse_typos_of(known);
+    if (const Value* accelerate = config.find("deepspeed_config")) accelerate->fail_unsupported();
+    for (const Value& entry : config.entries()) {
+      if (std::ranges::count(known, entry.key()) == 0) ignored_.emplace_back(entry.key());
+    }
+    refuse_other_precisions(config);
+    if (const Value* scheduler = setting(config, "scheduler")) scheduler->fail_unsupported();
+    parse_batch(config, dp);
+    if (const Value* clip = setting(config, "gradient_clipping")) {
+      result_.engine.max_gradient_norm = clip->number(0);
+    }
+    if (const Value* optimizer = setting(config, "optimizer")) parse_optimizer(*optimizer);
+    if (const Value* zero = setting(config, "zero_optimization")) parse_zero(*zero);
+
+    if (!automatic_.empty())
+      result_.notes.push_back("\"auto\" was read as the default for " + join(automatic_));
+    if (!ignored_.empty())
+      result_.notes.push_back("settings that are not modelled: " + join(ignored_));
+    return std::move(result_);
+  }
+
+ private:
+  // Null where the default applies.
+  const Value* setting(const Value& map, std::string_view key) {
+    const Value* value = map.find(key);
+    if (value == nullptr || !value->is("auto")) return value;
+    automatic_.push_back(map.key().ends_with("16") ? concat(map.key(), ".", key) : value->key());
+    return nullptr;
+  }
+
+  bool enabled(const Value& map, std::string_view key, bool fallback = false) {
+    const Value* value = setting(map, key);
+    return value != nullptr ? value->boolean() : fallback;
+  }
+
+  void refuse_other_precisions(const Value& config) {
+    for (const std::string_view key : {"fp16", "bf16", "bfloat16", "amp", "torch_autocast"}) {
+      const Value* section = setting(config, key);
+      if (section == nullptr) continue;
+      section->refuse_typos_of({"enabled"});
+      if (enabled(*section, "enabled")) section->fail_unsupported();
+    }
+    const Value* types = setting(config, "data_types");
+    for (const Value* type : {setting(config, "communication_data_type"),
+                              types != nullptr ? setting(*types, "grad_accum_dtype") : nullptr}) {
+      if (type != nullptr && type->one_of({"fp32", "fp16", "bf16"}) != 0) type->fail_unsupported();
+    }
+  }
+
+  void parse_batch(const Value& config, int dp) {
+    const Value* micro = setting(config, "train_micro_batch_size_per_gpu");
+    const Value* steps = setting(config, "gradient_accumulation_steps");
+    int64_t rows = micro != nullptr ? micro->integer(1, max_batch) : 1;
+    int64_t accumulation = steps != nullptr ? steps->integer(1, max_batch) : 1;
+    if (const Value* global = setting(config, "train_batch_size")) {
+      const int64_t total = global->integer(1, max_batch * dp);
+      const int64_t unit = rows * accumulation * dp;
+      const bool determined = micro != nullptr && steps != nullptr;
+      if (determined ? total != unit : total % unit != 0) {
+        global->fail_expecting(concat(determined ? "" : "a multiple of ", unit, " (micro-batch ",
+                                      rows, " x accumulation ", accumulation, " x dp ", dp, ")"));
+      }
+      (micro == nullptr ? rows : accumulation) *= total / unit;
+    }
+    result_.micro_batch_size = rows;
+    result_.engine.accumulation_steps = static_cast<int>(accumulation);
+  }
+
+  void parse_optimizer(const Value& section) {
+    section.allow_only({"type", "params", "legacy_fusion"});
+    std::string type = section.at("type").text();
+    std::ranges::transform(type, type.begin(), [](unsigned char c) { return std::tolower(c); });
+    if (type != "adamw" && type != "adam" && type != "sgd") {
+      section.at("type").fail_expecting("one of AdamW, Adam, SGD");
+    }
+    OptimizerConfig& optimizer = result_.engine.optimizer;
+    if (type == "sgd") optimizer.kind = OptimizerKind::sgd;
+    const Value* params = section.find("params");
+    if (params == nullptr) return;
+
+    const auto read = [&](std::string_view key, double& into) {
+      if (const Value* value = setting(*params, key)) into = value->number(0);
+    };
+    read("lr", optimizer.learning_rate);
+    read("weight_decay", optimizer.weight_decay);
+    if (type == "sgd") {
+      params->allow_only({"lr", "weight_decay", "momentum", "dampening", "nesterov"});
+      read("momentum", optimizer.momentum);
+      read("dampening", optimizer.dampening);
+      optimizer.nesterov = enabled(*params, "nesterov");
+    } else {
+      parse_adam(*params);
+      read("eps", optimizer.epsilon);
+      // DeepSpeed's "Adam" decays as AdamW does, unless told otherwise.
+      if (type == "adam" && !enabled(*params, "adam_w_mode", true))
+        optimizer.kind = OptimizerKind::adam;
+    }
+    try {
+      result_.engine.validate(1);
+    } catch (const std::invalid_argument& error) {
+      params->fail(error.what());
+    }
+  }
+
+  void parse_adam(const Value& params) {
+    params.allow_only({"lr", "weight_decay", "betas", "eps", "adam_w_mode", "torch_adam",
+                       "bias_correction", "amsgrad"});
+    if (enabled(params, "amsgrad")) params.at("amsgrad").fail_unsupported();
+    if (!enabled(params, "bias_correction", true)) params.at("bias_correction").fail_unsupported();
+    if (const Value* betas = setting(params, "betas")) {
+      if (betas->items().size() != 2) betas->fail("'betas' must be two numbers");
+      result_.engine.optimizer.beta1 = betas->items()[0].number(0, 1);
+      result_.engine.optimizer.beta2 = betas->items()[1].number(0, 1);
+    }
+  }
+
+  void parse_zero(const Value& section) {
+    ZeroConfig& zero = result_.engine.zero;
+    const std::vector<std::pair<std::string_view, int64_t*>> sizes{
+        {"stage3_prefetch_bucket_size", &zero.prefetch_numel},
+        {"stage3_param_persistence_threshold", &zero.persistent_parameter_numel},
+        {"stage3_model_persistence_threshold", &zero.persistent_total_numel},
+        {"stage3_max_live_parameters", &zero.max_live_numel},
+        {"stage3_max_reuse_distance", &zero.max_reuse_distance_numel}};
+    const Names quantized{"zero_quantized_weights", "zero_quantized_nontrainable_weights",
+                          "zero_quantized_gradients"};
+    // These decide where DeepSpeed keeps or how it moves values, and not what the values are.
+    const Names unmodelled{"sub_group_size",
+                           "overlap_comm",
+                           "contiguous_gradients",
+                           "reduce_scatter",
+                           "memory_efficient_linear",
+                           "offload_param",
+                           "offload_optimizer",
+                           "cpu_offload",
+                           "cpu_offload_param",
+                           "cpu_offload_use_pin_memory",
+                           "allgather_partitions",
+                           "allgather_bucket_size",
+                           "round_robin_gradients",
+                           "ignore_unused_parameters",
+                           "enable_sanity_checks",
+                           "leaf_module",
+                           "mics_shard_size",
+                           "zeropp_loco_param",
+                           "module_granularity_threshold",
+                           "stage3_module_granularity_threshold",
+                           "gather_16bit_weights_on_model_save",
+                           "stage3_gather_16bit_weights_on_model_save",
+                           "stage3_gather_fp16_weights_on_model_save",
+                           "use_all_reduce_for_fetch_params",
+                           "stage3_use_all_reduce_for_fetch_params",
+                           "allgather_sequential",
+                           "stage3_allgather_sequential"};
+    const auto unprefixed = [](std::string_view key) { return key.substr(key.find('_') + 1); };
+
+    Names known{"stage", "zero_hpz_partition_size", "reduce_bucket_size"};
+    for (const auto& [key, size] : sizes) known.insert(known.end(), {key, unprefixed(key)});
+    for (const Names& names : {quantized, unmodelled})
+      known.insert(known.end(), names.begin(), names.end());
+    section.allow_only(known);
+
+    if (const Value* stage = setting(section, "stage");
+        stage != nullptr && stage->integer(0) != 3) {
+      stage->fail_expecting("3, since shardsim runs ZeRO-3 only");
+    }
+    if (const Value* hpz = setting(section, "zero_hpz_partition_size")) {
+      zero.hpz = std::max(1, static_cast<int>(hpz->integer(0, sim::max_ranks)));
+      result_.hpz_location = hpz->location();
+    }
+    if (const Value* bucket = setting(section, "reduce_bucket_size"))
+      zero.reduce_bucket_numel = bucket->integer(0);
+    for (const auto& [key, size] : sizes) {
+      const Value* value = setting(section, key);
+      if (const Value* alias = setting(section, unprefixed(key))) {
+        if (value != nullptr) alias->fail(concat("'", alias->key(), "' repeats '", key, "'"));
+        value = alias;
+      }
+      if (value != nullptr) *size = value->integer(0);
+    }
+    for (const std::string_view key : quantized) {
+      if (enabled(section, key)) section.at(key).fail_unsupported();
+    }
+    std::ranges::copy_if(unmodelled, std::back_inserter(ignored_),
+                         [&](std::string_view key) { return section.find(key) != nullptr; });
+  }
+
+  TrainingConfig result_;
+  std::vector<std::string> automatic_;
+  Names ignored_;
+};
+
+}  // namespace
+
+TrainingConfig parse_deepspeed_config(const Value& config, int dp, bool written_by_hand) {
+  return ConfigParser().parse(config, dp, written_by_hand);
+}
+
+}  // namespace shardsim::scenarios

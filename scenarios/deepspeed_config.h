@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/config.h"
+#include "formats/value.h"
+
+namespace shardsim::scenarios {
+
+struct TrainingConfig {
+  EngineConfig engine;  // Its hpZ is as stated, and is not yet checked against any dp.
+  int64_t micro_batch_size = 1;
+  formats::Location hpz_location;
+  std::vector<std::string> notes;  // What was assumed or ignored.
+};
+
+// Reads a DeepSpeed configuration for a job of `dp` ranks. A setting that would change results and
+// is not modelled is an InputError. `written_by_hand` adds a check for misspelt top-level keys.
+TrainingConfig parse_deepspeed_config(const formats::Value& config, int dp, bool written_by_hand);
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "scenarios/observation.h"
+
+namespace shardsim::scenarios {
+
+// A fingerprint of a run's values: losses, norms, gradients, weights and optimizer state.
+class Digest {
+ public:
+  void add(const Observation& observed);
+  std::string hex() const;
+
+ private:
+  template <typename Range>
+  void mix(const Range& values);
+
+  uint64_t hash_ = 0;
+};
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,117 @@
+#include "scenarios/footprint.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+
+#include "support/text.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+// Measured: a rank's thread with LibTorch's state for it, and the records and graph of a parameter.
+constexpr double process_bytes = 300 << 20;
+constexpr double thread_bytes = 80 << 10;
+constexpr double parameter_record_bytes = 8 << 10;
+
+// Sums over parameters, in elements.
+struct Sizes {
+  double whole = 0;
+  double padded = 0;
+  double trainable = 0;
+  double trainable_padded = 0;
+  double largest_padded = 0;
+};
+
+Sizes sizes_at(const Scenario& scenario, int dp) {
+  Sizes sizes;
+  for (const models::ParameterSpec& parameter : scenario.parameters()) {
+    const int64_t aligned = (parameter.numel() + dp - 1) / dp * dp;
+    const auto numel = static_cast<double>(parameter.numel());
+    const auto padded = static_cast<double>(aligned);
+    sizes.whole += numel;
+    sizes.padded += padded;
+    sizes.largest_padded = std::max(sizes.largest_padded, padded);
+    if (!parameter.trainable) continue;
+    sizes.trainable += numel;
+    sizes.trainable_padded += padded;
+  }
+  return sizes;
+}
+
+double estimate_at(const Scenario& scenario, int dp, int jobs) {
+  const ZeroConfig& zero = scenario.config.zero;
+  const Sizes sizes = sizes_at(scenario, dp);
+  const int moments = scenario.config.optimizer.moments();
+  const auto rows = static_cast<double>(scenario.micro_batch_size);
+  const double running = std::min(jobs, dp);
+
+  // Each rank builds the whole model before it is sharded, and may later have all of it gathered
+  // beside a message that holds up to a bucket, padded.
+  const auto bucket = static_cast<double>(std::max(zero.reduce_bucket_numel, zero.prefetch_numel));
+  const double padding = sizes.padded - sizes.whole;
+  const double message = std::min(sizes.padded, bucket + padding + sizes.largest_padded);
+  const double secondary = zero.hpz > 1 ? sizes.padded / zero.hpz : 0;
+  const double rank_elements =
+      std::max(sizes.whole, message) + std::min({sizes.whole, message, bucket / 10}) + secondary;
+  const double rank_bytes =
+      sizeof(float) * rank_elements + thread_bytes +
+      parameter_record_bytes * static_cast<double>(scenario.parameters().size()) +
+      rows * (models::activation_bytes(scenario.model, scenario.data.longest()) +
+              sizeof(int64_t) * static_cast<double>(scenario.data.longest()));
+
+  // Once in all: the shards; the observed state before and after a step; the reference's model and
+  // sums; and whole gradients for each rank or reference thread that is running.
+  const double shared_elements = sizes.padded + sizes.trainable_padded * (1 + moments) +
+                                 2 * (sizes.whole + sizes.trainable * moments) + sizes.trainable +
+                                 running * sizes.trainable;
+  const double reference_elements = sizes.whole + 3 * sizes.trainable;
+  return process_bytes + sizeof(float) * shared_elements +
+         std::max(dp * rank_bytes, sizeof(float) * reference_elements + running * rank_bytes);
+}
+
+// The number after `label` in a file of "label number" lines, or the file's first word if there is
+// no label. Infinite if there is none, as in a limit of "max".
+double read_number(const std::filesystem::path& path, std::string_view label = {}) {
+  std::ifstream file(path);
+  for (std::string word; !label.empty() && file >> word && word != label;) {
+  }
+  double number = 0;
+  return file >> number ? number : std::numeric_limits<double>::infinity();
+}
+
+}  // namespace
+
+double estimate_footprint_bytes(const Scenario& scenario, int jobs) {
+  return estimate_at(scenario, scenario.dp(), jobs);
+}
+
+double available_memory_bytes() {
+  double bytes = 1024 * read_number("/proc/meminfo", "MemAvailable:");
+  bytes = std::min(bytes, read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes"));
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::/")) continue;
+    std::filesystem::path group = "/sys/fs/cgroup";
+    bytes = std::min(bytes, read_number(group / "memory.max"));
+    for (const auto& name : std::filesystem::path(line.substr(4))) {
+      bytes = std::min(bytes, read_number((group /= name) / "memory.max"));
+    }
+  }
+  return bytes;
+}
+
+void require_fit(const Scenario& scenario, int jobs, double available_bytes) {
+  const double needed_bytes = estimate_footprint_bytes(scenario, jobs);
+  if (needed_bytes <= available_bytes) return;
+  int dp = scenario.dp() / 2;
+  while (dp > 0 && estimate_at(scenario, dp, jobs) > available_bytes) dp /= 2;
+  throw formats::InputError(
+      scenario.dp_location,
+      concat("at dp ", scenario.dp(), " this run needs about ", format_bytes(needed_bytes),
+             " of memory, and ", format_bytes(available_bytes), " is available; ",
+             dp > 0 ? concat("it would fit with --dp ", dp) : "use a smaller model or batch"));
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "scenarios/scenario.h"
+
+namespace shardsim::scenarios {
+
+// About how much of this process's memory a run takes at its peak.
+double estimate_footprint_bytes(const Scenario& scenario, int jobs);
+
+// What this process can still have: the machine's free memory, within its control groups' limits.
+double available_memory_bytes();
+
+// Throws an InputError that gives both figures and a dp that would fit.
+void require_fit(const Scenario& scenario, int jobs, double available_bytes);
+
+}  // namespace shardsim::scenarios

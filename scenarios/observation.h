@@ -1,0 +1,80 @@
+// What a target shows of a run. Lists by parameter follow Scenario::parameters().
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "engine/platform/observer.h"
+#include "models/parameter_spec.h"
+#include "sim/incident.h"
+#include "sim/memory_usage.h"
+#include "sim/traffic.h"
+
+namespace shardsim::scenarios {
+
+// Empty where the optimizer has no such moment, or the parameter is frozen.
+struct OptimizerState {
+  std::vector<float> first_moment;
+  std::vector<float> second_moment;
+  int64_t updates = 0;
+};
+
+// The whole model, put together from the ranks' shards. An element that no rank holds is NaN.
+struct State {
+  models::Weights weights;
+  std::vector<OptimizerState> optimizer;
+};
+
+// The parameters that a rank asked for together, as positions in the scenario's list.
+struct Request {
+  Phase phase = Phase::forward;
+  std::vector<int> parameters;
+
+  bool operator==(const Request&) const = default;
+};
+
+// What a rank's engine returned from a step.
+struct StepSummary {
+  double loss = 0;
+  double gradient_norm = 0;
+  bool skipped = false;
+};
+
+// The moment when a rank had the most gathered beyond what it had asked for.
+struct CachePeak {
+  int64_t bytes = 0;
+  int parameter = 0;  // The one in use.
+};
+
+struct RankObservation {
+  std::vector<double> losses;  // Of its micro-batches.
+  StepSummary summary;
+  std::vector<Request> requests;
+  CachePeak cache_peak;
+  sim::MemoryUsage memory;  // Afterwards.
+};
+
+// One operation of the program, or the start or end of the job.
+struct Observation {
+  // If there are any, the job has stopped, and only the ranks' requests mean anything.
+  std::vector<sim::Incident> incidents;
+  std::vector<RankObservation> ranks;
+  sim::Traffic traffic;
+  int64_t collectives = 0;  // Summed over ranks.
+  // After the start or a step.
+  State state;
+  // Of a step, before clipping. Nothing for a parameter that no rank used.
+  std::vector<std::optional<std::vector<float>>> gradients;
+};
+
+// Gathered weights are too many to keep, so they are shown as they are used.
+class UseListener {
+ public:
+  virtual ~UseListener() = default;
+
+  // Ranks call this at the same time, each from one thread.
+  virtual void on_use(int rank, int parameter, const ParameterUse& use) = 0;
+};
+
+}  // namespace shardsim::scenarios

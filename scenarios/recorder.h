@@ -1,0 +1,45 @@
+#pragma once
+
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+
+#include "scenarios/observation.h"
+#include "scenarios/scenario.h"
+#include "sim/cluster.h"
+
+namespace shardsim::scenarios {
+
+// One operation's observation, as the ranks' recorders fill it in.
+struct Recording {
+  explicit Recording(const Scenario& scenario);
+
+  const Scenario& scenario;
+  std::unordered_map<std::string_view, int> positions;  // By parameter name.
+  Observation observation;
+  UseListener* listener = nullptr;
+  std::mutex state_mutex;  // Guards the state and the gradients, which all ranks write to.
+};
+
+// Writes what one rank's engine does into the recording.
+class Recorder final : public Observer {
+ public:
+  Recorder(int rank, sim::Cluster& cluster, Recording& recording)
+      : rank_(rank), cluster_(cluster), recording_(recording) {}
+
+  void on_phase(int64_t step, Phase phase) override;
+  void on_pin(std::span<const std::string_view> names) override;
+  void on_use(const ParameterUse& use) override;
+  void on_shard(const ShardView& shard) override;
+
+  RankObservation& observation() { return recording_.observation.ranks[rank_]; }
+
+ private:
+  int rank_;
+  sim::Cluster& cluster_;
+  Recording& recording_;
+  Phase phase_ = Phase::forward;
+  int64_t pinned_bytes_ = 0;
+};
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,57 @@
+#include "scenarios/report.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace shardsim::scenarios {
+
+using Json = nlohmann::ordered_json;
+
+bool Report::passed() const {
+  if (!expected_finding) return ledger.findings.empty();
+  return std::ranges::count(ledger.findings, *expected_finding, &Finding::check) > 0;
+}
+
+Json to_json(const Report& report) {
+  Json steps = Json::array();
+  for (const auto& [loss, norm, skipped] : report.steps) {
+    steps.push_back(
+        {{"step", steps.size()}, {"loss", loss}, {"grad_norm", norm}, {"skipped", skipped}});
+  }
+  Json evaluations = Json::array();
+  for (const auto& [step, loss] : report.evaluations)
+    evaluations.push_back({{"step", step}, {"loss", loss}});
+  Json checks = Json::object();
+  for (size_t i = 0; i < check_names.size(); ++i) {
+    const int64_t made = report.ledger.comparisons[i];
+    if (made > 0) checks[std::string(check_names[i])] = made;
+  }
+  Json findings = Json::array();
+  for (const auto& [check, step, ranks, parameter, message] : report.ledger.findings) {
+    findings.push_back({{"check", name_of(check)},
+                        {"step", step},
+                        {"ranks", ranks},
+                        {"parameter", parameter.empty() ? Json() : Json(parameter)},
+                        {"message", message}});
+  }
+  return {{"format", 1},
+          {"scenario", report.scenario},
+          {"verdict", report.passed() ? "pass" : "fail"},
+          {"digest", report.digest},
+          {"dp", report.dp},
+          {"hpz", report.hpz},
+          {"seed", report.seed},
+          {"steps", steps},
+          {"evaluations", evaluations},
+          {"exports", report.exports},
+          {"checks", checks},
+          {"findings", findings},
+          {"stops", Json::array()},
+          {"traffic",
+           {{"cross_node_bytes", report.traffic.cross_node_bytes},
+            {"in_node_bytes", report.traffic.in_node_bytes}}},
+          {"memory", {{"peak_bytes", report.peak_bytes}}},
+          {"notes", report.notes}};
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scenarios/finding.h"
+#include "scenarios/observation.h"
+
+namespace shardsim::scenarios {
+
+struct Evaluation {
+  int64_t step = 0;  // The one that would come next.
+  double loss = 0;   // The mean over ranks.
+};
+
+struct Report {
+  std::string scenario;
+  uint64_t seed = 0;
+  int dp = 1;
+  int hpz = 1;
+  std::optional<Check> expected_finding;
+  std::vector<std::string> notes;
+
+  std::string digest;
+  std::vector<StepSummary> steps;
+  std::vector<Evaluation> evaluations;
+  std::vector<std::string> exports;
+  Ledger ledger;
+  sim::Traffic traffic;    // Of the training steps.
+  int64_t peak_bytes = 0;  // Of the rank that held the most.
+
+  bool passed() const;
+};
+
+// The format of docs/reports.md.
+nlohmann::ordered_json to_json(const Report& report);
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+
+#include "scenarios/report.h"
+#include "scenarios/scenario.h"
+#include "scenarios/target.h"
+
+namespace shardsim::scenarios {
+
+struct RunOptions {
+  int jobs = 1;
+  std::filesystem::path out = "out";  // Exports go below it.
+  Tick tick = [] {};
+};
+
+// How often a whole run ticks: each micro-batch is computed by a rank and by the reference.
+double expected_ticks(const Scenario& scenario);
+
+// Throws InputError if an export would replace the model's own files, or cannot be written.
+void require_exportable(const Scenario& scenario, const std::filesystem::path& out);
+
+// Runs the program under every check, and stops after the first operation with a finding.
+Report run_scenario(const Scenario& scenario, Target& target, const RunOptions& options);
+
+// The same, on our engine in the simulator.
+Report run_scenario(const Scenario& scenario, const RunOptions& options = {});
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "scenarios/observation.h"
+#include "scenarios/scenario.h"
+
+namespace shardsim::scenarios {
+
+// Something that can run a scenario's operations, one at a time, and show what happened.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // Builds and shards the model. Only rank 0 is given the weights.
+  virtual Observation start(const models::Weights& weights) = 0;
+  virtual Observation train(int64_t step, UseListener& listener) = 0;
+  virtual Observation evaluate(int64_t step, int64_t pass, UseListener& listener) = 0;
+  // Throws InputError if the folder cannot be written.
+  virtual Observation export_to(const std::filesystem::path& folder) = 0;
+  // Ends the job, which must leave nothing allocated.
+  virtual Observation stop() = 0;
+};
+
+// Told, from any thread, that one more micro-batch has been computed.
+using Tick = std::function<void()>;
+
+// Our engine on the simulator. The scenario must outlive it.
+std::unique_ptr<Target> make_engine_target(const Scenario& scenario, int jobs, Tick tick);
+
+}  // namespace shardsim::scenarios

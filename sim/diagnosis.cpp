@@ -1,0 +1,86 @@
+#include "sim/diagnosis.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace shardsim::sim {
+namespace {
+
+using Party = Exchange::Party;
+
+// The largest first. Who arrived first depends on the schedule, and must not show.
+std::vector<Party> sorted_parties(const Exchange& exchange) {
+  std::vector<Party> parties = exchange.parties();
+  for (Party& party : parties) std::ranges::sort(party.ranks);
+  std::ranges::sort(parties, {}, [](const Party& party) {
+    return std::pair(-std::ssize(party.ranks), party.ranks[0]);
+  });
+  return parties;
+}
+
+std::string distinguishing_parameter(const Signature& odd, const Signature& usual) {
+  for (const auto& [one, other] : {std::pair(&odd, &usual), std::pair(&usual, &odd)}) {
+    for (const std::string& name : one->parameters) {
+      if (std::ranges::count(other->parameters, name) == 0) return name;
+    }
+  }
+  const auto reordered = std::ranges::mismatch(odd.parameters, usual.parameters).in1;
+  if (reordered != odd.parameters.end()) return *reordered;
+  return odd.parameters.empty() ? "" : odd.parameters[0];
+}
+
+Incident explain_mismatch(const Exchange& exchange) {
+  constexpr size_t max_shown = 4;
+  const std::vector<Party> parties = sorted_parties(exchange);
+  Incident incident{
+      .kind = Incident::Kind::mismatch,
+      .parameter = distinguishing_parameter(parties[1].signature, parties[0].signature),
+      .message = "the members of a group started different collectives"};
+  for (size_t i = 0; i < parties.size(); ++i) {
+    const auto& [signature, ranks] = parties[i];
+    if (i > 0) incident.ranks.insert(incident.ranks.end(), ranks.begin(), ranks.end());
+    if (i < max_shown)
+      incident.message += concat("\n", format_ranks(ranks), ": ", signature.describe());
+  }
+  if (parties.size() > max_shown) {
+    incident.message += "\nand " + count_of(std::ssize(parties) - int64_t{max_shown}, "other");
+  }
+  std::ranges::sort(incident.ranks);
+  return incident;
+}
+
+Incident explain_hang(const Exchange& exchange, std::span<const Exchange* const> stuck) {
+  const auto [signature, present] = sorted_parties(exchange)[0];
+  Incident incident{.kind = Incident::Kind::hang};
+  if (!signature.parameters.empty()) incident.parameter = signature.parameters[0];
+  for (int i = 0; i < exchange.group().size; ++i) {
+    const int rank = exchange.group().rank_at(i);
+    if (!std::ranges::binary_search(present, rank)) incident.ranks.push_back(rank);
+  }
+  incident.message = concat("no rank can run\n", format_ranks(present), " started ",
+                            signature.describe(), "\n", format_ranks(incident.ranks), " never did");
+  for (const Exchange* other : stuck) {
+    if (std::ranges::count(other->waiters(), incident.ranks[0]) > 0) {
+      incident.message += concat("\nrank ", incident.ranks[0], " waits instead for ",
+                                 other->signature_of(incident.ranks[0]).describe());
+    }
+  }
+  return incident;
+}
+
+}  // namespace
+
+Incident diagnose(std::span<const Exchange* const> stuck) {
+  // A disagreement is a cause, and the waiting around it a consequence.
+  for (const Exchange* exchange : stuck) {
+    if (exchange->parties().size() > 1) return explain_mismatch(*exchange);
+  }
+  // One absent rank holds up its small groups, and through them the large ones.
+  const auto missing = [](const Exchange* exchange) {
+    return exchange->group().size - std::ssize(exchange->parties()[0].ranks);
+  };
+  return explain_hang(*std::ranges::min(stuck, {}, missing), stuck);
+}
+
+}  // namespace shardsim::sim

@@ -1,0 +1,159 @@
+#include "sim/endpoint.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "support/text.h"
+
+namespace shardsim::sim {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+
+uint64_t hash(Bytes bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+int64_t offset_between(Bytes from, Bytes to) {
+  return reinterpret_cast<intptr_t>(to.data()) - reinterpret_cast<intptr_t>(from.data());
+}
+
+bool overlap(Bytes a, Bytes b) {
+  const int64_t offset = offset_between(a, b);
+  return !a.empty() && !b.empty() && offset < std::ssize(a) && -offset < std::ssize(b);
+}
+
+// The parts of `output` before and after `input`.
+std::array<std::span<std::byte>, 2> outside(std::span<std::byte> output, Bytes input) {
+  if (!overlap(output, input)) return {output, {}};
+  const int64_t begin = offset_between(output, input);
+  return {output.first(std::max<int64_t>(begin, 0)),
+          output.subspan(std::min(begin + std::ssize(input), std::ssize(output)))};
+}
+
+}  // namespace
+
+Endpoint::Endpoint(int rank, Network& network, Poison poison)
+    : rank_(rank),
+      network_(network),
+      poison_(poison),
+      memory_(poison, {.on_free =
+                           [this](Bytes block) {
+                             for (const auto& [ticket, flight] : flights_) {
+                               if (overlap(block, flight.input) || overlap(block, flight.output)) {
+                                 report_breach(flight, "a buffer was freed");
+                               }
+                             }
+                           },
+                       .on_misuse =
+                           [this](std::string message) {
+                             report(Incident::Kind::buffer, std::move(message));
+                           }}) {}
+
+Ticket Endpoint::start(const Collective& collective) {
+  const bool sends = collective.kind != CollectiveKind::broadcast ||
+                     collective.group.rank_at(collective.root) == rank_;
+  Flight flight;
+  if (sends)
+    flight.input = Bytes(static_cast<const std::byte*>(collective.input), collective.input_bytes());
+  flight.output = std::span(static_cast<std::byte*>(collective.output), collective.output_bytes());
+  validate(collective, flight);
+  throw_if_failed();
+
+  flight.input_hash = hash(flight.input);
+  flight.exchange = network_.join(rank_, started_by_group_[collective.group]++, collective);
+  for (const auto part : outside(flight.output, flight.input)) poison_.fill(part);
+  const Ticket ticket{tickets_++};
+  flights_.emplace(ticket, std::move(flight));
+  return ticket;
+}
+
+void Endpoint::wait(Ticket ticket) {
+  throw_if_failed();
+  const auto node = flights_.extract(ticket);
+  if (node.empty()) throw std::invalid_argument("waited for a collective that is not in flight");
+  const Flight& flight = node.mapped();
+  if (!network_.await(rank_, *flight.exchange)) abort();
+  throw_if_failed();
+
+  if (hash(flight.input) != flight.input_hash) report_breach(flight, "the input was changed");
+  for (const auto part : outside(flight.output, flight.input)) {
+    if (!poison_.fills(part)) report_breach(flight, "the output was written");
+  }
+  throw_if_failed();
+  std::ranges::copy(flight.exchange->result_for(rank_), flight.output.begin());
+}
+
+void Endpoint::abort() noexcept {
+  aborted_ = true;
+  flights_.clear();
+}
+
+void Endpoint::note_read(Bytes bytes, std::string_view parameter) {
+  for (const auto& [ticket, flight] : flights_) {
+    for (const auto part : outside(flight.output, flight.input)) {
+      if (overlap(bytes, part))
+        report_breach(flight, "the output was read", std::string(parameter));
+    }
+  }
+  if (!memory_.owns(bytes)) {
+    report(Incident::Kind::buffer, "a buffer was read after it was freed", std::string(parameter));
+  }
+}
+
+void Endpoint::finish() {
+  if (!flights_.empty()) report_breach(flights_.begin()->second, "the rank finished");
+  if (incident_) abort();
+}
+
+void Endpoint::report(Incident::Kind kind, std::string message, std::string parameter) {
+  if (!incident_) incident_ = {kind, {rank_}, std::move(parameter), std::move(message)};
+}
+
+void Endpoint::validate(const Collective& collective, const Flight& flight) {
+  const RankGroup& group = collective.group;
+  const bool sums = collective.kind == CollectiveKind::all_reduce ||
+                    collective.kind == CollectiveKind::reduce_scatter;
+  const auto refuse = [&](const char* cause) {
+    throw std::invalid_argument(concat(Signature(collective).describe(), ": ", cause));
+  };
+  if (group.first < 0 || group.stride < 1 || !group.contains(rank_) ||
+      group.rank_at(group.size - 1) >= topology().ranks) {
+    refuse("the group must lie within the job, and hold the rank that starts it");
+  }
+  if (collective.root < 0 || collective.root >= group.size) refuse("the root is not in the group");
+  if (collective.count < 0) refuse("the count is negative");
+  if (sums && collective.dtype == DType::byte) refuse("bytes cannot be summed");
+
+  const std::string_view parameter = collective.parameters.empty() ? "" : collective.parameters[0];
+  if (!memory_.owns(flight.input) || !memory_.owns(flight.output)) {
+    report(Incident::Kind::buffer,
+           concat("a buffer of ", Signature(collective).describe(),
+                  " is freed, too short, or not from the rank's memory"),
+           std::string(parameter));
+  }
+  note_read(flight.input, parameter);
+  for (const auto& [ticket, other] : flights_) {
+    if (overlap(flight.output, other.input) || overlap(flight.output, other.output)) {
+      report_breach(other, "a buffer was given to another collective");
+    }
+  }
+}
+
+void Endpoint::report_breach(const Flight& flight, std::string_view what, std::string parameter) {
+  if (incident_) return;
+  const Signature signature = flight.exchange->signature_of(rank_);
+  if (parameter.empty() && !signature.parameters.empty()) parameter = signature.parameters[0];
+  report(Incident::Kind::buffer, concat(what, " before the wait for ", signature.describe()),
+         std::move(parameter));
+}
+
+void Endpoint::throw_if_failed() {
+  if (incident_) abort();
+  if (aborted_) throw CommunicationError(incident_ ? incident_->message : "the job has stopped");
+}
+
+}  // namespace shardsim::sim

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "engine/platform/communicator.h"
+#include "sim/incident.h"
+#include "sim/network.h"
+#include "sim/poison.h"
+#include "sim/rank_memory.h"
+
+namespace shardsim::sim {
+
+// One rank's communicator and memory, which are as hostile as the contract allows: an output holds
+// poison until its wait, and every breach of the rules for buffers is an incident.
+//
+// What it finds depends only on the rank's own calls, never on how the ranks were scheduled.
+class Endpoint final : public Communicator {
+ public:
+  Endpoint(int rank, Network& network, Poison poison);
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+
+  int rank() const override { return rank_; }
+  Topology topology() const override { return network_.topology(); }
+  Ticket start(const Collective& collective) override;
+  void wait(Ticket ticket) override;
+  void abort() noexcept override;
+
+  RankMemory& memory() { return memory_; }
+
+  void note_read(std::span<const std::byte> bytes, std::string_view parameter);
+  // Ends the rank's task, in which everything started must have been waited for.
+  void finish();
+  // Only the first is kept, since the rest are its consequences.
+  void report(Incident::Kind kind, std::string message, std::string parameter = {});
+  std::optional<Incident> take_incident() { return std::exchange(incident_, std::nullopt); }
+
+ private:
+  struct Flight {
+    std::shared_ptr<Exchange> exchange;
+    std::span<const std::byte> input;
+    std::span<std::byte> output;
+    uint64_t input_hash = 0;
+  };
+
+  void validate(const Collective& collective, const Flight& flight);
+  void report_breach(const Flight& flight, std::string_view what, std::string parameter = {});
+  void throw_if_failed();
+
+  int rank_;
+  Network& network_;
+  Poison poison_;
+  RankMemory memory_;
+  std::map<RankGroup, int64_t> started_by_group_;
+  std::map<Ticket, Flight> flights_;
+  int64_t tickets_ = 0;
+  bool aborted_ = false;
+  std::optional<Incident> incident_;
+};
+
+}  // namespace shardsim::sim

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/platform/communicator.h"
+
+namespace shardsim::sim {
+
+// All that the members of a collective must agree on.
+struct Signature {
+  explicit Signature(const Collective& collective);
+
+  bool matches(const Collective& collective) const;
+  // "all_gather of weights (a.weight, a.bias; count 12, fp32)"
+  std::string describe() const;
+
+  CollectiveKind kind;
+  DType dtype;
+  int64_t count;
+  int root;
+  std::string purpose;
+  std::vector<std::string> parameters;
+};
+
+// The n-th collective of a group: where its members meet, and where its result is formed, once.
+// If they disagree it never completes. Thread-safe.
+class Exchange {
+ public:
+  // Members that started the same thing.
+  struct Party {
+    Signature signature;
+    std::vector<int> ranks;
+  };
+
+  explicit Exchange(RankGroup group) : group_(group) {}
+
+  // Takes in the rank's input, which is not looked at again. True if that completed the exchange.
+  bool join(int rank, const Collective& collective);
+  // True if complete; otherwise the rank is noted as a waiter.
+  bool complete_or_enlist(int rank);
+
+  // These three need the exchange to be complete, or the ranks to be at rest.
+  std::span<const std::byte> result_for(int rank) const;
+  const std::vector<int>& waiters() const { return waiters_; }
+  const std::vector<Party>& parties() const { return parties_; }
+
+  // What this rank started.
+  Signature signature_of(int rank) const;
+  RankGroup group() const { return group_; }
+
+ private:
+  void add_in_order(int index, std::span<const std::byte> input);
+  bool complete() const;
+
+  const RankGroup group_;
+  mutable std::mutex mutex_;
+  std::vector<Party> parties_;
+  std::vector<int> waiters_;
+  std::vector<std::byte> result_;
+  int summed_ = 0;
+  std::map<int, std::vector<std::byte>> early_terms_;
+};
+
+}  // namespace shardsim::sim

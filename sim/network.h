@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "sim/exchange.h"
+#include "sim/scheduler.h"
+#include "sim/traffic.h"
+
+namespace shardsim::sim {
+
+// Pairs up the ranks' collectives as real libraries do: by their order within the group.
+class Network {
+ public:
+  Network(Topology topology, Scheduler& scheduler) : topology_(topology), scheduler_(scheduler) {}
+
+  Topology topology() const { return topology_; }
+
+  // `sequence` counts the collectives that the rank has started in that group.
+  std::shared_ptr<Exchange> join(int rank, int64_t sequence, const Collective& collective);
+  // Blocks the rank until the exchange is complete. False if the job was stopped first.
+  bool await(int rank, Exchange& exchange);
+
+  // The rest is for use while the ranks are at rest.
+  void stop() { stopped_ = true; }
+  // Each group's first exchange that is not complete.
+  std::vector<const Exchange*> stuck() const;
+  Traffic take_traffic() { return std::exchange(traffic_, {}); }
+  int64_t take_joins() { return std::exchange(joins_, 0); }
+
+ private:
+  Topology topology_;
+  Scheduler& scheduler_;
+  std::atomic<bool> stopped_ = false;
+
+  std::mutex mutex_;
+  std::map<std::pair<RankGroup, int64_t>, std::shared_ptr<Exchange>> open_;
+  Traffic traffic_;
+  int64_t joins_ = 0;
+};
+
+}  // namespace shardsim::sim
