@@ -18,6 +18,7 @@ namespace shardsim::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using scenarios::Verdict;
 
 struct Job {
   scenarios::Scenario scenario;
@@ -111,7 +112,7 @@ scenarios::Report run_with_progress(const Job& job, int threads) {
 ExitCode run_command(const RunArguments& arguments) {
   const std::vector<Job> jobs = prepare_jobs(arguments);
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
-  size_t passed = 0;
+  std::multiset<Verdict> verdicts;
   for (const Job& job : jobs) {
     const auto start = std::chrono::steady_clock::now();
     const scenarios::Report report = run_with_progress(job, arguments.jobs);
@@ -123,17 +124,19 @@ ExitCode run_command(const RunArguments& arguments) {
                 << std::flush;
     }
     reports.push_back(to_json(report));
-    if (report.passed()) ++passed;
+    verdicts.insert(report.verdict());
   }
 
   const std::string json = formats::format_json(jobs.size() == 1 ? reports[0] : reports);
   if (arguments.json) {
     std::cout << json << std::flush;
   } else if (jobs.size() > 1) {
-    std::cout << "\n" << passed << " of " << jobs.size() << " scenarios passed\n";
+    std::cout << "\n"
+              << verdicts.count(Verdict::pass) << " of " << jobs.size() << " scenarios passed\n";
   }
   if (arguments.out) formats::write_text(fs::path(*arguments.out) / "report.json", json);
-  return passed == jobs.size() ? ExitCode::pass : ExitCode::finding;
+  if (verdicts.contains(Verdict::fail)) return ExitCode::finding;
+  return verdicts.contains(Verdict::inconclusive) ? ExitCode::inconclusive : ExitCode::pass;
 }
 
 }  // namespace shardsim::cli

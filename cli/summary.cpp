@@ -1,5 +1,6 @@
 #include "cli/summary.h"
 
+#include <cctype>
 #include <iomanip>
 #include <sstream>
 
@@ -10,6 +11,7 @@ namespace {
 
 using scenarios::Report;
 using scenarios::Scenario;
+using scenarios::Verdict;
 
 void print_row(std::ostream& out, std::string_view label, const std::string& text) {
   out << "  " << std::left << std::setw(10) << label << " " << text << "\n";
@@ -91,11 +93,14 @@ std::string summarise(const Scenario& scenario, const Report& report,
   out << report.scenario << "\n";
   print_setting(out, scenario);
   print_results(out, report);
-  for (const auto& finding : report.ledger.findings)
-    print_finding(out, scenario, finding, report.passed());
-  if (!report.passed()) out << "  replay: " << replay_command << "\n";
-  out << (report.passed() ? "PASS" : "FAIL") << " in " << std::fixed << std::setprecision(1)
-      << seconds << " s, digest " << report.digest << "\n";
+  const Verdict verdict = report.verdict();
+  for (const auto& finding : report.ledger.findings) {
+    print_finding(out, scenario, finding, /*expected=*/verdict == Verdict::pass);
+  }
+  if (verdict == Verdict::fail) out << "  replay: " << replay_command << "\n";
+  for (const char letter : name_of(verdict)) out << static_cast<char>(std::toupper(letter));
+  out << " in " << std::fixed << std::setprecision(1) << seconds << " s, digest " << report.digest
+      << "\n";
   return out.str();
 }
 

@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <deque>
 #include <optional>
 #include <system_error>
@@ -12,6 +14,8 @@
 namespace shardsim::scenarios {
 namespace {
 
+constexpr int64_t large_rank_bytes = int64_t{16} << 20;
+
 sim::Cluster make_cluster(const Scenario& scenario, int jobs) {
   try {
     return sim::Cluster({.topology = scenario.topology, .jobs = jobs, .seed = scenario.seed});
@@ -22,10 +26,10 @@ sim::Cluster make_cluster(const Scenario& scenario, int jobs) {
 
 class EngineTarget final : public Target {
  public:
-  EngineTarget(const Scenario& scenario, int jobs, Tick tick)
+  EngineTarget(const Scenario& scenario, EngineTargetOptions options)
       : scenario_(scenario),
-        tick_(std::move(tick)),
-        cluster_(make_cluster(scenario, jobs)),
+        options_(std::move(options)),
+        cluster_(make_cluster(scenario, options_.jobs)),
         recording_(scenario) {
     for (int rank = 0; rank < scenario.dp(); ++rank)
       ranks_.emplace_back(rank, cluster_, recording_);
@@ -36,7 +40,7 @@ class EngineTarget final : public Target {
       models::compute_on_this_thread_only();
       rank.model = models::build_model(scenario_.model, rank.index == 0 ? &weights : nullptr);
       platform.observer = &rank.recorder;
-      rank.engine.emplace(rank.model.module, scenario_.config, platform);
+      rank.engine.emplace(rank.model.module, scenario_.config, options_.wrap(platform));
     });
   }
 
@@ -110,7 +114,7 @@ class EngineTarget final : public Target {
 
   at::Tensor loss_of(const Rank& rank, const models::Batch& batch) const {
     at::Tensor loss = rank.model.loss(batch);
-    tick_();
+    options_.tick();
     return loss;
   }
 
@@ -131,11 +135,13 @@ class EngineTarget final : public Target {
     observation.collectives = outcome.collectives;
     for (int rank = 0; rank < scenario_.dp(); ++rank)
       observation.ranks[rank].memory = cluster_.memory_usage(rank);
+    // glibc keeps what a thread frees for that thread, and the checks need it on another.
+    if (observation.ranks[0].memory.peak_bytes > large_rank_bytes) malloc_trim(0);
     return std::move(observation);
   }
 
   const Scenario& scenario_;
-  Tick tick_;
+  EngineTargetOptions options_;
   sim::Cluster cluster_;
   Recording recording_;
   std::deque<Rank> ranks_;
@@ -143,8 +149,8 @@ class EngineTarget final : public Target {
 
 }  // namespace
 
-std::unique_ptr<Target> make_engine_target(const Scenario& scenario, int jobs, Tick tick) {
-  return std::make_unique<EngineTarget>(scenario, jobs, std::move(tick));
+std::unique_ptr<Target> make_engine_target(const Scenario& scenario, EngineTargetOptions options) {
+  return std::make_unique<EngineTarget>(scenario, std::move(options));
 }
 
 }  // namespace shardsim::scenarios

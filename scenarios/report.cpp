@@ -7,9 +7,20 @@ namespace shardsim::scenarios {
 
 using Json = nlohmann::ordered_json;
 
-bool Report::passed() const {
-  if (!expected_finding) return ledger.findings.empty();
-  return std::ranges::count(ledger.findings, *expected_finding, &Finding::check) > 0;
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array names{"pass", "fail", "inconclusive"};
+  return names.at(static_cast<size_t>(verdict));
+}
+
+Verdict Report::verdict() const {
+  if (expected_finding) {
+    const bool occurred =
+        std::ranges::count(ledger.findings, *expected_finding, &Finding::check) > 0;
+    return occurred ? Verdict::pass : Verdict::fail;
+  }
+  if (!ledger.findings.empty()) return Verdict::fail;
+  return steps.empty() && evaluations.empty() && exports.empty() ? Verdict::inconclusive
+                                                                 : Verdict::pass;
 }
 
 Json to_json(const Report& report) {
@@ -36,7 +47,7 @@ Json to_json(const Report& report) {
   }
   return {{"format", 1},
           {"scenario", report.scenario},
-          {"verdict", report.passed() ? "pass" : "fail"},
+          {"verdict", name_of(report.verdict())},
           {"digest", report.digest},
           {"dp", report.dp},
           {"hpz", report.hpz},

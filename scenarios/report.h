@@ -10,6 +10,10 @@
 
 namespace shardsim::scenarios {
 
+enum class Verdict { pass, fail, inconclusive };
+
+std::string_view name_of(Verdict verdict);
+
 struct Evaluation {
   int64_t step = 0;  // The one that would come next.
   double loss = 0;   // The mean over ranks.
@@ -31,7 +35,8 @@ struct Report {
   sim::Traffic traffic;    // Of the training steps.
   int64_t peak_bytes = 0;  // Of the rank that held the most.
 
-  bool passed() const;
+  // A run that computed and exported nothing has shown nothing, and is inconclusive.
+  Verdict verdict() const;
 };
 
 // The format of docs/reports.md.

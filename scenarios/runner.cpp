@@ -41,10 +41,12 @@ class Run {
       const Observation observed = target_.stop();
       if (completed(observed)) check_memory_returned(scenario_, observed, ledger());
     }
-    if (report_.expected_finding && !report_.passed()) {
+    if (report_.expected_finding && report_.verdict() == Verdict::fail) {
       report_.notes.push_back(
           concat("the expected '", name_of(*report_.expected_finding), "' finding did not occur"));
     }
+    if (report_.verdict() == Verdict::inconclusive)
+      report_.notes.emplace_back("the program does nothing to check");
     std::ranges::stable_sort(ledger().findings, {}, &Finding::check);
     report_.digest = digest_.hex();
     return std::move(report_);
@@ -160,7 +162,8 @@ Report run_scenario(const Scenario& scenario, Target& target, const RunOptions& 
 }
 
 Report run_scenario(const Scenario& scenario, const RunOptions& options) {
-  return run_scenario(scenario, *make_engine_target(scenario, options.jobs, options.tick), options);
+  return run_scenario(scenario, *make_engine_target(scenario, {options.jobs, options.tick}),
+                      options);
 }
 
 }  // namespace shardsim::scenarios

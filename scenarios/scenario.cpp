@@ -54,19 +54,17 @@ void parse_config(const Value* config, int stated_dp, const Overrides& overrides
   scenario.notes = std::move(training.notes);
 }
 
-// A rank that the file names must exist in the file's own job, and wraps around under --dp.
-void fit_named_ranks(const Overrides& overrides, int stated_dp, models::ModelSpec& model) {
-  auto* probe = std::get_if<models::ProbeSpec>(&model);
+// Under --dp, the ranks that the file names wrap around.
+void fit_named_ranks(const Overrides& overrides, Scenario& scenario) {
+  auto* probe = std::get_if<models::ProbeSpec>(&scenario.model);
   if (probe == nullptr) return;
   models::for_each_layer(probe->layers, [&](models::ProbeLayer& layer) {
     if (!layer.when.ranks) return;
     for (int64_t& rank : *layer.when.ranks) {
-      if (overrides.dp) {
-        rank %= *overrides.dp;
-      } else if (rank >= stated_dp) {
-        throw InputError(layer.when.location, concat("there is no rank ", rank, " at dp ",
-                                                     stated_dp, "; ranks count from 0"));
-      }
+      if (overrides.dp) rank %= *overrides.dp;
+      if (rank < scenario.dp()) continue;
+      scenario.notes.push_back(concat("line ", layer.when.location.line, " names rank ", rank,
+                                      ", which dp ", scenario.dp(), " does not have"));
     }
   });
 }
@@ -146,7 +144,7 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   parse_config(document.find("config"), stated_dp, overrides, scenario);
 
   scenario.model = models::parse_model(document.at("model"));
-  fit_named_ranks(overrides, stated_dp, scenario.model);
+  fit_named_ranks(overrides, scenario);
   scenario.data = parse_data(document.find("data"), scenario);
 
   const Value& program = document.at("program");

@@ -1,0 +1,119 @@
+#include "scenarios/footprint.h"
+#include "scenarios/testing.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+std::string error_of(const ScenarioText& text, const Overrides& overrides = {}) {
+  return message_of<formats::InputError>([&] { text.parse(overrides); });
+}
+
+TEST(Scenario, DefaultsAreDeepSpeeds) {
+  const Scenario scenario = ScenarioText{.zero = ""}.parse();
+  EXPECT_EQ(scenario.topology.ranks_per_node, 8);
+  EXPECT_EQ(scenario.config.max_gradient_norm, 1);
+  EXPECT_EQ(scenario.config.optimizer.kind, OptimizerKind::adamw);
+  EXPECT_EQ(scenario.config.optimizer.weight_decay, 0);
+  EXPECT_EQ(scenario.config.zero.persistent_parameter_numel, 100'000);
+  EXPECT_EQ(scenario.batch(0, 0, 0).rows.at(0).size(), 8);
+}
+
+TEST(Scenario, AdamDecaysLikeAdamWUnlessToldOtherwise) {
+  const auto kind = [](const char* config) {
+    return ScenarioText{.config = config}.parse().config.optimizer.kind;
+  };
+  EXPECT_EQ(kind("optimizer: {type: adam}"), OptimizerKind::adamw);
+  EXPECT_EQ(kind("optimizer: {type: Adam, params: {adam_w_mode: false}}"), OptimizerKind::adam);
+}
+
+TEST(Scenario, TwoBatchSettingsGiveTheThird) {
+  const auto batch = [](const char* config) {
+    const Scenario scenario = ScenarioText{.config = config}.parse();
+    return std::vector<int64_t>{scenario.micro_batch_size, scenario.config.accumulation_steps};
+  };
+  EXPECT_THAT(batch("train_batch_size: 24"), ElementsAre(6, 1));
+  EXPECT_THAT(batch("train_batch_size: 24, gradient_accumulation_steps: 2"), ElementsAre(3, 2));
+  EXPECT_THAT(batch("train_batch_size: 24, train_micro_batch_size_per_gpu: 2"), ElementsAre(2, 3));
+  EXPECT_THAT(error_of({.config = "train_batch_size: 6"}), HasSubstr("a multiple of 4"));
+}
+
+TEST(Scenario, ANewDpTakesHpzAndNamedRanksAlong) {
+  const ScenarioText text{.dp = 64,
+                          .zero = "zero_hpz_partition_size: 16",
+                          .layers = "{name: a, params: {w: []}, when: {ranks: [37]}}"};
+  const Scenario scenario = text.parse({.dp = 12});
+  EXPECT_EQ(scenario.config.zero.hpz, 4);
+  EXPECT_EQ(std::get<models::ProbeSpec>(scenario.model).layers[0].when.ranks,
+            std::vector<int64_t>{1});
+  EXPECT_EQ(error_of(text, {.dp = 12, .hpz = 8}), "s.yaml:2: --hpz 8 does not divide dp 12");
+}
+
+TEST(Scenario, RowsFollowTheCursor) {
+  const TemporaryFolder folder;
+  std::string lines;
+  for (int i = 0; i < 23; ++i) lines += concat("{\"input_ids\": [", i, "]}\r\n\r\n");
+  const Scenario scenario =
+      ScenarioText{.config = "gradient_accumulation_steps: 2, train_micro_batch_size_per_gpu: 2",
+                   .more = concat("data: {tokens: ", folder.write("t", lines), "}")}
+          .parse();
+  // 16 + (1 * 4 + 3) * 2 is 30, which wraps to 7.
+  EXPECT_THAT(scenario.batch(1, 1, 3).rows, ElementsAre(ElementsAre(7), ElementsAre(8)));
+}
+
+TEST(Scenario, BadInputGetsItsLineAndCause) {
+  const std::vector<std::pair<ScenarioText, std::string>> cases{
+      {{.dp = 16385}, "2: 'dp' must be an integer from 1 to 16384, found 16385"},
+      {{.zero = "zero_hpz_partition_size: 3"},
+       "3: 'zero_hpz_partition_size' (hpZ) must divide dp 4"},
+      {{.zero = "stage: 2"}, "3: 'stage' must be 3"},
+      {{.zero = "reduce_bucket: 2"},
+       "3: unknown key 'reduce_bucket'; did you mean 'reduce_bucket_size'?"},
+      {{.config = "gradient_cliping: 0"}, "3: unknown key 'gradient_cliping'"},
+      {{.config = "optimizer: {type: SGD, params: {nesterov: true}}"},
+       "3: momentum must be above 0"},
+      {{.config = "bf16: {enabled: true}"}, "3: 'bf16' is not supported"},
+      {{.layers = "{name: a, params: {w: [-1]}}"}, "4: 'w' must be an integer of at least 0"},
+      {{.layers = "{name: a, params: {w: a.v, v: a.w}}"}, "4: these ties form a circle"},
+      {{.layers = "{name: a, params: {w: []}, reads: [a.x]}"},
+       "4: 'reads' must be a parameter's full name, such as 'a.w'"},
+      {{.layers = "{name: a, params: {w: []}}, {name: a}"}, "4: the name 'a' is taken"},
+
+      {{.program = "export: ../up"}, "5: 'export' must be a folder's name"},
+      {{.more = "sead: 1"}, "6: unknown key 'sead'; did you mean 'seed'?"}};
+  for (const auto& [text, message] : cases)
+    EXPECT_THAT(error_of(text), StartsWith("s.yaml:" + message));
+}
+
+TEST(Scenario, SettingsThatAreNotModelledAreNamed) {
+  EXPECT_THAT((ScenarioText{.config = "steps_per_print: 1, gradient_clipping: auto",
+                            .zero = "overlap_comm: true"}
+                   .parse()
+                   .notes),
+              ElementsAre(HasSubstr("default for gradient_clipping"),
+                          HasSubstr("steps_per_print, overlap_comm")));
+}
+
+TEST(Scenario, ARankThatDoesNotExistIsNoted) {
+  EXPECT_THAT(
+      ScenarioText{.layers = "{name: a, params: {w: []}, when: {ranks: [3, 4]}}"}.parse().notes,
+      ElementsAre("line 4 names rank 4, which dp 4 does not have"));
+}
+
+TEST(Scenario, ARunThatCannotFitSaysWhatWould) {
+  const Scenario scenario =
+      ScenarioText{.dp = 1024, .layers = "{name: a, params: {w: [1000, 1000]}}"}.parse();
+  const auto error = [&](double bytes) {
+    return message_of<formats::InputError>([&] { require_fit(scenario, 2, bytes); });
+  };
+  EXPECT_THAT(error(4e9), AllOf(StartsWith("s.yaml:2: at dp 1024 this run needs about"),
+                                HasSubstr("would fit with --dp")));
+  EXPECT_THAT(error(1e6), HasSubstr("smaller model"));
+  EXPECT_NO_THROW(require_fit(scenario, 2, 64e9));
+}
+
+}  // namespace
+}  // namespace shardsim::scenarios

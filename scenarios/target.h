@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "engine/platform/platform.h"
 #include "scenarios/observation.h"
 #include "scenarios/scenario.h"
 
@@ -27,7 +28,14 @@ class Target {
 // Told, from any thread, that one more micro-batch has been computed.
 using Tick = std::function<void()>;
 
+struct EngineTargetOptions {
+  int jobs = 1;
+  Tick tick = [] {};
+  // Called once on each rank, to put something between its engine and the simulator.
+  std::function<Platform(const Platform&)> wrap = std::identity();
+};
+
 // Our engine on the simulator. The scenario must outlive it.
-std::unique_ptr<Target> make_engine_target(const Scenario& scenario, int jobs, Tick tick);
+std::unique_ptr<Target> make_engine_target(const Scenario& scenario, EngineTargetOptions options);
 
 }  // namespace shardsim::scenarios

@@ -1,0 +1,229 @@
+// Each check must fail on a run that is really wrong: the engine is given a platform that
+// misbehaves, or other settings than the ones that it is judged by.
+#include <cmath>
+#include <map>
+#include <new>
+
+#include "scenarios/runner.h"
+#include "scenarios/testing.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Passes everything through to the simulator, except for what a test sets.
+class Saboteur final : public Communicator, public Memory {
+ public:
+  std::function<void(const Collective&)> before_start = [](const Collective&) {};
+  std::function<void(const Collective&)> after_wait = [](const Collective&) {};
+  std::string_view never_waits_for = "nothing";
+  std::optional<MemoryKind> leaks;
+  std::optional<MemoryKind> runs_out_of;
+
+  Platform wrap(const Platform& platform) {
+    real_.emplace(platform);
+    return {*this, *this, platform.observer};
+  }
+
+  int rank() const override { return real_->communicator.rank(); }
+  Topology topology() const override { return real_->communicator.topology(); }
+  void abort() noexcept override { real_->communicator.abort(); }
+
+  Ticket start(const Collective& collective) override {
+    before_start(collective);
+    const Ticket ticket = real_->communicator.start(collective);
+    started_[ticket] = collective;
+    return ticket;
+  }
+
+  void wait(Ticket ticket) override {
+    if (started_[ticket].purpose == never_waits_for) return;
+    real_->communicator.wait(ticket);
+    after_wait(started_[ticket]);
+  }
+
+  void* allocate(int64_t size_bytes, MemoryKind kind) override {
+    if (kind == runs_out_of) throw std::bad_alloc();
+    if (kind == leaks) real_->memory.allocate(size_bytes, kind);
+    return real_->memory.allocate(size_bytes, kind);
+  }
+  void free(void* block) noexcept override { real_->memory.free(block); }
+
+ private:
+  std::optional<Platform> real_;
+  std::map<Ticket, Collective> started_;
+};
+
+float* output_of(const Collective& collective) {
+  return static_cast<float*>(collective.output);
+}
+
+class Checks : public testing::Test {
+ protected:
+  // Runs `actual` with rank 1 sabotaged, and judges it as `claimed`.
+  Finding first_finding(Check check, const ScenarioText& claimed, const ScenarioText& actual) {
+    const Scenario run = actual.parse();
+    const auto wrap = [&](const Platform& platform) {
+      return platform.communicator.rank() == 1 ? saboteur.wrap(platform) : platform;
+    };
+    const Report report =
+        run_scenario(claimed.parse(), *make_engine_target(run, {.jobs = 2, .wrap = wrap}),
+                     {.jobs = 2, .out = out.path()});
+    EXPECT_EQ(report.verdict(), Verdict::fail);
+    const Finding& finding = report.ledger.findings.at(0);
+    EXPECT_EQ(name_of(finding.check), name_of(check)) << finding.message;
+    return finding;
+  }
+
+  Finding first_finding(Check check, const ScenarioText& text = {}) {
+    return first_finding(check, text, text);
+  }
+
+  void spoil(std::string_view purpose, const std::function<void(float&)>& change) {
+    saboteur.after_wait = [=](const Collective& collective) {
+      if (collective.purpose == purpose) change(*output_of(collective));
+    };
+  }
+
+  Saboteur saboteur;
+  TemporaryFolder out;
+};
+
+void flip_last_bit(float& value) {
+  value = std::nextafter(value, 9.0F);
+}
+
+TEST_F(Checks, WeightsSeesTheLastBitOfOneGatheredElement) {
+  spoil("secondary shards", flip_last_bit);
+  const Finding finding = first_finding(Check::weights, {.zero = "zero_hpz_partition_size: 2"});
+  EXPECT_THAT(finding.ranks, ElementsAre(1));
+  EXPECT_EQ(finding.parameter, "a.w");
+  EXPECT_THAT(finding.message, HasSubstr("secondary shards of ranks 0-1"));
+}
+
+TEST_F(Checks, WeightsSeesAFailedInitialBroadcast) {
+  saboteur.after_wait = [](const Collective& collective) { output_of(collective)[5] = 0; };
+  EXPECT_THAT(first_finding(Check::weights).message, HasSubstr("element 5 of the initial weight"));
+}
+
+TEST_F(Checks, GradientsSeesAnErrorOfOnePartInTenThousand) {
+  spoil("gradients", [](float& value) { value *= 1.0001F; });
+  EXPECT_THAT(first_finding(Check::gradients).ranks, ElementsAre(1));
+}
+
+TEST_F(Checks, GradientsNeverPassesNaN) {
+  spoil("gradients", [](float& value) { value = std::nanf(""); });
+  EXPECT_THAT(first_finding(Check::gradients).message, HasSubstr("is nan"));
+}
+
+TEST_F(Checks, GradientsSeesOneRankOf2048Missing) {
+  saboteur.before_start = [](const Collective& collective) {
+    if (collective.purpose == "gradients")
+      std::fill_n(output_of(collective) - collective.count,
+                  collective.count * collective.group.size, 0);
+  };
+  EXPECT_EQ(first_finding(Check::gradients, {.dp = 2048}).step, 0);
+}
+
+TEST_F(Checks, GradientsSeesAWrongNorm) {
+  saboteur.after_wait = [](const Collective& collective) {
+    if (collective.dtype == DType::f64) *static_cast<double*>(collective.output) *= 1.001;
+  };
+  EXPECT_THAT(first_finding(Check::gradients).message, HasSubstr("the gradient norm is"));
+}
+
+TEST_F(Checks, GradientsSeesALayerThatRanInTheWrongStep) {
+  const ScenarioText always{.layers = "{name: a, params: {w: [4]}}"};
+  const ScenarioText once{.layers = "{name: a, params: {w: [4]}, when: {steps: [0]}}"};
+  EXPECT_EQ(first_finding(Check::gradients, once, always).step, 1);
+}
+
+TEST_F(Checks, UpdateSeesEachSettingBeingSlightlyOff) {
+  const auto with = [](const std::string& type, const std::string& params) {
+    return ScenarioText{.config = concat("optimizer: {type: ", type, ", params: {", params, "}}")};
+  };
+  first_finding(Check::update, with("AdamW", "lr: 1e-3"), with("AdamW", "lr: 1.001e-3"));
+  first_finding(Check::update, with("AdamW", "weight_decay: 0.01"), with("AdamW", ""));
+  first_finding(Check::update, with("AdamW", "betas: [0.9, 0.999]"),
+                with("AdamW", "betas: [0.9, 0.9991]"));
+  first_finding(Check::update, with("AdamW", "eps: 1e-8"), with("AdamW", "eps: 1e-5"));
+  first_finding(Check::update, with("Adam", "weight_decay: 0.1"),
+                with("Adam", "weight_decay: 0.1, adam_w_mode: false"));
+  first_finding(Check::update, {.config = "gradient_clipping: 0.01"},
+                {.config = "gradient_clipping: 0.01001"});
+  EXPECT_EQ(
+      first_finding(Check::update, with("SGD", "momentum: 0.9"), with("SGD", "momentum: 0.901"))
+          .step,
+      1);
+}
+
+TEST_F(Checks, CollectivesNamesTheRankAndTheLayerThatDiffer) {
+  const auto expect_blame = [&](int dp, const std::string& when, const std::string& zero,
+                                int culprit) {
+    const std::string odd = "{name: odd, params: {w: [4]}, when: {" + when + "}}";
+    const std::string twin = "{name: twin, params: {w: [4]}}";
+    for (const std::string& layers : {concat(odd, ", ", twin), concat(twin, ", ", odd)}) {
+      const ScenarioText text{.dp = dp, .zero = zero, .layers = layers, .program = "train: 3"};
+      const Finding finding = first_finding(Check::collectives, text);
+      EXPECT_THAT(finding.ranks, ElementsAre(culprit)) << text.yaml();
+      EXPECT_EQ(finding.parameter, "odd.w") << text.yaml();
+    }
+  };
+  for (const char* zero : {"", "param_persistence_threshold: 0",
+                           "param_persistence_threshold: 0, zero_hpz_partition_size: 2"}) {
+    expect_blame(2, "ranks: [1]", zero, 1);
+    expect_blame(2, "ranks: [0]", zero, 0);
+    expect_blame(8, "ranks: [1]", zero, 1);
+    expect_blame(8, "ranks: [1], steps: [2]", zero, 1);
+    expect_blame(4, "ranks: [0, 2, 3]", zero, 1);
+  }
+}
+
+TEST_F(Checks, BuffersSeesAMissingWait) {
+  saboteur.never_waits_for = "weights";
+  const Finding finding = first_finding(Check::buffers);
+  EXPECT_THAT(finding.ranks, ElementsAre(1));
+  EXPECT_THAT(finding.message, HasSubstr("before the wait for all_gather of weights"));
+}
+
+TEST_F(Checks, MemorySeesALeak) {
+  saboteur.leaks = MemoryKind::gathered;
+  const Finding finding = first_finding(Check::memory);
+  EXPECT_THAT(finding.ranks, ElementsAre(1));
+  EXPECT_THAT(finding.message, HasSubstr("bytes of gathered parameters"));
+}
+
+TEST_F(Checks, MemorySeesABrokenBudget) {
+  const Finding finding = first_finding(
+      Check::memory, {.zero = "param_persistence_threshold: 0, max_live_parameters: 15"}, {});
+  EXPECT_THAT(finding.message, HasSubstr("had 16 elements gathered"));
+}
+
+TEST_F(Checks, ExportSeesAWrongValue) {
+  // Rank 0 writes the export, from what rank 1 sends.
+  saboteur.before_start = [](const Collective& collective) {
+    if (collective.purpose == "weights") flip_last_bit(output_of(collective)[collective.count]);
+  };
+  EXPECT_THAT(first_finding(Check::exported, {.program = "export: m"}).message,
+              HasSubstr("element 4 of the exported weight"));
+}
+
+TEST_F(Checks, ExportSeesAWrongShape) {
+  EXPECT_THAT(first_finding(Check::exported,
+                            {.layers = "{name: a, params: {w: []}}", .program = "export: m"},
+                            {.layers = "{name: a, params: {w: [1]}}", .program = "export: m"})
+                  .message,
+              HasSubstr("'a.w' is [1]"));
+}
+
+TEST_F(Checks, ErrorSeesARankThatThrows) {
+  saboteur.runs_out_of = MemoryKind::gathered;
+  const Finding finding = first_finding(Check::error);
+  EXPECT_THAT(finding.ranks, ElementsAre(1));
+  EXPECT_THAT(finding.message, HasSubstr("bad_alloc"));
+}
+
+}  // namespace
+}  // namespace shardsim::scenarios
