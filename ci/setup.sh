@@ -45,6 +45,8 @@ install_packages() {
 # Prints the folder of this interpreter's PyTorch, if it has a release that the source builds on.
 torch_folder() {
   "$1" - 2>/dev/null <<'EOF'
+import sys
+sys.path = [entry for entry in sys.path if entry]  # Not the caller's folder.
 import importlib.metadata, importlib.util, os
 assert importlib.metadata.version("torch").startswith(("2.11.", "2.12.", "2.13."))
 print(os.path.dirname(importlib.util.find_spec("torch").origin))
@@ -95,8 +97,12 @@ configure() {
 configure_and_build() {
   configure
   [[ $(ninja -C "$build" -n "$@" 2>&1) != *"no work to do"* ]] || return 0
-  # A compiler that reads LibTorch's headers takes up to 2 GiB.
-  local jobs=$(($(awk '/MemTotal/ {print $2}' /proc/meminfo) / 2097152))
+  # A compiler that reads LibTorch's headers takes up to 2 GiB, and a container may have a limit.
+  local bytes limit jobs
+  bytes=$(($(awk '/MemTotal/ {print $2}' /proc/meminfo) * 1024))
+  limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null) || true
+  if [[ $limit =~ ^[0-9]+$ ]] && ((limit < bytes)); then bytes=$limit; fi
+  jobs=$((bytes >> 31))
   jobs=$((jobs < 1 ? 1 : jobs > $(nproc) ? $(nproc) : jobs))
   # With relative paths in its keys, the cache serves every checkout on the machine.
   CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 \

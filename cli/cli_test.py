@@ -53,6 +53,19 @@ def test_a_run_that_checks_nothing_is_inconclusive(shardsim):
     assert shardsim.report(name, exit_code=3)["verdict"] == "inconclusive"
 
 
+def test_a_folder_skips_no_scenario_for_its_spelling(shardsim):
+    text = (shardsim.folder / shardsim.scenario()).read_text()
+    (shardsim.folder / "quoted.yaml").write_text(text)
+    (shardsim.folder / "spaced.json").write_text(text.replace('":', '" :'))
+    assert len(shardsim.report(".")) == 3
+
+
+def test_a_report_that_is_lost_is_an_error(shardsim):
+    with open("/dev/full", "w") as full:
+        command = [shardsim.binary, "run", "--json", shardsim.scenario()]
+        assert subprocess.run(command, cwd=shardsim.folder, stdout=full).returncode == 2
+
+
 def test_a_folder_gives_each_scenario_its_own_exports(shardsim):
     for name in ("one.json", "two.json"):
         shardsim.scenario(name, program=[{"export": "m"}])

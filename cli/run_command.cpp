@@ -34,8 +34,12 @@ bool looks_like_scenario(const fs::directory_entry& entry) {
     return false;
   if (entry.file_size() > formats::max_document_bytes) return false;
   const std::string text = formats::read_text(entry.path(), formats::max_document_bytes);
-  const auto mentions = [&](const std::string& key) {
-    return text.find(key + (extension == ".json" ? "\":" : ":")) != std::string::npos;
+  const auto mentions = [&](std::string_view key) {
+    for (size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
+      const size_t next = text.find_first_not_of("\"' \t\n", at + key.size());
+      if (next != std::string::npos && text[next] == ':') return true;
+    }
+    return false;
   };
   return mentions("topology") || (mentions("program") && mentions("format"));
 }
@@ -129,12 +133,13 @@ ExitCode run_command(const RunArguments& arguments) {
 
   const std::string json = formats::format_json(jobs.size() == 1 ? reports[0] : reports);
   if (arguments.json) {
-    std::cout << json << std::flush;
+    std::cout << json;
   } else if (jobs.size() > 1) {
     std::cout << "\n"
               << verdicts.count(Verdict::pass) << " of " << jobs.size() << " scenarios passed\n";
   }
   if (arguments.out) formats::write_text(fs::path(*arguments.out) / "report.json", json);
+  if (!std::cout.flush()) throw formats::InputError({"standard output"}, "cannot be written");
   if (verdicts.contains(Verdict::fail)) return ExitCode::finding;
   return verdicts.contains(Verdict::inconclusive) ? ExitCode::inconclusive : ExitCode::pass;
 }

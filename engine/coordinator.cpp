@@ -45,7 +45,7 @@ void Coordinator::unpin() {
 }
 
 void Coordinator::end_pass() {
-  conceal_pinned();
+  unpin();
   carry_out(policy_.end_pass());
   gatherer_.wait_for_all();
   in_pass_ = false;
@@ -80,8 +80,9 @@ void Coordinator::conceal_pinned() {
 }
 
 void Coordinator::touch(std::span<const Touch> touches) {
-  for (const auto [id, writes] : touches) {
-    if (writes) {
+  for (const auto& [id, tensor, access] : touches) {
+    if (access == Touch::Access::write ||
+        (access == Touch::Access::reshape && link_.is_registered(id, *tensor))) {
       throw std::runtime_error(concat("'", parameter(id).name,
                                       "' is sharded, so a write to it would ",
                                       "be lost; change it before the engine takes the model"));

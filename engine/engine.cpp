@@ -28,8 +28,8 @@ class Engine::Impl {
         optimizer_(context_, config) {
     config.validate(platform.communicator.world().size);
     collectively([&] {
-      synchronise();
       link_.broadcast_buffers();
+      synchronise();
       report_shards();
     });
   }

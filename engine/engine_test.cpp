@@ -101,7 +101,7 @@ struct StockNet : nn::Module {
   nn::GRU gru = register_module("gru", nn::GRU(4, 4));
   nn::LayerNorm norm = register_module("norm", nn::LayerNorm(std::vector<int64_t>{4}));
   at::Tensor transposed = register_parameter("transposed", torch::randn({3, 4}).t());
-  at::Tensor table = register_buffer("table", torch::randn({4}));
+  at::Tensor table = register_buffer("table", torch::randn({1}).expand({4}));
 
   at::Tensor loss(int rank, int step) {
     const at::Tensor x = conv(sample(rank, step) + table + embedding(torch::tensor({rank, step})));
@@ -142,11 +142,11 @@ struct Experts : TwoLayers {
     const auto route = [&]() -> std::vector<at::Tensor> {
       const int choice = (rank + step) % 3;
       if (choice == 2) return {torch::ones({2, 3})};
-      return {choice == 0 ? first(x) : second(first(x))};
+      return {choice == 0 ? first(x) * head->bias : second(first(x))};
     };
     const std::vector all{first->weight, first->bias,  second->weight,
                           second->bias,  idle->weight, idle->bias};
-    return head(run_leaf(all, {x}, route)[0].tanh_()).square().mean();
+    return head(run_leaf(all, {x, head->bias}, route)[0].tanh_()).square().mean();
   }
 };
 
@@ -194,7 +194,22 @@ TEST(Engine, AWriteIsRefusedRatherThanLost) {
               HasSubstr("'body.bias' is sharded, so a write"));
 }
 
+TEST(Engine, OnlyAViewMayChangeItsShape) {
+  EXPECT_THAT(error_from([](Engine& engine, TwoLayers& net) {
+                engine.evaluate([&] {
+                  net.head->weight.t().t_();
+                  net.body->weight.t_();
+                });
+              }),
+              HasSubstr("'body.weight' is sharded, so a write"));
+}
+
 TEST(Engine, RefusesCallsOutOfOrder) {
+  const Misuse freezes = [](Engine& engine, TwoLayers& net) {
+    net.head->bias.set_requires_grad(false);
+    engine.forward_backward([&] { return net.loss(0, 0); });
+  };
+  EXPECT_THAT(error_from(freezes, {.accumulation_steps = 2}), HasSubstr("do that between steps"));
   EXPECT_THAT(error_from([](Engine& engine, TwoLayers& net) {
                 engine.forward_backward([&] { return net.loss(0, 0); });
               }),

@@ -17,7 +17,8 @@ using Touches = c10::SmallVector<Touch, 4>;
 
 void collect(const c10::IValue& value, Touches& touches) {
   if (value.isTensor()) {
-    if (const int id = current_handler->find(value.toTensor()); id >= 0) touches.push_back({id});
+    const at::Tensor& tensor = value.toTensor();
+    if (const int id = current_handler->find(tensor); id >= 0) touches.push_back({id, &tensor});
   } else if (value.isList()) {
     for (const c10::IValue& item : value.toListRef()) collect(item, touches);
   }
@@ -31,9 +32,10 @@ void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
     collect(torch::jit::peek(*stack, i, arguments.size()), touches);
     if (touches.size() == first) continue;
     const c10::AliasInfo* alias = arguments[i].alias_info();
-    // Operators such as squeeze_ change only the shape of a view.
-    const bool writes = alias != nullptr && alias->isWrite() && !op.hasTag(at::Tag::inplace_view);
-    for (size_t j = first; j < touches.size(); ++j) touches[j].writes = writes;
+    if (alias == nullptr || !alias->isWrite()) continue;
+    const auto access =
+        op.hasTag(at::Tag::inplace_view) ? Touch::Access::reshape : Touch::Access::write;
+    for (size_t j = first; j < touches.size(); ++j) touches[j].access = access;
   }
   // The operators that this one calls see only its arguments, so they need no second look.
   const c10::impl::ExcludeDispatchKeyGuard inside(key);

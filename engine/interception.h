@@ -8,8 +8,12 @@
 namespace shardsim::engine {
 
 struct Touch {
+  // Operators such as squeeze_ change a tensor's shape, and not the values behind it.
+  enum class Access { read, reshape, write };
+
   int id = 0;
-  bool writes = false;
+  const at::Tensor* tensor = nullptr;
+  Access access = Access::read;
 };
 
 // Hears of the parameters that a thread's operators use.

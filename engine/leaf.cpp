@@ -73,6 +73,10 @@ std::vector<at::Tensor> run_leaf(const std::vector<at::Tensor>& parameters,
     if (ids.back() < 0)
       throw std::invalid_argument("run_leaf was given a tensor that is not a parameter");
   }
+  // An input may itself be a parameter, or a view of one.
+  for (const at::Tensor& input : inputs) {
+    if (const int id = handler->find(input); id >= 0) ids.push_back(id);
+  }
   std::vector<at::Tensor> differentiable;
   std::ranges::copy_if(inputs, std::back_inserter(differentiable),
                        [](const at::Tensor& input) { return input.requires_grad(); });

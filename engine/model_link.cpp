@@ -172,7 +172,7 @@ void ModelLink::adopt(std::span<Record* const> records) {
     parameter.layout = {std::ssize(whole), context_.communicator.world().size, hpz_};
     cut_primary(context_, parameter, whole);
     cut_secondary(context_, parameter, whole);
-    record->tensor.mutable_grad().reset();
+
     record->storage = record->tensor.storage();
     lock(*storage_of(record->tensor),
          concat("'", parameter.name,
@@ -184,22 +184,23 @@ void ModelLink::adopt(std::span<Record* const> records) {
 void ModelLink::broadcast_buffers() {
   const at::NoGradGuard no_grad;
   const auto buffers = model_->named_buffers();
-  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
   std::vector<NamedBytes> tensors;
   for (const auto& buffer : buffers) {
-    if (!buffer.value().defined()) continue;
-    copies.emplace_back(buffer.value(), buffer.value().contiguous());
-    tensors.push_back({buffer.key(), bytes_of(copies.back().second)});
+    const at::Tensor& tensor = buffer.value();
+    if (!tensor.defined()) continue;
+    if (!tensor.is_contiguous()) tensor.set_data(tensor.contiguous());
+    tensors.push_back({buffer.key(), bytes_of(tensor)});
   }
   broadcast_from_first_rank(context_, tensors);
-  for (const auto& [buffer, contiguous] : copies) {
-    if (!buffer.is_same(contiguous)) buffer.copy_(contiguous);
-  }
 }
 
 int ModelLink::find(const at::Tensor& tensor) const {
   const auto id = ids_.find(storage_of(tensor));
   return id == ids_.end() ? -1 : id->second;
+}
+
+bool ModelLink::is_registered(int id, const at::Tensor& tensor) const {
+  return records_[id]->tensor.is_same(tensor);
 }
 
 std::span<const int> ModelLink::siblings(int id) const {
@@ -215,6 +216,7 @@ void ModelLink::conceal(int id) {
 }
 
 void ModelLink::watch_gradient(Record& record) {
+  record.tensor.mutable_grad().reset();  // Left from before the engine watched it.
   record.accumulator = torch::autograd::impl::grad_accumulator(record.tensor);
   record.hook =
       record.accumulator->add_post_hook(std::make_unique<AfterAccumulation>([this, &record] {
@@ -234,6 +236,13 @@ void ModelLink::watch_gradient(Record& record) {
 }
 
 void ModelLink::backward(const at::Tensor& loss, double scale, const GradientHandler& handler) {
+  for (const auto& record : records_) {
+    if (record->tensor.requires_grad() != record->parameter.trainable) {
+      throw std::logic_error(
+          concat("'", record->parameter.name,
+                 "' was frozen or unfrozen inside a step; do that between steps"));
+    }
+  }
   if (!loss.requires_grad()) return;
   // Autograd's worker threads would have neither this rank's interception nor its turn to run.
   c10::AutogradState& state = c10::AutogradState::get_tls_state();

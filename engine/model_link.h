@@ -36,6 +36,8 @@ class ModelLink {
   Parameters parameters() const { return parameters_; }
   // The parameter that this tensor is, or is a view of; otherwise -1.
   int find(const at::Tensor& tensor) const;
+  // Whether this is the parameter itself, and not a view of it.
+  bool is_registered(int id, const at::Tensor& tensor) const;
   // The parameters of the module that declares this one, itself included.
   std::span<const int> siblings(int id) const;
 

@@ -42,6 +42,13 @@ TEST(Document, ErrorsNameTheLineAndTheKey) {
   EXPECT_THAT(error_of([] { yaml("a: 1\nb: [2}"); }), HasSubstr("f.yaml:2: invalid YAML"));
 }
 
+TEST(Document, ErrorsNameWhatCannotBeSeen) {
+  EXPECT_THAT(error_of([] { yaml("a:\n\tb: 1\n\tc: 2"); }),
+              HasSubstr("line 2 is indented with a tab"));
+  EXPECT_THAT(error_of([] { yaml("a:\u00a01\nb: 2"); }), HasSubstr("line 1 has a no-break space"));
+  EXPECT_EQ(error_of([] { yaml("a: é\nb: caf\xe9"); }), "f.yaml:2: is not valid UTF-8");
+}
+
 TEST(Document, IntegersMayBeWrittenAsWholeFloats) {
   EXPECT_EQ(yaml("5e8").integer(0), 500'000'000);
   EXPECT_EQ(yaml("9223372036854775807").integer(0), Value::max_integer);
@@ -66,8 +73,9 @@ TEST(Document, AliasesWorkButCannotExplode) {
   EXPECT_THAT(error_of([] { json(std::string(100'000, '[')); }), HasSubstr("nested deeper"));
 }
 
-TEST(File, ByteOrderMarksChangeNothing) {
+TEST(File, ByteOrderMarksAndLineEndsChangeNothing) {
   const TemporaryFolder folder;
+  EXPECT_EQ(read_text(folder.write("ends", "a\r\nb\rc\n\r"), 100), "a\nb\nc\n\n");
   EXPECT_EQ(read_text(folder.write("utf8",
                                    "\xef\xbb\xbf"
                                    "ab"),

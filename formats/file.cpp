@@ -4,9 +4,11 @@
 #include <iconv.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <optional>
 #include <system_error>
 #include <utility>
 
@@ -20,20 +22,28 @@ std::string describe(int error) {
   return std::generic_category().message(error);
 }
 
-std::string from_utf16(std::string text, const std::filesystem::path& path) {
+// Nothing if the text is not valid in that encoding.
+std::optional<std::string> to_utf8(std::string text, const char* encoding) {
   std::string converted(2 * text.size(), '\0');
   char* in = text.data();
   char* out = converted.data();
   size_t in_left = text.size();
   size_t out_left = converted.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  iconv_t converter = iconv_open("UTF-8", encoding);
   if (reinterpret_cast<intptr_t>(converter) != -1) {
     iconv(converter, &in, &in_left, &out, &out_left);
     iconv_close(converter);
   }
-  if (in_left != 0) throw InputError({path}, "is not valid UTF-16; save it as UTF-8");
+  if (in_left != 0) return std::nullopt;
   converted.resize(converted.size() - out_left);
   return converted;
+}
+
+void normalise_line_ends(std::string& text) {
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
+  std::erase(text, '\r');
 }
 
 }  // namespace
@@ -62,10 +72,18 @@ std::string read_text(const std::filesystem::path& path, int64_t max_bytes) {
   }
   if (stream.bad()) throw InputError({path}, "cannot be read: " + describe(errno));
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return from_utf16(std::move(text), path);
+    std::optional<std::string> converted = to_utf8(std::move(text), "UTF-16");
+    if (!converted) throw InputError({path}, "is not valid UTF-16; save it as UTF-8");
+    text = std::move(*converted);
   }
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  normalise_line_ends(text);
   return text;
+}
+
+bool is_utf8(const std::string& text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; }) ||
+         to_utf8(text, "UTF-8").has_value();
 }
 
 void require_writable_folder(const std::filesystem::path& folder) {

@@ -12,8 +12,11 @@ namespace shardsim::formats {
 
 std::ifstream open_for_reading(const std::filesystem::path& path);
 
-// The content in UTF-8, without a byte-order mark. UTF-16, which PowerShell writes, is converted.
+// The content without a byte-order mark, and with "\n" for any line end. UTF-16, which PowerShell
+// writes, is converted to UTF-8.
 std::string read_text(const std::filesystem::path& path, int64_t max_bytes);
+
+bool is_utf8(const std::string& text);
 
 // Fails unless files could be created in the folder, once it is. Creates nothing.
 void require_writable_folder(const std::filesystem::path& folder);

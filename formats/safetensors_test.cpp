@@ -52,7 +52,8 @@ TEST_F(Safetensors, WidensSixteenBitFloats) {
 }
 
 TEST_F(Safetensors, RefusesEveryTruncation) {
-  const std::string whole = read_text(write_sample(), 1000);
+  std::ifstream sample = open_for_reading(write_sample());
+  const std::string whole(std::istreambuf_iterator<char>(sample), {});
   for (size_t size = 0; size < whole.size(); ++size) {
     EXPECT_THROW(list_safetensors(folder.write("cut", whole.substr(0, size))), InputError) << size;
   }

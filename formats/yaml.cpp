@@ -9,6 +9,7 @@
 #include "formats/document.h"
 #include "formats/file.h"
 #include "formats/value_builder.h"
+#include "support/text.h"
 
 namespace shardsim::formats {
 namespace {
@@ -28,6 +29,7 @@ class YamlEvents final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
+    if (!is_utf8(text)) throw InputError({file_, mark.line + 1}, "is not valid UTF-8");
     const bool quoted = tag == "!" || tag.ends_with(":str");
     scalar(quoted ? Value::Kind::quoted : Value::Kind::plain, text, mark, anchor);
   }
@@ -82,6 +84,19 @@ class YamlEvents final : public YAML::EventHandler {
   std::map<YAML::anchor_t, Value> anchored_;
 };
 
+// Names what the user cannot see, on the line of an error or on one before it.
+std::string invisible_cause(const std::string& text, int line) {
+  std::istringstream lines(text);
+  std::string content;
+  for (int at = 1; at <= line && std::getline(lines, content); ++at) {
+    const bool has_tab = content.find('\t') < content.find_first_not_of(" \t");
+    if (has_tab) return concat("; line ", at, " is indented with a tab, and YAML needs spaces");
+    if (content.find("\u00a0") != std::string::npos)
+      return concat("; line ", at, " has a no-break space");
+  }
+  return "";
+}
+
 }  // namespace
 
 Value parse_yaml(const std::string& text, const std::string& file) {
@@ -98,7 +113,8 @@ Value parse_yaml(const std::string& text, const std::string& file) {
       extra.fail("expected one YAML document, found more after its end");
     }
   } catch (const YAML::Exception& error) {
-    throw InputError({file, std::max(error.mark.line, 0) + 1}, "invalid YAML: " + error.msg);
+    const int line = std::max(error.mark.line, 0) + 1;
+    throw InputError({file, line}, "invalid YAML: " + error.msg + invisible_cause(text, line));
   }
   return std::move(first).finish();
 }

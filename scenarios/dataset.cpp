@@ -52,9 +52,8 @@ Dataset Dataset::read(const std::filesystem::path& path, Tokens allowed) {
   Dataset data;
   formats::Location where{path};
   for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    rest.remove_prefix(line.size());
-    rest.remove_prefix(std::min<size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     ++where.line;
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     data.lines_.push_back(parse_line(formats::parse_json(line, where), allowed));

@@ -32,7 +32,35 @@ class ConfigParser {
                       "torch_autocast",
                       "communication_data_type",
                       "data_types"};
-    if (written_by_hand) config.refuse_typos_of(known);
+    if (written_by_hand) {
+      Names allowed{"steps_per_print",
+                    "wall_clock_breakdown",
+                    "dump_state",
+                    "memory_breakdown",
+                    "zero_allow_untested_optimizer",
+                    "zero_force_ds_cpu_optimizer",
+                    "prescale_gradients",
+                    "gradient_predivide_factor",
+                    "sparse_gradients",
+                    "disable_allgather",
+                    "activation_checkpointing",
+                    "aio",
+                    "checkpoint",
+                    "comms_logger",
+                    "flops_profiler",
+                    "tensorboard",
+                    "wandb",
+                    "comet",
+                    "csv_monitor",
+                    "timers",
+                    "autotuning",
+                    "elasticity",
+                    "hybrid_engine",
+                    "compile",
+                    "graph_harvesting"};
+      allowed.insert(allowed.end(), known.begin(), known.end());
+      config.allow_only(allowed);
+    }
     if (const Value* accelerate = config.find("deepspeed_config")) accelerate->fail_unsupported();
     for (const Value& entry : config.entries()) {
       if (std::ranges::count(known, entry.key()) == 0) ignored_.emplace_back(entry.key());

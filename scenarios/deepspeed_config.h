@@ -16,7 +16,8 @@ struct TrainingConfig {
 };
 
 // Reads a DeepSpeed configuration for a job of `dp` ranks. A setting that would change results and
-// is not modelled is an InputError. `written_by_hand` adds a check for misspelt top-level keys.
+// is not modelled is an InputError. So is an unknown top-level key, which DeepSpeed would ignore,
+// but only if the configuration was `written_by_hand` for this scenario.
 TrainingConfig parse_deepspeed_config(const formats::Value& config, int dp, bool written_by_hand);
 
 }  // namespace shardsim::scenarios

@@ -30,7 +30,8 @@ struct Finding {
 struct Ledger {
   std::array<int64_t, check_names.size()> comparisons{};
   std::vector<Finding> findings;
-  int64_t step = 0;  // The one that new findings belong to.
+  std::string undecided;  // Why the checks could not judge the last step, if they could not.
+  int64_t step = 0;       // The one that new findings belong to.
 
   void count(Check check, int64_t made = 1) { comparisons[static_cast<size_t>(check)] += made; }
   void add(Check check, std::vector<int> ranks, std::string parameter, std::string message) {

@@ -13,6 +13,7 @@ std::string_view name_of(Verdict verdict) {
 }
 
 Verdict Report::verdict() const {
+  if (ledger.findings.empty() && !ledger.undecided.empty()) return Verdict::inconclusive;
   if (expected_finding) {
     const bool occurred =
         std::ranges::count(ledger.findings, *expected_finding, &Finding::check) > 0;

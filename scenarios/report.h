@@ -35,7 +35,7 @@ struct Report {
   sim::Traffic traffic;    // Of the training steps.
   int64_t peak_bytes = 0;  // Of the rank that held the most.
 
-  // A run that computed and exported nothing has shown nothing, and is inconclusive.
+  // A run is inconclusive if it did nothing, or reached a step that could not be judged.
   Verdict verdict() const;
 };
 

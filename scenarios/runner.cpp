@@ -45,8 +45,12 @@ class Run {
       report_.notes.push_back(
           concat("the expected '", name_of(*report_.expected_finding), "' finding did not occur"));
     }
-    if (report_.verdict() == Verdict::inconclusive)
+    if (!ledger().undecided.empty()) {
+      report_.notes.push_back(
+          concat("step ", ledger().step, " could not be checked: ", ledger().undecided));
+    } else if (report_.verdict() == Verdict::inconclusive) {
       report_.notes.emplace_back("the program does nothing to check");
+    }
     std::ranges::stable_sort(ledger().findings, {}, &Finding::check);
     report_.digest = digest_.hex();
     return std::move(report_);
@@ -117,7 +121,7 @@ class Run {
   }
 
   Ledger& ledger() { return report_.ledger; }
-  bool clean() const { return report_.ledger.findings.empty(); }
+  bool clean() const { return report_.ledger.findings.empty() && report_.ledger.undecided.empty(); }
 
   const Scenario& scenario_;
   Target& target_;

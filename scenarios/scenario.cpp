@@ -42,9 +42,9 @@ void parse_config(const Value* config, int stated_dp, const Overrides& overrides
       throw InputError(scenario.dp_location,
                        concat("--hpz ", hpz, " does not divide dp ", scenario.dp()));
     }
-  } else if (overrides.dp) {
+  } else if (stated_dp % hpz == 0) {
     hpz = std::gcd(hpz, scenario.dp());
-  } else if (stated_dp % hpz != 0) {
+  } else {
     throw InputError(
         training.hpz_location,
         concat("'zero_hpz_partition_size' (hpZ) must divide dp ", stated_dp, ", found ", hpz));

@@ -50,6 +50,8 @@ TEST(Scenario, ANewDpTakesHpzAndNamedRanksAlong) {
   EXPECT_EQ(std::get<models::ProbeSpec>(scenario.model).layers[0].when.ranks,
             std::vector<int64_t>{1});
   EXPECT_EQ(error_of(text, {.dp = 12, .hpz = 8}), "s.yaml:2: --hpz 8 does not divide dp 12");
+  EXPECT_THAT(error_of({.zero = "zero_hpz_partition_size: 3"}, {.dp = 4}),
+              HasSubstr("must divide dp 4"));
 }
 
 TEST(Scenario, RowsFollowTheCursor) {
@@ -72,6 +74,7 @@ TEST(Scenario, BadInputGetsItsLineAndCause) {
       {{.zero = "stage: 2"}, "3: 'stage' must be 3"},
       {{.zero = "reduce_bucket: 2"},
        "3: unknown key 'reduce_bucket'; did you mean 'reduce_bucket_size'?"},
+      {{.config = "zero_hpz_partition_size: 2"}, "3: unknown key 'zero_hpz_partition_size'"},
       {{.config = "gradient_cliping: 0"}, "3: unknown key 'gradient_cliping'"},
       {{.config = "optimizer: {type: SGD, params: {nesterov: true}}"},
        "3: momentum must be above 0"},

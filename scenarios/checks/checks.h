@@ -43,14 +43,15 @@ class WeightsCheck final : public UseListener {
   std::vector<Rank> ranks_;
 };
 
-// `gradients`: each rank's losses.
+// `gradients`: each rank's losses. Undecided if the reference itself is not finite.
 void check_losses(const Scenario& scenario, const ReferencePass& expected,
                   const Observation& observed, Ledger& ledger);
 // `gradients`: the reduced gradients, their norm and the step's loss.
 void check_gradients(const Scenario& scenario, const ReferencePass& expected,
                      const Observation& observed, Ledger& ledger);
 
-// `update`: the new state follows from the old one and the observed gradients.
+// `update`: the new state follows from the old one and the observed gradients. Undecided where the
+// exact update leaves the range of fp32, in which alone the bounds hold.
 void check_update(const Scenario& scenario, const State& before, const Observation& observed,
                   int jobs, Ledger& ledger);
 

@@ -181,6 +181,30 @@ TEST_F(Checks, CollectivesNamesTheRankAndTheLayerThatDiffer) {
   }
 }
 
+TEST_F(Checks, CollectivesSeesADifferenceThatTheCacheHides) {
+  const std::string layers =
+      "{name: a, params: {w: [4]}}, {name: odd, params: {w: [4]}, frozen: true, when: {ranks: "
+      "[1]}}";
+  for (const char* program : {"train: 1", "evaluate: 1"}) {
+    const Finding finding =
+        first_finding(Check::collectives, {.zero = "", .layers = layers, .program = program});
+    EXPECT_THAT(finding.ranks, ElementsAre(1));
+    EXPECT_EQ(finding.parameter, "odd.w");
+  }
+}
+
+TEST_F(Checks, ARunThatLeavesTheRangeOfFp32IsInconclusive) {
+  for (const char* optimizer :
+       {"SGD, params: {lr: 1e30}", "SGD, params: {lr: 1e38, weight_decay: 1e9}",
+        "Adam, params: {adam_w_mode: false, weight_decay: 1e20}"}) {
+    const ScenarioText text{.config = concat("optimizer: {type: ", optimizer, "}"),
+                            .more = "expect: {finding: gradients}"};
+    const Report report = run_scenario(text.parse());
+    EXPECT_EQ(report.verdict(), Verdict::inconclusive) << optimizer;
+    EXPECT_THAT(report.notes, ElementsAre(HasSubstr("could not be checked")));
+  }
+}
+
 TEST_F(Checks, BuffersSeesAMissingWait) {
   saboteur.never_waits_for = "weights";
   const Finding finding = first_finding(Check::buffers);

@@ -18,10 +18,15 @@ double loss_bound(const Scenario& scenario, double loss) {
 }
 
 std::string describe(std::string_view what, double found, Expected expected) {
-  return concat(what, " is ", std::setprecision(9), found, ", expected ", expected.value,
-                std::isfinite(expected.value)
-                    ? ""
-                    : ": unsharded training diverges too, so nothing can be checked");
+  return concat(what, " is ", std::setprecision(9), found, ", expected ", expected.value);
+}
+
+bool is_finite(const ReferencePass& pass) {
+  return std::isfinite(pass.mean_loss()) &&
+         std::ranges::all_of(pass.gradients, [](const auto& gradient) {
+           return !gradient || std::ranges::all_of(gradient->mean_magnitude,
+                                                   [](float size) { return std::isfinite(size); });
+         });
 }
 
 void check_summary(const Scenario& scenario, const Observation& observed, std::string_view what,
@@ -73,6 +78,11 @@ Expected compare_gradients(const Scenario& scenario, const ReferencePass& expect
 
 void check_losses(const Scenario& scenario, const ReferencePass& expected,
                   const Observation& observed, Ledger& ledger) {
+  if (!is_finite(expected)) {
+    ledger.undecided =
+        "unsharded training diverges too, to a loss or a gradient that is not finite";
+    return;
+  }
   std::string message;
   std::vector<int> wrong = ranks_where(scenario, [&](int rank) {
     const std::vector<double>& found = observed.ranks[rank].losses;

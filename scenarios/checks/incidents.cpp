@@ -64,7 +64,7 @@ void trace_to_fork(const Scenario& scenario, const Observation& observed, Findin
                                   : " went on to " + scenario.parameters()[parameters[0]].name);
   }
   std::ranges::sort(finding.ranks);
-  finding.message = story + "\nas a result, " + finding.message;
+  finding.message = finding.message.empty() ? story : story + "\nas a result, " + finding.message;
 }
 
 }  // namespace
@@ -73,6 +73,14 @@ void check_incidents(const Scenario& scenario, const Observation& observed, Ledg
   ledger.count(Check::collectives, observed.collectives);
   ledger.count(Check::buffers, observed.collectives);
   ledger.count(Check::error, scenario.dp());
+  const auto differs = [&](const RankObservation& rank) {
+    return rank.requests != observed.ranks[0].requests;
+  };
+  if (observed.incidents.empty() && std::ranges::any_of(observed.ranks, differs)) {
+    // The cache happened to hide it. With other settings, the collectives would disagree.
+    ledger.add(Check::collectives, {}, "", "");
+    trace_to_fork(scenario, observed, ledger.findings.back());
+  }
   const std::span incidents(observed.incidents);
   for (const auto& [kind, ranks, parameter, message] :
        incidents.first(std::min(incidents.size(), max_incidents))) {

@@ -1,5 +1,6 @@
 #include "scenarios/checks/checks.h"
 #include "scenarios/checks/comparison.h"
+#include "scenarios/checks/update_bounds.h"
 #include "scenarios/ordered_loop.h"
 
 namespace shardsim::scenarios {
@@ -8,71 +9,11 @@ namespace {
 // Small enough for the reference's fp64 copies to stay in the cache.
 constexpr int64_t chunk_numel = 1 << 13;
 
-struct Element {
-  double weight = 0;
-  double first_moment = 0;
-  double second_moment = 0;
-};
-
-// How far an fp32 update may lie from the exact one. Each formula follows the error through the
-// update's own steps, and charges a step for its roundings, those of its constants included.
-class UpdateBounds {
- public:
-  UpdateBounds(const OptimizerConfig& config, int64_t updates_before)
-      : config_(config),
-        step_size_(config.learning_rate / (1 - std::pow(config.beta1, updates_before + 1))),
-        correction2_(1 - std::pow(config.beta2, updates_before + 1)),
-        intake_(updates_before == 0 ? 1 : 1 - config.dampening) {}
-
-  Element operator()(const Element& before, double gradient, const Element& after) const {
-    const double l2_decay = config_.kind == OptimizerKind::adamw ? 0 : config_.weight_decay;
-    const double g = std::abs(gradient) + l2_decay * std::abs(before.weight);
-    return config_.kind == OptimizerKind::sgd ? sgd(before, g) : adam(before, g, after);
-  }
-
- private:
-  // g has met 3 roundings: the clipping factor, its product, and the decay's addition.
-  Element adam(const Element& before, double g, const Element& after) const {
-    const double m =
-        rounded(6, config_.beta1 * std::abs(before.first_moment) + (1 - config_.beta1) * g);
-    const double v =
-        rounded(10, config_.beta2 * before.second_moment + (1 - config_.beta2) * g * g);
-    const auto step = [&](double first, double second) {
-      return step_size_ * first /
-             (std::sqrt(std::max(second, 0.0) / correction2_) + config_.epsilon);
-    };
-    const double exact = step(std::abs(after.first_moment), after.second_moment);
-    const double largest = step(std::abs(after.first_moment) + m, after.second_moment - v);
-    const double decayed =
-        std::abs(before.weight * (1 - (config_.kind == OptimizerKind::adamw
-                                           ? config_.learning_rate * config_.weight_decay
-                                           : 0)));
-    return {largest - exact + rounded(8, largest) + rounded(3, decayed), m, v};
-  }
-
-  Element sgd(const Element& before, double g) const {
-    const double buffer = config_.momentum * std::abs(before.first_moment) + intake_ * g;
-    double direction = config_.momentum == 0 ? g : buffer;
-    if (config_.nesterov) direction = g + config_.momentum * buffer;
-    return {rounded(12, config_.learning_rate * direction) + rounded(1, std::abs(before.weight)),
-            rounded(6, buffer)};
-  }
-
-  double rounded(int roundings, double size) const {
-    return roundings * (unit_ * size + underflow_bound(1));
-  }
-
-  OptimizerConfig config_;
-  double step_size_;
-  double correction2_;
-  double intake_;
-  double unit_ = relative_bound<float>(12) / 12;  // Covers up to 12 roundings in a row.
-};
-
 struct Chunk {
   int64_t offset = 0;
   ExactState expected;
   std::vector<Element> bounds;
+  bool in_range = true;
 };
 
 class UpdateCheck {
@@ -84,7 +25,7 @@ class UpdateCheck {
         jobs_(jobs),
         wrong_(scenario, Check::update) {}
 
-  const Mismatches& run() {
+  void run(Ledger& ledger) {
     for (size_t p = 0; p < before_.weights.size(); ++p) {
       const OptimizerState& old_state = before_.optimizer[p];
       const OptimizerState& new_state = observed_.state.optimizer[p];
@@ -104,7 +45,11 @@ class UpdateCheck {
                                old_state.second_moment);
       }
     }
-    return wrong_;
+    if (in_range_) {
+      wrong_.report(ledger);
+    } else {
+      ledger.undecided = "the exact update leaves the range of fp32";
+    }
   }
 
  private:
@@ -122,7 +67,8 @@ class UpdateCheck {
       return;
     }
     const auto compare = [&](int64_t /*index*/, const Chunk& chunk) {
-      const auto& [offset, expected, bounds] = chunk;
+      const auto& [offset, expected, bounds, in_range] = chunk;
+      in_range_ = in_range_ && in_range;
       for (int64_t i = 0; i < std::ssize(bounds); ++i) {
         const int64_t at = offset + i;
         wrong_.compare(p, "new weight", at, weight[at], expected.weight[i], bounds[i].weight);
@@ -162,8 +108,12 @@ class UpdateCheck {
                      of.second_moment.empty() ? 0 : of.second_moment[i]};
     };
     chunk.bounds.reserve(numel);
+    chunk.in_range = bounds.constants_in_range(clipping);
     for (int64_t i = 0; i < numel; ++i) {
-      chunk.bounds.push_back(bounds(element(before, i), gradient[i], element(chunk.expected, i)));
+      const Element old = element(before, i);
+      const Element exact = element(chunk.expected, i);
+      chunk.bounds.push_back(bounds(old, gradient[i], exact));
+      chunk.in_range = chunk.in_range && bounds.values_in_range(old, gradient[i], exact);
     }
     return chunk;
   }
@@ -180,6 +130,7 @@ class UpdateCheck {
   const Observation& observed_;
   int jobs_;
   Mismatches wrong_;
+  bool in_range_ = true;
 };
 
 }  // namespace
@@ -194,7 +145,7 @@ void check_update(const Scenario& scenario, const State& before, const Observati
                "the step was skipped, though its gradients are finite");
     return;
   }
-  UpdateCheck(scenario, before, observed, jobs).run().report(ledger);
+  UpdateCheck(scenario, before, observed, jobs).run(ledger);
 }
 
 }  // namespace shardsim::scenarios

@@ -11,7 +11,9 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 HERE = Path(__file__).parent
-ADAMW = {"lr": 0.01, "betas": [0.9, 0.95], "eps": 1e-6, "weight_decay": 0.1}
+# Softmax all but ignores a key's bias, so part of its gradient is rounding noise, which Adam
+# multiplies by lr / eps. At 1e-6, transformers' own attention kernels drift apart by about 1e-5.
+ADAMW = {"lr": 0.01, "betas": [0.9, 0.95], "eps": 1e-4, "weight_decay": 0.1}
 SIZES = {
     "vocab_size": 37,
     "hidden_size": 32,
