@@ -45,6 +45,9 @@ void Coordinator::unpin() {
 }
 
 void Coordinator::end_pass() {
+  // The backward pass does not reach the entry of a leaf whose inputs need no gradient.
+  leaf_.clear();
+  leaf_depth_ = 0;
   unpin();
   carry_out(policy_.end_pass());
   gatherer_.wait_for_all();

@@ -40,35 +40,39 @@ Sizes sizes_at(const Scenario& scenario, int dp) {
   return sizes;
 }
 
+// Every rank is in the same phase at the same time, so their peaks add up.
 double estimate_at(const Scenario& scenario, int dp, int jobs) {
   const ZeroConfig& zero = scenario.config.zero;
   const Sizes sizes = sizes_at(scenario, dp);
   const int moments = scenario.config.optimizer.moments();
-  const auto rows = static_cast<double>(scenario.micro_batch_size);
   const double running = std::min(jobs, dp);
+  const int64_t tokens = scenario.data.longest();
+  const double activation_bytes = static_cast<double>(scenario.micro_batch_size) *
+                                  (models::activation_bytes(scenario.model, tokens) +
+                                   sizeof(int64_t) * static_cast<double>(tokens));
 
-  // Each rank builds the whole model before it is sharded, and may later have all of it gathered
-  // beside a message that holds up to a bucket, padded.
+  // Throughout: the shards, the secondary shards, and what is observed of two steps.
+  const double observed = 2 * (sizes.whole + sizes.trainable * moments) + sizes.trainable;
+  const double resident = sizes.padded + sizes.trainable_padded * (1 + moments) +
+                          (zero.hpz > 1 ? dp * sizes.padded / zero.hpz : 0) + observed;
+
+  // In a step, a rank may hold as much as the whole model, as it does before it is sharded, beside
+  // a message of up to a bucket and its padding. The network holds one result.
   const auto bucket = static_cast<double>(std::max(zero.reduce_bucket_numel, zero.prefetch_numel));
-  const double padding = sizes.padded - sizes.whole;
-  const double message = std::min(sizes.padded, bucket + padding + sizes.largest_padded);
-  const double secondary = zero.hpz > 1 ? sizes.padded / zero.hpz : 0;
-  const double rank_elements =
-      std::max(sizes.whole, message) + std::min({sizes.whole, message, bucket / 10}) + secondary;
-  const double rank_bytes =
-      sizeof(float) * rank_elements + thread_bytes +
-      parameter_record_bytes * static_cast<double>(scenario.parameters().size()) +
-      rows * (models::activation_bytes(scenario.model, scenario.data.longest()) +
-              sizeof(int64_t) * static_cast<double>(scenario.data.longest()));
+  const double message =
+      std::min(sizes.padded, bucket + sizes.padded - sizes.whole + sizes.largest_padded);
+  const double stepping_bytes =
+      sizeof(float) * (dp * (sizes.whole + message) + running * sizes.trainable + message) +
+      dp * activation_bytes;
 
-  // Once in all: the shards; the observed state before and after a step; the reference's model and
-  // sums; and whole gradients for each rank or reference thread that is running.
-  const double shared_elements = sizes.padded + sizes.trainable_padded * (1 + moments) +
-                                 2 * (sizes.whole + sizes.trainable * moments) + sizes.trainable +
-                                 running * sizes.trainable;
-  const double reference_elements = sizes.whole + 3 * sizes.trainable;
-  return process_bytes + sizeof(float) * shared_elements +
-         std::max(dp * rank_bytes, sizeof(float) * reference_elements + running * rank_bytes);
+  // After it: the reference's model, sums and gradients.
+  const double judging_bytes =
+      sizeof(float) * (sizes.whole + (3 + running) * sizes.trainable) + running * activation_bytes;
+
+  const double rank_bytes =
+      thread_bytes + parameter_record_bytes * static_cast<double>(scenario.parameters().size());
+  return process_bytes + dp * rank_bytes + sizeof(float) * resident +
+         std::max(stepping_bytes, judging_bytes);
 }
 
 // The number after `label` in a file of "label number" lines, or the file's first word if there is

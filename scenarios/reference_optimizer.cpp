@@ -25,7 +25,7 @@ void step_adam(const OptimizerConfig& config, int64_t updates, const at::Tensor&
   restored->step(updates)
       .exp_avg(borrow(state.first_moment))
       .exp_avg_sq(borrow(state.second_moment));
-  adam.state()[weight.unsafeGetTensorImpl()] = std::move(restored);
+  adam.state().emplace(weight.unsafeGetTensorImpl(), std::move(restored));
   adam.step();
 }
 
@@ -41,7 +41,7 @@ void step_sgd(const OptimizerConfig& config, int64_t updates, const at::Tensor& 
   if (has_momentum && updates > 0) {
     auto restored = std::make_unique<optim::SGDParamState>();
     restored->momentum_buffer(borrow(state.first_moment));
-    slot[weight.unsafeGetTensorImpl()] = std::move(restored);
+    slot.emplace(weight.unsafeGetTensorImpl(), std::move(restored));
   }
   sgd.step();
   if (has_momentum && updates == 0) {
