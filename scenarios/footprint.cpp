@@ -15,6 +15,9 @@ constexpr double process_bytes = 300 << 20;
 constexpr double thread_bytes = 80 << 10;
 constexpr double parameter_record_bytes = 8 << 10;
 
+// Measured: freed memory that glibc keeps, and cannot reuse for another thread or another size.
+constexpr double allocator_slack = 1.3;
+
 // Sums over parameters, in elements.
 struct Sizes {
   double whole = 0;
@@ -71,8 +74,8 @@ double estimate_at(const Scenario& scenario, int dp, int jobs) {
 
   const double rank_bytes =
       thread_bytes + parameter_record_bytes * static_cast<double>(scenario.parameters().size());
-  return process_bytes + dp * rank_bytes + sizeof(float) * resident +
-         std::max(stepping_bytes, judging_bytes);
+  return allocator_slack * (process_bytes + dp * rank_bytes + sizeof(float) * resident +
+                            std::max(stepping_bytes, judging_bytes));
 }
 
 // The number after `label` in a file of "label number" lines, or the file's first word if there is
