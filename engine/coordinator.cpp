@@ -28,8 +28,7 @@ void Coordinator::synchronise() {
   if (!link_.synchronise()) return;
   std::vector<int64_t> sizes;
   for (Parameter* each : link_.parameters()) {
-    if (each->state != Parameter::State::released)
-      gatherer_.release(*each, /*keep_secondary=*/false);
+    gatherer_.discard(*each);
     sizes.push_back(each->layout.numel);
   }
   policy_ = FetchPolicy(config_, sizes);
@@ -65,14 +64,13 @@ void Coordinator::open_scope(std::vector<int> ids) {
 
 void Coordinator::close_scope() {
   conceal_pinned();
-  for (Parameter* each : gathered_for_scope_) gatherer_.release(*each, /*keep_secondary=*/false);
+  for (Parameter* each : gathered_for_scope_) gatherer_.discard(*each);
   gathered_for_scope_.clear();
 }
 
 void Coordinator::invalidate(int id) {
   Parameter& changed = parameter(id);
-  if (changed.state != Parameter::State::released)
-    gatherer_.release(changed, /*keep_secondary=*/false);
+  gatherer_.discard(changed);
   changed.secondary = {};
   policy_.forget(id);
 }
@@ -152,7 +150,7 @@ void Coordinator::expose(std::vector<int> ids) {
 }
 
 void Coordinator::carry_out(const FetchPolicy::Decision& decision) {
-  for (const int id : decision.release) gatherer_.release(parameter(id), /*keep_secondary=*/true);
+  for (const int id : decision.release) gatherer_.release(parameter(id));
   gatherer_.start(select(decision.fetch));
   gatherer_.start(select(decision.prefetch));
 }

@@ -2,6 +2,7 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
@@ -101,7 +102,10 @@ class Engine::Impl {
 
   void with_gathered(const std::vector<at::Tensor>& tensors, const std::function<void()>& read) {
     collectively([&] {
-      if (micro_batches_ == 0) synchronise();
+      // Only for a tensor that may be new: callers gather one parameter after another, and a walk
+      // of the tree for each would be quadratic.
+      const auto is_unknown = [&](const at::Tensor& tensor) { return link_.find(tensor) < 0; };
+      if (micro_batches_ == 0 && std::ranges::any_of(tensors, is_unknown)) synchronise();
       std::vector<int> ids;
       for (const at::Tensor& tensor : tensors) {
         // Any other tensor is whole already.

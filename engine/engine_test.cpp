@@ -248,6 +248,16 @@ TEST(Engine, EveryRankSkipsAStepWhoseGradientIsNotFiniteOnOne) {
   });
 }
 
+TEST(Engine, AScopeAdoptsANewParameter) {
+  expect_no_incident([](const Platform& platform) {
+    const auto net = seeded<TwoLayers>(0);
+    Engine engine(net, {}, platform);
+    const at::Tensor added =
+        net->register_parameter("added", torch::full({}, 1.0 + platform.communicator.rank()));
+    engine.with_gathered({added}, [&] { EXPECT_EQ(added.item<float>(), 1); });
+  });
+}
+
 TEST(Engine, LeavesNoDanglingStorageBehind) {
   expect_no_incident([](const Platform& platform) {
     const auto net = seeded<TwoLayers>(0);

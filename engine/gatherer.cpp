@@ -4,7 +4,16 @@
 
 namespace shardsim::engine {
 
+namespace {
+
 using State = Parameter::State;
+
+void free_whole(Parameter& parameter) {
+  parameter.transition(State::gathered, State::released);
+  parameter.whole = {};
+}
+
+}  // namespace
 
 void Gatherer::start(Parameters parameters) {
   std::vector<Parameter*> from_primary;
@@ -32,13 +41,17 @@ void Gatherer::wait_for_all() {
   while (!flights_.empty()) land(flights_.begin());
 }
 
-void Gatherer::release(Parameter& parameter, bool keep_secondary) {
+void Gatherer::release(Parameter& parameter) {
   wait(parameter);
-  parameter.transition(State::gathered, State::released);
-  if (keep_secondary && parameter.secondary.empty()) {
+  if (parameter.state == State::gathered && parameter.secondary.empty()) {
     cut_secondary(context_, parameter, parameter.whole.span());
   }
-  parameter.whole = {};
+  free_whole(parameter);
+}
+
+void Gatherer::discard(Parameter& parameter) {
+  wait(parameter);
+  if (parameter.state != State::released) free_whole(parameter);
 }
 
 void Gatherer::start_from(std::vector<Parameter*> parameters, bool secondary) {

@@ -18,8 +18,10 @@ class Gatherer {
   // Returns with the parameter gathered. Those that travelled with it are then gathered too.
   void wait(Parameter& parameter);
   void wait_for_all();
-  // With `keep_secondary`, the rank first cuts its secondary shard, if there is none.
-  void release(Parameter& parameter, bool keep_secondary);
+  // Cuts the rank's secondary shard, if there is none, and then discards the whole parameter.
+  void release(Parameter& parameter);
+  // Leaves the parameter released, whatever its state.
+  void discard(Parameter& parameter);
 
  private:
   struct Flight {

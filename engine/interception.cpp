@@ -24,12 +24,12 @@ void collect(const c10::IValue& value, Touches& touches) {
   }
 }
 
-void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+Touches touches_of(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
   Touches touches;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const size_t first = touches.size();
-    collect(torch::jit::peek(*stack, i, arguments.size()), touches);
+    collect(torch::jit::peek(stack, i, arguments.size()), touches);
     if (touches.size() == first) continue;
     const c10::AliasInfo* alias = arguments[i].alias_info();
     if (alias == nullptr || !alias->isWrite()) continue;
@@ -37,19 +37,18 @@ void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
         op.hasTag(at::Tag::inplace_view) ? Touch::Access::reshape : Touch::Access::write;
     for (size_t j = first; j < touches.size(); ++j) touches[j].access = access;
   }
-  // The operators that this one calls see only its arguments, so they need no second look.
-  const c10::impl::ExcludeDispatchKeyGuard inside(key);
-  if (!touches.empty()) current_handler->touch({touches.data(), touches.size()});
-  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key), stack);
+  return touches;
 }
 
-// Threads that LibTorch starts for a task inherit the key, and have no handler.
 void fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  // The operators that this one calls see only its arguments, so they need no second look.
+  const c10::impl::ExcludeDispatchKeyGuard inside(key);
+  // Threads that LibTorch starts for a task inherit the key, and have no handler.
   if (current_handler != nullptr) {
-    intercept(op, keys, stack);
-  } else {
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key), stack);
+    const Touches touches = touches_of(op, *stack);
+    if (!touches.empty()) current_handler->touch({touches.data(), touches.size()});
   }
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key), stack);
 }
 
 torch::Library register_fallback() {
