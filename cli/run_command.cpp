@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 using scenarios::Verdict;
 
-struct Job {
+struct Task {
   scenarios::Scenario scenario;
   fs::path out;
 };
@@ -63,24 +63,24 @@ std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
   return files;
 }
 
-std::vector<Job> prepare_jobs(const RunArguments& arguments) {
+std::vector<Task> prepare_tasks(const RunArguments& arguments) {
   const std::vector<fs::path> files = find_scenarios(arguments.paths);
   if (arguments.out) formats::require_writable_folder(*arguments.out);
-  std::vector<Job> jobs;
+  std::vector<Task> tasks;
   std::set<std::string> names;
   for (const fs::path& file : files) {
-    Job& job = jobs.emplace_back(
-        Job{scenarios::parse_scenario(formats::read_document(file), arguments.overrides),
-            arguments.out.value_or("out")});
+    Task& task = tasks.emplace_back(
+        Task{scenarios::parse_scenario(formats::read_document(file), arguments.overrides),
+             arguments.out.value_or("out")});
     // Several scenarios get a folder each, so that their exports cannot collide.
     std::string name = file.stem();
     for (int copy = 2; !names.insert(name).second; ++copy)
       name = concat(file.stem().string(), "-", copy);
-    if (files.size() > 1) job.out /= name;
-    scenarios::require_fit(job.scenario, arguments.jobs, scenarios::available_memory_bytes());
-    scenarios::require_exportable(job.scenario, job.out);
+    if (files.size() > 1) task.out /= name;
+    scenarios::require_fit(task.scenario, arguments.jobs, scenarios::available_memory_bytes());
+    scenarios::require_exportable(task.scenario, task.out);
   }
-  return jobs;
+  return tasks;
 }
 
 std::string shell_word(const std::string& word) {
@@ -104,26 +104,26 @@ std::string replay_command(const RunArguments& arguments, const std::string& fil
   return command;
 }
 
-scenarios::Report run_with_progress(const Job& job, int threads) {
-  ProgressBar progress(fs::path(job.scenario.file).filename(),
-                       scenarios::expected_ticks(job.scenario));
+scenarios::Report run_with_progress(const Task& task, int threads) {
+  ProgressBar progress(fs::path(task.scenario.file).filename(),
+                       scenarios::expected_ticks(task.scenario));
   return scenarios::run_scenario(
-      job.scenario, {.jobs = threads, .out = job.out, .tick = [&] { progress.tick(); }});
+      task.scenario, {.jobs = threads, .out = task.out, .tick = [&] { progress.tick(); }});
 }
 
 }  // namespace
 
 ExitCode run_command(const RunArguments& arguments) {
-  const std::vector<Job> jobs = prepare_jobs(arguments);
+  const std::vector<Task> tasks = prepare_tasks(arguments);
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
   std::multiset<Verdict> verdicts;
-  for (const Job& job : jobs) {
+  for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
-    const scenarios::Report report = run_with_progress(job, arguments.jobs);
+    const scenarios::Report report = run_with_progress(task, arguments.jobs);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (!arguments.json) {
       std::cout << (reports.empty() ? "" : "\n")
-                << summarise(job.scenario, report, replay_command(arguments, report.scenario),
+                << summarise(task.scenario, report, replay_command(arguments, report.scenario),
                              elapsed.count())
                 << std::flush;
     }
@@ -131,12 +131,12 @@ ExitCode run_command(const RunArguments& arguments) {
     verdicts.insert(report.verdict());
   }
 
-  const std::string json = formats::format_json(jobs.size() == 1 ? reports[0] : reports);
+  const std::string json = formats::format_json(tasks.size() == 1 ? reports[0] : reports);
   if (arguments.json) {
     std::cout << json;
-  } else if (jobs.size() > 1) {
+  } else if (tasks.size() > 1) {
     std::cout << "\n"
-              << verdicts.count(Verdict::pass) << " of " << jobs.size() << " scenarios passed\n";
+              << verdicts.count(Verdict::pass) << " of " << tasks.size() << " scenarios passed\n";
   }
   if (arguments.out) formats::write_text(fs::path(*arguments.out) / "report.json", json);
   if (!std::cout.flush()) throw formats::InputError({"standard output"}, "cannot be written");

@@ -19,14 +19,16 @@ void print_row(std::ostream& out, std::string_view label, const std::string& tex
 
 void print_setting(std::ostream& out, const Scenario& scenario) {
   int64_t numel = 0;
-  for (const auto& parameter : scenario.parameters()) numel += parameter.numel();
-  const int hpz = scenario.config.zero.hpz;
-  print_row(out, "job",
-            concat("dp ", scenario.dp(), " on ",
-                   count_of(scenario.topology.node_of(scenario.dp() - 1) + 1, "node"), ", hpZ ",
-                   hpz > 1 ? concat(hpz) : "off", ", seed ", scenario.seed));
+  for (const auto& parameter : scenario.job.parameters()) numel += parameter.numel();
+  const int hpz = scenario.job.config.zero.hpz;
+  print_row(
+      out, "job",
+      concat("dp ", scenario.job.dp(), " on ",
+             count_of(scenario.job.topology.node_of(scenario.job.dp() - 1) + 1, "node"), ", hpZ ",
+             hpz > 1 ? concat(hpz) : "off", scenario.job.quantizes_weights() ? ", qwZ" : "",
+             scenario.job.quantizes_gradients() ? ", qgZ" : "", ", seed ", scenario.job.seed));
   print_row(out, "model",
-            concat(count_of(std::ssize(scenario.parameters()), "parameter"), ", ",
+            concat(count_of(std::ssize(scenario.job.parameters()), "parameter"), ", ",
                    count_of(numel, "element")));
 }
 
@@ -48,10 +50,11 @@ void print_results(std::ostream& out, const Report& report) {
     return concat(std::showpoint, std::setprecision(6), value);
   };
   print_ends(out, report.steps.size(), [&](size_t i) {
-    const auto& [loss, norm, skipped] = report.steps[i];
-    print_row(out, concat("step ", i),
-              concat("loss ", number(loss), "  gradient norm ", number(norm),
-                     skipped ? "  skipped" : ""));
+    const scenarios::Step& step = report.steps[i];
+    print_row(out, concat("step ", step.step),
+              concat("loss ", number(step.loss), "  gradient norm ", number(step.gradient_norm),
+                     step.loss_scale != 1 ? concat("  loss scale ", step.loss_scale) : "",
+                     step.skipped ? "  skipped" : ""));
   });
   print_ends(out, report.evaluations.size(), [&](size_t i) {
     const auto& [step, loss] = report.evaluations[i];
@@ -73,13 +76,10 @@ void print_results(std::ostream& out, const Report& report) {
   for (const std::string& note : report.notes) print_row(out, "note", note);
 }
 
-void print_finding(std::ostream& out, const Scenario& scenario, const scenarios::Finding& finding,
-                   bool expected) {
+void print_finding(std::ostream& out, const scenarios::Finding& finding, bool expected) {
   out << (expected ? "EXPECTED " : "FAIL ") << name_of(finding.check) << "  step " << finding.step;
-  for (const auto& parameter : scenario.parameters()) {
-    if (parameter.name == finding.parameter)
-      out << ", " << parameter.name << " " << format_shape(parameter.shape);
-  }
+  if (!finding.parameter.empty()) out << ", " << finding.parameter;
+  if (finding.shape) out << " " << format_shape(*finding.shape);
   out << ", " << format_ranks(finding.ranks) << "\n";
   std::istringstream lines(finding.message);
   for (std::string line; std::getline(lines, line);) out << "  " << line << "\n";
@@ -95,7 +95,7 @@ std::string summarise(const Scenario& scenario, const Report& report,
   print_results(out, report);
   const Verdict verdict = report.verdict();
   for (const auto& finding : report.ledger.findings) {
-    print_finding(out, scenario, finding, /*expected=*/verdict == Verdict::pass);
+    print_finding(out, finding, /*expected=*/verdict == Verdict::pass);
   }
   if (verdict == Verdict::fail) out << "  replay: " << replay_command << "\n";
   for (const char letter : name_of(verdict)) out << static_cast<char>(std::toupper(letter));

@@ -1,9 +1,13 @@
 shardsim_layer(engine
   SOURCES
-    adoption.cpp config.cpp coordinator.cpp engine.cpp fetch_policy.cpp gatherer.cpp interception.cpp leaf.cpp
-    model_link.cpp optimizer.cpp parameter.cpp reducer.cpp
-  LAYERS platform kernels
-  PUBLIC LibTorch::LibTorch)
+    checkpoint/load.cpp checkpoint/local_storage.cpp checkpoint/manifest.cpp checkpoint/save.cpp
+    checkpoint/shard_file.cpp checkpoint/transfer.cpp
+    config.cpp coordinator.cpp engine.cpp engine_surgery.cpp fetch_policy.cpp gatherer.cpp
+    interception.cpp leaf.cpp model_link.cpp optimizer.cpp parameter.cpp quantized_reduction.cpp
+    recompute.cpp reduce_scatter.cpp reducer.cpp resharding.cpp schedules.cpp
+  LAYERS platform kernels formats
+  PUBLIC LibTorch::LibTorch
+  PRIVATE PkgConfig::xxhash)
 shardsim_test(engine_test
   SOURCES engine_test.cpp fetch_policy_test.cpp layout_test.cpp
   LIBRARIES shardsim::engine shardsim::sim)

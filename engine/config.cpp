@@ -1,5 +1,6 @@
 #include "engine/config.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "support/text.h"
@@ -34,6 +35,22 @@ void EngineConfig::validate(int ranks) const {
   fraction("beta2", optimizer.beta2);
   require(optimizer.dampening >= 0 && optimizer.dampening <= 1, "dampening", optimizer.dampening,
           "be from 0 to 1");
+  for (const auto& dtype : {precision.communication, precision.accumulation}) {
+    const DType type = dtype.value_or(DType::f32);
+    require(std::ranges::count(training_dtypes, type) > 0, "a gradient's type", name_of(type),
+            "be fp32, bf16 or fp16");
+  }
+  const LossScaleConfig& scale = precision.loss_scale;
+  for (const double value : {scale.initial, scale.minimum}) {
+    require(value >= 1 / LossScaleConfig::maximum && value <= LossScaleConfig::maximum,
+            "a loss scale", value, "be from 2^-100 to 2^100");
+  }
+  require(scale.window >= 1, "the loss scale's window", scale.window, "be at least 1");
+  require(scale.hysteresis >= 1, "hysteresis", scale.hysteresis, "be at least 1");
+  not_negative("warmup_steps", schedule.warmup_steps);
+  not_negative("total_steps", schedule.total_steps);
+  not_negative("initial_rate", schedule.initial_rate);
+  not_negative("final_rate", schedule.final_rate);
   if (optimizer.nesterov) {
     require(optimizer.momentum > 0, "momentum", optimizer.momentum, "be above 0 for nesterov");
     require(optimizer.dampening == 0, "dampening", optimizer.dampening, "be 0 for nesterov");

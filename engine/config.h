@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
+
+#include "support/dtype.h"
 
 namespace shardsim {
 
@@ -43,11 +46,55 @@ struct ZeroConfig {
   int64_t max_reuse_distance_numel = 1'000'000'000;
 };
 
+// ZeRO++'s two lossy switches. A block is cut from one primary shard.
+struct QuantizationConfig {
+  static constexpr int64_t block_numel = 256;
+
+  bool weights = false;    // qwZ: passes compute with weights that travelled in 8 bits.
+  bool gradients = false;  // qgZ: gradients travel in 4 bits, inside the node and then across.
+};
+
+// The loss is multiplied by this, so that small gradients survive fp16. The default does nothing.
+struct LossScaleConfig {
+  static constexpr double maximum = 0x1p100;
+
+  double initial = 1;
+  // Halve it after `hysteresis` overflows, and double it after `window` steps without one.
+  bool dynamic = false;
+  int64_t window = 1000;
+  int64_t hysteresis = 2;
+  bool consecutive_hysteresis = false;  // Only overflows in a row count.
+  double minimum = 1;                   // An overflow that would go below it is an error.
+};
+
+struct PrecisionConfig {
+  // Of gradients on the wire, and of their sum over micro-batches. By default, each parameter's.
+  std::optional<DType> communication;
+  std::optional<DType> accumulation;
+  LossScaleConfig loss_scale;
+};
+
+// DeepSpeed's WarmupLR, WarmupDecayLR and WarmupCosineLR. Each peaks at the optimizer's rate.
+struct ScheduleConfig {
+  enum class Kind { constant, warmup, warmup_decay, warmup_cosine };
+
+  Kind kind = Kind::constant;
+  int64_t warmup_steps = 1000;
+  bool linear_warmup = false;  // Otherwise logarithmic.
+  double initial_rate = 0;
+  // Where the two that decay end.
+  int64_t total_steps = 0;
+  double final_rate = 0;
+};
+
 struct EngineConfig {
   ZeroConfig zero;
   OptimizerConfig optimizer;
   int accumulation_steps = 1;
   double max_gradient_norm = 1;  // 0 turns clipping off.
+  PrecisionConfig precision;
+  QuantizationConfig quantization;
+  ScheduleConfig schedule;
 
   // Throws std::invalid_argument, naming the setting.
   void validate(int ranks) const;

@@ -15,23 +15,24 @@ void sort_and_deduplicate(std::vector<int>& ids) {
 
 }  // namespace
 
-Coordinator::Coordinator(const Context& context, const ZeroConfig& config, ModelLink& link,
-                         Observer* observer)
+Coordinator::Coordinator(const Context& context, ModelLink& link, Observer* observer)
     : context_(context),
-      config_(config),
       link_(link),
       observer_(observer),
       gatherer_(context),
-      policy_(config, {}) {}
+      policy_(context.config.zero, {}) {}
 
 void Coordinator::synchronise() {
-  if (!link_.synchronise()) return;
+  if (link_.synchronise()) start_afresh();
+}
+
+void Coordinator::start_afresh() {
   std::vector<int64_t> sizes;
   for (Parameter* each : link_.parameters()) {
-    gatherer_.discard(*each);
+    gatherer_.release(*each);
     sizes.push_back(each->layout.numel);
   }
-  policy_ = FetchPolicy(config_, sizes);
+  policy_ = FetchPolicy(context_.config.zero, sizes);
 }
 
 void Coordinator::begin_pass(Pass pass) {
@@ -53,25 +54,31 @@ void Coordinator::end_pass() {
   in_pass_ = false;
 }
 
-void Coordinator::open_scope(std::vector<int> ids) {
+// A cached copy will not do: under qwZ it holds decoded values.
+std::vector<Parameter*> Coordinator::open_scope(std::vector<int> ids, Scope scope) {
   sort_and_deduplicate(ids);
-  gathered_for_scope_ = select(ids);
-  std::erase_if(gathered_for_scope_,
-                [](const Parameter* each) { return each->state != Parameter::State::released; });
-  gatherer_.start(gathered_for_scope_);
+  for (const int id : ids) evict(id);
+  std::vector<Parameter*> selected = select(ids);
+  gatherer_.start(selected, Gatherer::Values::exact);
   expose(std::move(ids));
+  editing_ = scope == Scope::edit;
+  return selected;
 }
 
 void Coordinator::close_scope() {
+  const std::vector<int> ids = pinned_;
   conceal_pinned();
-  for (Parameter* each : gathered_for_scope_) gatherer_.discard(*each);
-  gathered_for_scope_.clear();
+  for (const int id : ids) evict(id);
+  editing_ = false;
 }
 
 void Coordinator::invalidate(int id) {
-  Parameter& changed = parameter(id);
-  gatherer_.discard(changed);
-  changed.secondary = {};
+  evict(id);
+  parameter(id).secondary = {};
+}
+
+void Coordinator::evict(int id) {
+  gatherer_.release(parameter(id));
   policy_.forget(id);
 }
 
@@ -81,15 +88,7 @@ void Coordinator::conceal_pinned() {
 }
 
 void Coordinator::touch(std::span<const Touch> touches) {
-  for (const auto& [id, tensor, access] : touches) {
-    if (access == Touch::Access::write ||
-        (access == Touch::Access::reshape && link_.is_registered(id, *tensor))) {
-      throw std::runtime_error(concat("'", parameter(id).name,
-                                      "' is sharded, so a write to it would ",
-                                      "be lost; change it before the engine takes the model"));
-    }
-    require_in_scope(id);
-  }
+  for (const Touch& touch : touches) require_allowed(touch);
   if (!std::ranges::all_of(touches, [&](const Touch& touch) { return is_pinned(touch.id); })) {
     std::vector<int> ids = leaf_;
     for (const Touch& touch : touches) {
@@ -127,10 +126,23 @@ bool Coordinator::is_pinned(int id) const {
 
 void Coordinator::require_in_scope(int id) const {
   if (!in_pass_ && !is_pinned(id)) {
-    throw std::runtime_error(
-        concat("'", parameter(id).name,
-               "' is sharded; add it to the list given to Engine::with_gathered"));
+    throw std::runtime_error(concat(
+        "'", parameter(id).name,
+        "' is sharded; add it to the list given to Engine::", editing_ ? "edit" : "with_gathered"));
   }
+}
+
+void Coordinator::require_allowed(const Touch& touch) const {
+  const std::string& name = parameter(touch.id).name;
+  if (touch.access == Touch::Access::write && !editing_) {
+    throw std::runtime_error(concat(
+        "'", name, "' is sharded, so a write to it would be lost; write inside Engine::edit"));
+  }
+  if (touch.access == Touch::Access::reshape && link_.is_registered(touch.id, *touch.tensor)) {
+    throw std::runtime_error(concat(
+        "'", name, "' is sharded, so its shape is fixed; use Engine::resize, or a new parameter"));
+  }
+  require_in_scope(touch.id);
 }
 
 void Coordinator::pin(std::vector<int> ids) {
@@ -151,15 +163,15 @@ void Coordinator::expose(std::vector<int> ids) {
 
 void Coordinator::carry_out(const FetchPolicy::Decision& decision) {
   for (const int id : decision.release) gatherer_.release(parameter(id));
-  gatherer_.start(select(decision.fetch));
-  gatherer_.start(select(decision.prefetch));
+  gatherer_.start(select(decision.fetch), Gatherer::Values::for_a_pass);
+  gatherer_.start(select(decision.prefetch), Gatherer::Values::for_a_pass);
 }
 
 void Coordinator::report_use(const Parameter& used) const {
   if (observer_ == nullptr) return;
   const Communicator& communicator = context_.communicator;
   observer_->on_use({.name = used.name,
-                     .values = used.whole.span(),
+                     .values = used.whole.elements(),
                      .gathered_from = used.gathered_from_secondary
                                           ? used.layout.secondary_group(communicator.rank())
                                           : communicator.world(),

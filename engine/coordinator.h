@@ -13,19 +13,23 @@ namespace shardsim::engine {
 // Only pinned parameters are readable, so no result or error can depend on what is cached.
 class Coordinator final : public TouchHandler {
  public:
-  Coordinator(const Context& context, const ZeroConfig& config, ModelLink& link,
-              Observer* observer);
+  enum class Scope { read, edit };
+
+  Coordinator(const Context& context, ModelLink& link, Observer* observer);
 
   // Follows the module tree, and starts afresh if it changed. Collective.
   void synchronise();
+  // Releases everything, and forgets the traces.
+  void start_afresh();
 
   void begin_pass(Pass pass);
   // Between forward and backward.
   void unpin();
   void end_pass();
 
-  // Outside a pass: gathers these parameters, and refuses touches of the others.
-  void open_scope(std::vector<int> ids);
+  // Outside a pass: gathers the exact values of these parameters, and refuses touches of the
+  // others. Returns each once, in the order of ids.
+  std::vector<Parameter*> open_scope(std::vector<int> ids, Scope scope);
   void close_scope();
 
   // The parameter's shards have changed, so its copies are stale.
@@ -43,13 +47,14 @@ class Coordinator final : public TouchHandler {
   std::vector<Parameter*> select(std::span<const int> ids) const;
   bool is_pinned(int id) const;
   void require_in_scope(int id) const;
+  void require_allowed(const Touch& touch) const;
+  void evict(int id);
   void pin(std::vector<int> ids);
   void expose(std::vector<int> ids);
   void carry_out(const FetchPolicy::Decision& decision);
   void report_use(const Parameter& used) const;
 
   Context context_;
-  ZeroConfig config_;
   ModelLink& link_;
   Observer* observer_;
   Gatherer gatherer_;
@@ -59,7 +64,7 @@ class Coordinator final : public TouchHandler {
   std::vector<int> pinned_;  // Sorted.
   std::vector<int> leaf_;    // What the open leaves hold.
   int leaf_depth_ = 0;
-  std::vector<Parameter*> gathered_for_scope_;
+  bool editing_ = false;
 };
 
 }  // namespace shardsim::engine

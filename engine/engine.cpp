@@ -6,9 +6,8 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "engine/coordinator.h"
-#include "engine/optimizer.h"
-#include "engine/reducer.h"
+#include "engine/engine_impl.h"
+#include "engine/schedules.h"
 #include "support/text.h"
 
 namespace shardsim {
@@ -16,185 +15,179 @@ namespace shardsim {
 using engine::Interception;
 using engine::Parameter;
 
-class Engine::Impl {
- public:
-  Impl(std::shared_ptr<torch::nn::Module> model, const EngineConfig& config,
-       const Platform& platform)
-      : config_(config),
-        observer_(platform.observer),
-        context_{platform.communicator, platform.memory, kernels::cpu()},
-        link_(std::move(model), context_, config.zero.hpz),
-        coordinator_(context_, config.zero, link_, observer_),
-        reducer_(context_, config.zero.reduce_bucket_numel),
-        optimizer_(context_, config) {
-    config.validate(platform.communicator.world().size);
-    collectively([&] {
-      link_.broadcast_buffers();
-      synchronise();
-      report_shards();
-    });
+Engine::Impl::Impl(std::shared_ptr<torch::nn::Module> model, const EngineConfig& settings,
+                   const Platform& platform)
+    : config(settings),
+      observer(platform.observer),
+      storage(platform.storage),
+      context{platform.communicator, platform.memory, kernels::cpu(), config},
+      link(std::move(model), context),
+      coordinator(context, link, observer),
+      reducer(context),
+      optimizer(context),
+      progress{.loss_scale = engine::initial_loss_scale(config.precision.loss_scale)} {
+  config.validate(context.ranks());
+}
+
+void Engine::Impl::collectively(const std::function<void()>& work) {
+  require_usable();
+  try {
+    work();
+  } catch (...) {
+    failed = true;
+    context.communicator.abort();
+    coordinator.conceal_pinned();
+    throw;
   }
+}
 
-  double forward_backward(const std::function<at::Tensor()>& compute_loss) {
-    if (micro_batches_ == config_.accumulation_steps) {
-      throw std::logic_error("the step has all its micro-batches; call Engine::step first");
-    }
-    double value = 0;
-    collectively([&] {
-      begin_pass(engine::Pass::training);
-      const Interception interception(coordinator_);
-      const c10::AutoGradMode with_gradients(true);
-      const at::Tensor loss = compute_loss();
-      if (!loss.defined() || loss.numel() != 1) {
-        throw std::invalid_argument("the loss must be a tensor of one element");
-      }
-      value = loss.item<double>();
-      coordinator_.unpin();
-
-      report_phase(Phase::backward);
-      link_.backward(loss, 1.0 / config_.accumulation_steps,
-                     [&](Parameter& parameter, engine::Reducer::Gradient gradient) {
-                       reducer_.add(parameter, std::move(gradient));
-                     });
-      coordinator_.end_pass();
-      reducer_.finish();
-      loss_sum_ += value;
-      ++micro_batches_;
-    });
-    return value;
+void Engine::Impl::require_usable() const {
+  if (failed) throw std::logic_error("the engine cannot go on after an earlier error");
+  if (Interception::handler() != nullptr) {
+    throw std::logic_error("an engine cannot be called from a function given to an engine");
   }
+}
 
-  StepResult step() {
-    if (micro_batches_ != config_.accumulation_steps) {
-      throw std::logic_error(concat("a step takes ", config_.accumulation_steps,
-                                    " calls of Engine::forward_backward, found ", micro_batches_));
-    }
-    StepResult result;
-    collectively([&] {
-      report_phase(Phase::optimizer);
-      const engine::Parameters parameters = link_.parameters();
-      const auto [loss, norm] = optimizer_.agree(parameters, loss_sum_ / micro_batches_);
-      result = {.loss = loss, .gradient_norm = norm, .skipped = !std::isfinite(norm)};
-      if (!result.skipped) optimizer_.update(parameters, norm);
-      report_shards();
-
-      for (int id = 0; id < std::ssize(parameters); ++id) {
-        if (parameters[id]->used && !result.skipped) coordinator_.invalidate(id);
-        parameters[id]->used = false;
-        parameters[id]->has_reduced_gradient = false;
-      }
-      loss_sum_ = 0;
-      micro_batches_ = 0;
-      ++step_;
-    });
-    return result;
+void Engine::Impl::require_between_steps(std::string_view call) const {
+  require_usable();
+  if (micro_batches > 0) {
+    throw std::logic_error(
+        concat("Engine::", call, " cannot come inside a step; call Engine::step first"));
   }
+}
 
-  void evaluate(const std::function<void()>& forward) {
-    collectively([&] {
-      begin_pass(engine::Pass::evaluation);
-      const Interception interception(coordinator_);
-      const c10::NoGradGuard without_gradients;
-      forward();
-      coordinator_.end_pass();
-    });
+std::vector<int> Engine::Impl::find(const std::vector<at::Tensor>& tensors) {
+  require_usable();
+  // Only for a tensor that may be new: callers gather one parameter after another, and a walk of
+  // the tree for each would be quadratic.
+  const auto is_unknown = [&](const at::Tensor& tensor) { return link.find(tensor) < 0; };
+  if (micro_batches == 0 && std::ranges::any_of(tensors, is_unknown)) {
+    collectively([&] { coordinator.synchronise(); });
   }
+  std::vector<int> ids;
+  ids.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) ids.push_back(link.find(tensor));
+  return ids;
+}
 
-  void with_gathered(const std::vector<at::Tensor>& tensors, const std::function<void()>& read) {
-    collectively([&] {
-      // Only for a tensor that may be new: callers gather one parameter after another, and a walk
-      // of the tree for each would be quadratic.
-      const auto is_unknown = [&](const at::Tensor& tensor) { return link_.find(tensor) < 0; };
-      if (micro_batches_ == 0 && std::ranges::any_of(tensors, is_unknown)) synchronise();
-      std::vector<int> ids;
-      for (const at::Tensor& tensor : tensors) {
-        // Any other tensor is whole already.
-        if (const int id = link_.find(tensor); id >= 0) ids.push_back(id);
-      }
-      coordinator_.open_scope(std::move(ids));
-      const Interception interception(coordinator_);
-      const c10::NoGradGuard without_gradients;
-      read();
-      coordinator_.close_scope();
-    });
-  }
-
- private:
-  template <typename Work>
-  void collectively(const Work& work) {
-    if (failed_) throw std::logic_error("the engine cannot go on after an earlier error");
-    if (Interception::handler() != nullptr) {
-      throw std::logic_error("an engine cannot be called from a function given to an engine");
-    }
-    try {
-      work();
-    } catch (...) {
-      failed_ = true;
-      context_.communicator.abort();
-      coordinator_.conceal_pinned();
-      throw;
+std::vector<int> Engine::Impl::find_parameters(std::string_view call,
+                                               const std::vector<at::Tensor>& tensors) {
+  std::vector<int> ids = find(tensors);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < 0 || !link.is_registered(ids[i], tensors[i])) {
+      throw std::invalid_argument(
+          concat("Engine::", call, " was given a tensor that is not a parameter of the model"));
     }
   }
+  return ids;
+}
 
-  void synchronise() {
-    coordinator_.synchronise();
-    for (Parameter* parameter : link_.parameters()) {
-      if (parameter->trainable) optimizer_.enrol(*parameter);
-    }
-  }
+void Engine::Impl::begin_pass(engine::Pass pass) {
+  report_phase(Phase::forward);
+  if (micro_batches == 0) coordinator.synchronise();
+  coordinator.begin_pass(pass);
+}
 
-  void begin_pass(engine::Pass pass) {
-    report_phase(Phase::forward);
-    if (micro_batches_ == 0) synchronise();
-    coordinator_.begin_pass(pass);
-  }
-
-  void report_phase(Phase phase) const {
-    if (observer_ != nullptr) observer_->on_phase(step_, phase);
-  }
-
-  void report_shards() const {
-    if (observer_ == nullptr) return;
-    for (const Parameter* parameter : link_.parameters()) {
-      observer_->on_shard(parameter->view(context_.communicator.rank()));
-    }
-  }
-
-  EngineConfig config_;
-  Observer* observer_;
-  engine::Context context_;
-  engine::ModelLink link_;
-  engine::Coordinator coordinator_;
-  engine::Reducer reducer_;
-  engine::Optimizer optimizer_;
-
-  int64_t step_ = 0;
-  int micro_batches_ = 0;
-  double loss_sum_ = 0;
-  bool failed_ = false;
-};
+void Engine::Impl::report_phase(Phase phase) const {
+  if (observer != nullptr) observer->on_phase(progress.steps, phase);
+}
 
 Engine::Engine(std::shared_ptr<torch::nn::Module> model, const EngineConfig& config,
                const Platform& platform)
-    : impl_(std::make_unique<Impl>(std::move(model), config, platform)) {}
+    : impl_(std::make_unique<Impl>(std::move(model), config, platform)) {
+  synchronise();
+}
 
 Engine::~Engine() = default;
 
 double Engine::forward_backward(const std::function<at::Tensor()>& loss) {
-  return impl_->forward_backward(loss);
+  Impl& self = *impl_;
+  if (self.micro_batches == self.config.accumulation_steps) {
+    throw std::logic_error("the step has all its micro-batches; call Engine::step first");
+  }
+  double value = 0;
+  self.collectively([&] {
+    self.begin_pass(engine::Pass::training);
+    const Interception interception(self.coordinator);
+    const c10::AutoGradMode with_gradients(true);
+    const at::Tensor computed = loss();
+    if (!computed.defined() || computed.numel() != 1) {
+      throw std::invalid_argument("the loss must be a tensor of one element");
+    }
+    value = computed.item<double>();
+    self.coordinator.unpin();
+
+    self.report_phase(Phase::backward);
+    self.link.backward(computed, self.progress.loss_scale.value / self.config.accumulation_steps,
+                       [&](Parameter& parameter, engine::Reducer::Gradient gradient) {
+                         self.reducer.add(parameter, std::move(gradient));
+                       });
+    self.coordinator.end_pass();
+    self.reducer.finish();
+    self.loss_sum += value;
+    ++self.micro_batches;
+  });
+  return value;
 }
 
 StepResult Engine::step() {
-  return impl_->step();
+  Impl& self = *impl_;
+  if (self.micro_batches != self.config.accumulation_steps) {
+    throw std::logic_error(concat("a step takes ", self.config.accumulation_steps,
+                                  " calls of Engine::forward_backward, found ",
+                                  self.micro_batches));
+  }
+  StepResult result;
+  self.collectively([&] {
+    self.report_phase(Phase::optimizer);
+    Progress& progress = self.progress;
+    const engine::Parameters parameters = self.link.parameters();
+    const auto [loss, scaled_norm] =
+        self.optimizer.agree(parameters, self.loss_sum / self.micro_batches);
+    result = {.loss = loss,
+              .gradient_norm = scaled_norm / progress.loss_scale.value,
+              .skipped = !std::isfinite(scaled_norm),
+              .learning_rate = engine::learning_rate_at(self.config, progress.applied_steps),
+              .loss_scale = progress.loss_scale.value};
+    if (!result.skipped) {
+      self.optimizer.update(parameters,
+                            {result.gradient_norm, result.loss_scale, result.learning_rate});
+      ++progress.applied_steps;
+    }
+    progress.loss_scale = engine::next_loss_scale(self.config.precision.loss_scale,
+                                                  progress.loss_scale, result.skipped);
+    ++progress.steps;
+    if (self.observer != nullptr)
+      visit_shards([&](const ShardView& shard) { self.observer->on_shard(shard); });
+
+    for (int id = 0; id < std::ssize(parameters); ++id) {
+      if (parameters[id]->used && !result.skipped) self.coordinator.invalidate(id);
+      parameters[id]->used = false;
+      parameters[id]->has_reduced_gradient = false;
+    }
+    self.loss_sum = 0;
+    self.micro_batches = 0;
+  });
+  return result;
 }
 
 void Engine::evaluate(const std::function<void()>& forward) {
-  impl_->evaluate(forward);
+  impl_->collectively([&] {
+    impl_->begin_pass(engine::Pass::evaluation);
+    const Interception interception(impl_->coordinator);
+    const c10::NoGradGuard without_gradients;
+    forward();
+    impl_->coordinator.end_pass();
+  });
 }
 
-void Engine::with_gathered(const std::vector<at::Tensor>& parameters,
-                           const std::function<void()>& read) {
-  impl_->with_gathered(parameters, read);
+const Progress& Engine::progress() const {
+  return impl_->progress;
+}
+
+void Engine::visit_shards(const std::function<void(const ShardView&)>& visit) const {
+  for (const Parameter* parameter : impl_->link.parameters())
+    visit(parameter->view(impl_->context.rank()));
 }
 
 }  // namespace shardsim

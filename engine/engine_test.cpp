@@ -201,7 +201,7 @@ TEST(Engine, OnlyAViewMayChangeItsShape) {
                   net.body->weight.t_();
                 });
               }),
-              HasSubstr("'body.weight' is sharded, so a write"));
+              HasSubstr("'body.weight' is sharded, so its shape is fixed"));
 }
 
 TEST(Engine, RefusesCallsOutOfOrder) {

@@ -33,7 +33,7 @@ class FetchPolicy {
   Decision request(const std::vector<int>& ids);
   // Leaves only the persistent parameters gathered.
   Decision end_pass();
-  // Between passes: the caller has released this parameter, because its value changed.
+  // Between passes: the caller has released this parameter.
   void forget(int id) { entries_[id].gathered = false; }
 
  private:

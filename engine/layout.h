@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <span>
 
 #include "engine/platform/communicator.h"
+#include "support/elements.h"
 
 namespace shardsim::engine {
 
@@ -14,10 +14,7 @@ struct Slice {
   int64_t offset = 0;
   int64_t numel = 0;
 
-  template <typename Element>
-  std::span<Element> of(std::span<Element> whole) const {
-    return whole.subspan(offset, numel);
-  }
+  ConstElements of(ConstElements whole) const { return whole.slice(offset, numel); }
   bool operator==(const Slice&) const = default;
 };
 

@@ -11,9 +11,9 @@
 #include <stdexcept>
 #include <unordered_set>
 
-#include "engine/adoption.h"
-#include "engine/gatherer.h"
+#include "engine/resharding.h"
 #include "engine/storage_lock.h"
+#include "engine/tensor_elements.h"
 #include "support/text.h"
 
 namespace shardsim::engine {
@@ -52,9 +52,10 @@ std::span<std::byte> bytes_of(const at::Tensor& contiguous) {
 }
 
 void require_shardable(const std::string& name, const at::Tensor& tensor) {
-  if (tensor.scalar_type() != at::kFloat || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
+  if (!dtype_of(tensor) || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
     throw std::invalid_argument(
-        concat("'", name, "' must be a dense fp32 tensor on the CPU, found ", tensor.toString()));
+        concat("'", name, "' must be a dense fp32, bf16 or fp16 tensor on the CPU, found ",
+               tensor.toString()));
   }
   if (is_locked(*storage_of(tensor))) {
     throw std::invalid_argument(concat(
@@ -82,12 +83,22 @@ struct ModelLink::Record {
   explicit Record(at::Tensor parameter) : tensor(std::move(parameter)) {}
   Record(const Record&) = delete;
   Record& operator=(const Record&) = delete;
-  ~Record() {
-    if (accumulator) accumulator->del_post_hook(hook);
+  ~Record() { abandon("the engine that held its shards is gone or has dropped it"); }
+
+  void take_storage() {
+    storage = tensor.storage();
+    lock(*storage.unsafeGetStorageImpl(),
+         concat("'", parameter.name,
+                "' is sharded; read it inside Engine::with_gathered, or through ",
+                "operators inside Engine::forward_backward or Engine::evaluate"));
+  }
+
+  void abandon(std::string_view because) {
+    if (accumulator) std::exchange(accumulator, {})->del_post_hook(hook);
     if (storage) {
       lock(*storage.unsafeGetStorageImpl(),
-           concat("'", parameter.name, "' has no values, because the engine that held its shards ",
-                  "is gone or has dropped it; copy it inside Engine::with_gathered before that"));
+           concat("'", parameter.name, "' has no values, because ", because,
+                  "; copy it inside Engine::with_gathered before that"));
     }
   }
 
@@ -100,8 +111,8 @@ struct ModelLink::Record {
   uintptr_t hook = 0;
 };
 
-ModelLink::ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& context, int hpz)
-    : model_(std::move(model)), context_(context), hpz_(hpz) {
+ModelLink::ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& context)
+    : model_(std::move(model)), context_(context) {
   if (!model_) throw std::invalid_argument("the model is null");
 }
 
@@ -110,7 +121,7 @@ ModelLink::~ModelLink() = default;
 bool ModelLink::synchronise() {
   std::vector<std::unique_ptr<Record>> records;
   std::vector<Record*> fresh;
-  for (auto& [name, tensor, module] : declared_parameters(*model_)) {
+  for (const auto& [name, tensor, module] : declared_parameters(*model_)) {
     const int id = find(tensor);
     if (id >= 0 && records_[id] && records_[id]->tensor.is_same(tensor)) {
       records.push_back(std::move(records_[id]));
@@ -118,10 +129,12 @@ bool ModelLink::synchronise() {
       require_shardable(name, tensor);
       fresh.push_back(records.emplace_back(std::make_unique<Record>(tensor)).get());
     }
-    records.back()->parameter.name = std::move(name);
-    records.back()->parameter.trainable = tensor.requires_grad();
-    records.back()->module = module;
+    Record& record = *records.back();
+    const bool renamed = std::exchange(record.parameter.name, name) != name;
+    if (renamed && record.storage) record.take_storage();
+    record.module = module;
   }
+  adopt_buffers();
   adopt(fresh);
   records_.swap(records);
 
@@ -133,9 +146,27 @@ bool ModelLink::synchronise() {
     parameters_.push_back(&record->parameter);
     ids_[record->storage.unsafeGetStorageImpl()] = id;
     ids_by_module_[record->module].push_back(id);
-    if (record->parameter.trainable && !record->accumulator) watch_gradient(*record);
+    set_trainable(id, record->tensor.requires_grad());
   }
   return parameters_ != before;
+}
+
+void ModelLink::reshape(int id, const Shape& shape) {
+  Record& record = *records_[id];
+  ids_.erase(record.storage.unsafeGetStorageImpl());
+  record.abandon("this is a view from before it was resized");
+  record.tensor.set_data(at::empty(shape, record.tensor.options()));
+  record.parameter.shape = shape;
+  record.take_storage();
+  ids_[record.storage.unsafeGetStorageImpl()] = id;
+}
+
+void ModelLink::set_trainable(int id, bool trainable) {
+  Record& record = *records_[id];
+  record.tensor.set_requires_grad(trainable);
+  record.parameter.trainable = trainable;
+  if (!trainable) record.parameter.gradient = {};
+  if (trainable && !record.accumulator) watch_gradient(record);
 }
 
 void ModelLink::adopt(std::span<Record* const> records) {
@@ -164,34 +195,47 @@ void ModelLink::adopt(std::span<Record* const> records) {
     }
     tensors.push_back({record->parameter.name, bytes_of(tensor)});
   }
-  broadcast_from_first_rank(context_, tensors);
+  broadcast(context_, tensors, 0, "initial values");
 
   for (Record* record : records) {
     Parameter& parameter = record->parameter;
-    const std::span whole(record->tensor.const_data_ptr<float>(), record->tensor.numel());
-    parameter.layout = {std::ssize(whole), context_.communicator.world().size, hpz_};
-    cut_primary(context_, parameter, whole);
-    cut_secondary(context_, parameter, whole);
-
-    record->storage = record->tensor.storage();
-    lock(*storage_of(record->tensor),
-         concat("'", parameter.name,
-                "' is sharded; read it inside Engine::with_gathered, or through ",
-                "operators inside Engine::forward_backward or Engine::evaluate"));
+    const ConstElements whole = elements_of(record->tensor);
+    parameter.shape = record->tensor.sizes().vec();
+    parameter.dtype = whole.dtype;
+    parameter.layout = context_.layout_of(whole.numel);
+    cut_shards(context_, parameter, whole);
+    record->take_storage();
   }
 }
 
-void ModelLink::broadcast_buffers() {
+void ModelLink::adopt_buffers() {
   const at::NoGradGuard no_grad;
+  const std::vector<at::Tensor> before = std::exchange(buffers_, {});
+  std::unordered_set<const c10::TensorImpl*> known;
+  for (const at::Tensor& tensor : before) known.insert(tensor.unsafeGetTensorImpl());
+
   const auto buffers = model_->named_buffers();
-  std::vector<NamedBytes> tensors;
+  std::vector<NamedBytes> fresh;
   for (const auto& buffer : buffers) {
     const at::Tensor& tensor = buffer.value();
     if (!tensor.defined()) continue;
     if (!tensor.is_contiguous()) tensor.set_data(tensor.contiguous());
-    tensors.push_back({buffer.key(), bytes_of(tensor)});
+    buffers_.push_back(tensor);
+    if (known.insert(tensor.unsafeGetTensorImpl()).second)
+      fresh.push_back({buffer.key(), bytes_of(tensor)});
   }
-  broadcast_from_first_rank(context_, tensors);
+  broadcast(context_, fresh, 0, "initial values");
+}
+
+std::vector<ModelBuffer> ModelLink::buffers() const {
+  std::vector<ModelBuffer> found;
+  for (const auto& buffer : model_->named_buffers()) {
+    const at::Tensor& tensor = buffer.value();
+    if (!tensor.defined()) continue;
+    found.push_back({{buffer.key(), tensor.sizes().vec(), c10::toString(tensor.scalar_type())},
+                     bytes_of(tensor)});
+  }
+  return found;
 }
 
 int ModelLink::find(const at::Tensor& tensor) const {
@@ -216,7 +260,9 @@ void ModelLink::conceal(int id) {
 }
 
 void ModelLink::watch_gradient(Record& record) {
-  record.tensor.mutable_grad().reset();  // Left from before the engine watched it.
+  // Either may be left from before, and be for another shape.
+  record.tensor.mutable_grad().reset();
+  torch::autograd::impl::get_autograd_meta(record.tensor)->grad_accumulator_.reset();
   record.accumulator = torch::autograd::impl::grad_accumulator(record.tensor);
   record.hook =
       record.accumulator->add_post_hook(std::make_unique<AfterAccumulation>([this, &record] {
@@ -229,7 +275,7 @@ void ModelLink::watch_gradient(Record& record) {
         if (gradient.defined()) {
           auto dense = std::make_shared<const at::Tensor>(
               gradient.is_sparse() ? gradient.to_dense() : gradient.contiguous());
-          handed = {std::span(dense->const_data_ptr<float>(), dense->numel()), dense};
+          handed = {elements_of(*dense), dense};
         }
         (*gradient_handler_)(record.parameter, std::move(handed));
       }));

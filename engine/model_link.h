@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/checkpoint/transfer.h"
 #include "engine/parameter.h"
 #include "engine/reducer.h"
 
@@ -22,17 +23,20 @@ class ModelLink {
  public:
   using GradientHandler = std::function<void(Parameter&, Reducer::Gradient)>;
 
-  ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& context, int hpz);
+  ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& context);
   ModelLink(const ModelLink&) = delete;
   ModelLink& operator=(const ModelLink&) = delete;
   ~ModelLink();
 
-  // Collective. Compares the module tree with the records: new parameters are broadcast and
-  // sharded, and removed ones dropped. True if the ids changed. Nothing may be in flight.
+  // Collective. Compares the module tree with the records: new buffers are broadcast, new
+  // parameters broadcast and sharded, and removed ones dropped. True if the ids changed. Nothing
+  // may be in flight.
   bool synchronise();
-  // Collective. Gives every rank the buffers of rank 0.
-  void broadcast_buffers();
+  // Gives the tensor a new shape, for which the caller has made the shards.
+  void reshape(int id, const Shape& shape);
+  void set_trainable(int id, bool trainable);
 
+  std::vector<ModelBuffer> buffers() const;
   Parameters parameters() const { return parameters_; }
   // The parameter that this tensor is, or is a view of; otherwise -1.
   int find(const at::Tensor& tensor) const;
@@ -52,11 +56,12 @@ class ModelLink {
   struct Record;
 
   void adopt(std::span<Record* const> records);
+  void adopt_buffers();
   void watch_gradient(Record& record);
 
   std::shared_ptr<torch::nn::Module> model_;
   Context context_;
-  int hpz_;
+  std::vector<at::Tensor> buffers_;  // Those that have been broadcast.
   std::vector<std::unique_ptr<Record>> records_;
   std::vector<Parameter*> parameters_;
   std::vector<std::vector<int>> ids_by_module_;

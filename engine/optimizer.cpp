@@ -11,35 +11,26 @@ float rounded(double value) {
 }
 
 // Padding is left out of the update, so that it stays zero whatever the settings.
-std::span<float> real_weights(const Parameter& parameter, const Context& context) {
-  return parameter.shard.span().first(parameter.layout.primary(context.communicator.rank()).numel);
+template <typename Item>
+Item item_for(const Parameter& parameter, int rank) {
+  const Shards& shards = parameter.shards;
+  return {.weight = shards.exact_weight().floats().first(parameter.layout.primary(rank).numel),
+          .gradient = parameter.gradient.elements(),
+          .rounded_weight = shards.master.empty() ? Elements() : shards.weight.elements()};
 }
 
 }  // namespace
-
-void Optimizer::enrol(Parameter& parameter) const {
-  if (!parameter.gradient.empty()) return;
-  const int64_t numel = parameter.layout.shard_numel();
-  const auto moment = [&](int index) {
-    Buffer<float> zeros(context_.memory, index < config_.moments() ? numel : 0,
-                        MemoryKind::optimizer);
-    context_.kernels.copy({{{{}, zeros.span()}}});
-    return zeros;
-  };
-  parameter.gradient = {context_.memory, numel, MemoryKind::gradient};
-  parameter.first_moment = moment(0);
-  parameter.second_moment = moment(1);
-}
 
 Optimizer::Totals Optimizer::agree(Parameters parameters, double local_loss) const {
   // One message: the sum of squares, the loss, and for each parameter whether it was used.
   const Buffer<double> message(context_.memory, 2 + std::ssize(parameters),
                                MemoryKind::communication);
   const std::span<double> used = message.span().subspan(2);
-  std::vector<std::span<const float>> gradients;
+  std::vector<ConstElements> gradients;
   for (size_t i = 0; i < parameters.size(); ++i) {
     used[i] = parameters[i]->used ? 1 : 0;
-    if (parameters[i]->has_reduced_gradient) gradients.emplace_back(parameters[i]->gradient.span());
+    if (parameters[i]->has_reduced_gradient)
+      gradients.emplace_back(parameters[i]->gradient.elements());
   }
   context_.kernels.sum_of_squares(gradients, message.data());
   message.span()[1] = local_loss;
@@ -57,57 +48,68 @@ Optimizer::Totals Optimizer::agree(Parameters parameters, double local_loss) con
           .gradient_norm = std::sqrt(message.span()[0])};
 }
 
-void Optimizer::update(Parameters parameters, double gradient_norm) const {
+void Optimizer::update(Parameters parameters, const Step& step) const {
   std::vector<Parameter*> used;
   for (Parameter* parameter : parameters) {
     if (!parameter->used) continue;
-    ++parameter->updates;
+    if (parameter->shards.updates++ == 0) create_state(*parameter);
     used.push_back(parameter);
   }
-  const double scale = max_norm_ > 0 ? std::min(1.0, max_norm_ / (gradient_norm + 1e-6)) : 1;
+  const double max_norm = context_.config.max_gradient_norm;
+  const double clipping = max_norm > 0 ? std::min(1.0, max_norm / (step.gradient_norm + 1e-6)) : 1;
+  const float gradient_scale = rounded(clipping / step.loss_scale);
   if (config_.kind == OptimizerKind::sgd) {
-    sgd(used, rounded(scale));
+    sgd(used, gradient_scale, step.learning_rate);
   } else {
-    adam(used, rounded(scale));
+    adam(used, gradient_scale, step.learning_rate);
   }
 }
 
-void Optimizer::adam(Parameters parameters, float gradient_scale) const {
+// Not before it is needed, so a model that is frozen after it was sharded never pays for it.
+void Optimizer::create_state(Parameter& parameter) const {
+  Shards& shards = parameter.shards;
+  const auto state = [&](ConstElements from) {
+    return context_.padded_copy(from, shards.weight.numel(), DType::f32, MemoryKind::optimizer);
+  };
+  if (parameter.dtype != DType::f32) shards.master = state(shards.weight.elements());
+  if (config_.moments() > 0) shards.first_moment = state({});
+  if (config_.moments() > 1) shards.second_moment = state({});
+}
+
+void Optimizer::adam(Parameters parameters, float gradient_scale, double learning_rate) const {
   std::vector<kernels::AdamItem> items;
   for (const Parameter* parameter : parameters) {
-    const auto correction = [&](double beta) { return 1 - std::pow(beta, parameter->updates); };
-    items.push_back({.weight = real_weights(*parameter, context_),
-                     .gradient = parameter->gradient.data(),
-                     .first_moment = parameter->first_moment.data(),
-                     .second_moment = parameter->second_moment.data(),
-                     .step_size = rounded(config_.learning_rate / correction(config_.beta1)),
-                     .sqrt_correction2 = rounded(std::sqrt(correction(config_.beta2)))});
+    const Shards& shards = parameter->shards;
+    const auto correction = [&](double beta) { return 1 - std::pow(beta, shards.updates); };
+    auto& item = items.emplace_back(item_for<kernels::AdamItem>(*parameter, context_.rank()));
+    item.first_moment = shards.first_moment.floats().data();
+    item.second_moment = shards.second_moment.floats().data();
+    item.step_size = rounded(learning_rate / correction(config_.beta1));
+    item.sqrt_correction2 = rounded(std::sqrt(correction(config_.beta2)));
   }
   const bool decoupled = config_.kind == OptimizerKind::adamw;
   context_.kernels.adam(
-      items,
-      {.gradient_scale = gradient_scale,
-       .l2_decay = decoupled ? 0 : rounded(config_.weight_decay),
-       .weight_scale = decoupled ? rounded(1 - config_.learning_rate * config_.weight_decay) : 1,
-       .beta1 = rounded(config_.beta1),
-       .one_minus_beta1 = rounded(1 - config_.beta1),
-       .beta2 = rounded(config_.beta2),
-       .one_minus_beta2 = rounded(1 - config_.beta2),
-       .epsilon = rounded(config_.epsilon)});
+      items, {.gradient_scale = gradient_scale,
+              .l2_decay = decoupled ? 0 : rounded(config_.weight_decay),
+              .weight_scale = decoupled ? rounded(1 - learning_rate * config_.weight_decay) : 1,
+              .beta1 = rounded(config_.beta1),
+              .one_minus_beta1 = rounded(1 - config_.beta1),
+              .beta2 = rounded(config_.beta2),
+              .one_minus_beta2 = rounded(1 - config_.beta2),
+              .epsilon = rounded(config_.epsilon)});
 }
 
-void Optimizer::sgd(Parameters parameters, float gradient_scale) const {
+void Optimizer::sgd(Parameters parameters, float gradient_scale, double learning_rate) const {
   std::vector<kernels::SgdItem> items;
   for (const Parameter* parameter : parameters) {
+    auto& item = items.emplace_back(item_for<kernels::SgdItem>(*parameter, context_.rank()));
+    item.momentum_buffer = parameter->shards.first_moment.floats().data();
     // As in PyTorch, the first gradient enters the buffer undamped.
-    items.push_back({.weight = real_weights(*parameter, context_),
-                     .gradient = parameter->gradient.data(),
-                     .momentum_buffer = parameter->first_moment.data(),
-                     .intake = parameter->updates == 1 ? 1 : rounded(1 - config_.dampening)});
+    item.intake = parameter->shards.updates == 1 ? 1 : rounded(1 - config_.dampening);
   }
   context_.kernels.sgd(items, {.gradient_scale = gradient_scale,
                                .l2_decay = rounded(config_.weight_decay),
-                               .learning_rate = rounded(config_.learning_rate),
+                               .learning_rate = rounded(learning_rate),
                                .momentum = rounded(config_.momentum),
                                .nesterov = config_.nesterov});
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "engine/config.h"
 #include "engine/parameter.h"
 
 namespace shardsim::engine {
@@ -10,26 +9,31 @@ class Optimizer {
  public:
   struct Totals {
     double mean_loss = 0;
-    double gradient_norm = 0;
+    double gradient_norm = 0;  // Times the loss scale.
   };
 
-  Optimizer(const Context& context, const EngineConfig& config)
-      : context_(context), config_(config.optimizer), max_norm_(config.max_gradient_norm) {}
+  struct Step {
+    double gradient_norm = 0;  // Without the loss scale.
+    double loss_scale = 1;
+    double learning_rate = 0;
+  };
 
-  // Gives a trainable parameter a gradient shard and zeroed state, unless it has them.
-  void enrol(Parameter& parameter) const;
+  explicit Optimizer(const Context& context)
+      : context_(context), config_(context.config.optimizer) {}
+
   // Collective. Afterwards `used` says whether any rank used the parameter.
   Totals agree(Parameters parameters, double local_loss) const;
-  // Clips and applies the gradients of the parameters that were used, and leaves the rest alone.
-  void update(Parameters parameters, double gradient_norm) const;
+  // Unscales, clips and applies the gradients of the parameters that were used, and leaves the
+  // rest alone.
+  void update(Parameters parameters, const Step& step) const;
 
  private:
-  void adam(Parameters parameters, float gradient_scale) const;
-  void sgd(Parameters parameters, float gradient_scale) const;
+  void create_state(Parameter& parameter) const;
+  void adam(Parameters parameters, float gradient_scale, double learning_rate) const;
+  void sgd(Parameters parameters, float gradient_scale, double learning_rate) const;
 
   Context context_;
   OptimizerConfig config_;
-  double max_norm_;
 };
 
 }  // namespace shardsim::engine

@@ -9,63 +9,53 @@ void Reducer::add(Parameter& parameter, Gradient gradient) {
   parameter.used = parameter.used || gradient.owner != nullptr;
   const int64_t numel = parameter.layout.numel;
   if (numel == 0) return;
-  if (bucket_numel_ + numel > max_bucket_numel_) send_bucket();
-  bucket_.push_back(&parameter);
-  gradients_.push_back(std::move(gradient));
-  bucket_numel_ += numel;
-  if (bucket_numel_ >= max_bucket_numel_) send_bucket();
+  const DType wire_dtype = context_.quantizes_gradients()
+                               ? DType::byte
+                               : context_.config.precision.communication.value_or(parameter.dtype);
+  const int64_t max_numel = context_.config.zero.reduce_bucket_numel;
+  Bucket& bucket = buckets_[wire_dtype];
+  if (bucket.numel + numel > max_numel) send(wire_dtype);
+  bucket.parameters.push_back(&parameter);
+  bucket.gradients.push_back(gradient.values);
+  bucket.owners.push_back(std::move(gradient.owner));
+  bucket.numel += numel;
+  if (bucket.numel >= max_numel) send(wire_dtype);
 }
 
 void Reducer::finish() {
-  send_bucket();
+  for (const auto& [wire_dtype, bucket] : buckets_) send(wire_dtype);
   land();
 }
 
-void Reducer::send_bucket() {
-  if (bucket_.empty()) return;
+void Reducer::send(DType wire_dtype) {
+  Bucket bucket = std::exchange(buckets_.at(wire_dtype), {});
+  if (bucket.parameters.empty()) return;
   land();
-  Communicator& communicator = context_.communicator;
-  const RankGroup world = communicator.world();
-
-  std::vector<kernels::WireItem<const float>> items;
-  int64_t row_numel = 0;
-  for (size_t i = 0; i < bucket_.size(); ++i) {
-    items.push_back({gradients_[i].values, row_numel, bucket_[i]->layout.shard_numel()});
-    row_numel += items.back().shard_numel;
-  }
-  Flight& flight = flight_.emplace(
-      Flight{.parameters = std::exchange(bucket_, {}),
-             .wire = {context_.memory, row_numel * world.size, MemoryKind::communication}});
-  // Divided before the sum, which then cannot overflow where the mean would not.
-  context_.kernels.pack(items, {flight.wire.data(), world.size, row_numel},
-                        1 / static_cast<float>(world.size));
-  gradients_.clear();
-  bucket_numel_ = 0;
-
-  float* own_row = flight.wire.data() + communicator.rank() * row_numel;
-  flight.own_row = own_row;
-  flight.ticket = communicator.start({.kind = CollectiveKind::reduce_scatter,
-                                      .group = world,
-                                      .count = row_numel,
-                                      .input = flight.wire.data(),
-                                      .output = own_row,
-                                      .purpose = "gradients",
-                                      .parameters = names_of(flight.parameters)});
+  flight_ = wire_dtype == DType::byte
+                ? start_quantized_reduction(context_, bucket.parameters, bucket.gradients)
+                : start_reduce_scatter(context_, bucket.parameters, bucket.gradients, wire_dtype);
+  in_flight_ = std::move(bucket.parameters);
 }
 
 void Reducer::land() {
   if (!flight_) return;
-  context_.communicator.wait(flight_->ticket);
-  std::vector<std::array<const float*, 2>> terms;
-  terms.reserve(flight_->parameters.size());
+  const ConstElements row = flight_->finish();
+  std::vector<std::array<ConstElements, 2>> terms;
+  terms.reserve(in_flight_.size());
   std::vector<kernels::SumItem> sums;
-  const float* piece = flight_->own_row;
-  for (Parameter* parameter : flight_->parameters) {
+  int64_t column = 0;
+  for (Parameter* parameter : in_flight_) {
+    const int64_t numel = parameter->layout.shard_numel();
+    if (parameter->gradient.empty()) {
+      parameter->gradient = {context_.memory, numel,
+                             context_.config.precision.accumulation.value_or(parameter->dtype),
+                             MemoryKind::gradient};
+    }
     const bool accumulates = std::exchange(parameter->has_reduced_gradient, true);
-    terms.push_back({piece, parameter->gradient.data()});
+    terms.push_back({row.slice(column, numel), parameter->gradient.elements()});
     sums.push_back(
-        {std::span(terms.back()).first(accumulates ? 2 : 1), parameter->gradient.span()});
-    piece += parameter->gradient.numel();
+        {std::span(terms.back()).first(accumulates ? 2 : 1), parameter->gradient.elements()});
+    column += numel;
   }
   context_.kernels.sum(sums);
   flight_.reset();

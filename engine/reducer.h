@@ -1,10 +1,10 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <optional>
 #include <vector>
 
-#include "engine/parameter.h"
+#include "engine/reduction.h"
 
 namespace shardsim::engine {
 
@@ -14,12 +14,11 @@ class Reducer {
  public:
   // A whole gradient, and what keeps it alive. Without an owner it counts as zeros.
   struct Gradient {
-    std::span<const float> values;
+    ConstElements values;
     std::shared_ptr<const void> owner;
   };
 
-  Reducer(const Context& context, int64_t bucket_numel)
-      : context_(context), max_bucket_numel_(bucket_numel) {}
+  explicit Reducer(const Context& context) : context_(context) {}
 
   // All ranks must add the same parameters in the same order.
   void add(Parameter& parameter, Gradient gradient);
@@ -27,22 +26,20 @@ class Reducer {
   void finish();
 
  private:
-  struct Flight {
+  struct Bucket {
     std::vector<Parameter*> parameters;
-    Buffer<float> wire;
-    const float* own_row = nullptr;
-    Ticket ticket{};
+    std::vector<ConstElements> gradients;
+    std::vector<std::shared_ptr<const void>> owners;
+    int64_t numel = 0;
   };
 
-  void send_bucket();
+  void send(DType wire_dtype);
   void land();
 
   Context context_;
-  int64_t max_bucket_numel_;
-  std::vector<Parameter*> bucket_;
-  std::vector<Gradient> gradients_;
-  int64_t bucket_numel_ = 0;
-  std::optional<Flight> flight_;
+  std::map<DType, Bucket> buckets_;  // By the type on the wire.
+  std::unique_ptr<Reduction> flight_;
+  std::vector<Parameter*> in_flight_;
 };
 
 }  // namespace shardsim::engine

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
-#include <limits>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <utility>
@@ -62,20 +60,6 @@ StoredTensor parse_entry(const Value& entry, const std::filesystem::path& path,
   return tensor;
 }
 
-float from_half(uint16_t bits) {
-  const int exponent = (bits >> 10) & 0x1f;
-  const int fraction = bits & 0x3ff;
-  float magnitude = 0;
-  if (exponent == 0x1f) {
-    magnitude = fraction == 0 ? std::numeric_limits<float>::infinity() : std::nanf("");
-  } else if (exponent == 0) {
-    magnitude = static_cast<float>(fraction) * 0x1p-24F;
-  } else {
-    magnitude = std::bit_cast<float>(((exponent + 127 - 15) << 23) | (fraction << 13));
-  }
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
 template <typename Element>
 std::vector<Element> read_elements(const StoredTensor& tensor) {
   std::vector<Element> elements(tensor.size_bytes / sizeof(Element));
@@ -97,47 +81,90 @@ std::vector<float> read_converted(const StoredTensor& tensor, Convert convert) {
 
 }  // namespace
 
-std::vector<StoredTensor> list_safetensors(const std::filesystem::path& path) {
-  std::ifstream stream = open_for_reading(path);
-  const int64_t file_bytes = stream.seekg(0, std::ios::end).tellg();
-  uint64_t header_bytes = 0;
-  stream.seekg(0).read(reinterpret_cast<char*>(&header_bytes), length_bytes);
-  if (!stream || header_bytes > max_header_bytes) {
+std::string_view safetensors_name(DType dtype) {
+  constexpr std::array names{"U8", "F32", "F64", "BF16", "F16"};
+  return names.at(static_cast<size_t>(dtype));
+}
+
+std::string encode_header(std::span<const TensorEntry> entries, Metadata metadata) {
+  metadata.emplace("format", "pt");
+  nlohmann::json header = {{"__metadata__", metadata}};
+  int64_t begin = 0;
+  for (const auto& [name, shape, dtype] : entries) {
+    const int64_t end = begin + numel_of(shape) * shardsim::element_bytes(dtype);
+    header[name] = {
+        {"dtype", safetensors_name(dtype)}, {"shape", shape}, {"data_offsets", {begin, end}}};
+    begin = end;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const auto length = std::bit_cast<std::array<char, length_bytes>>(uint64_t{text.size()});
+  return text.insert(0, length.data(), length.size());
+}
+
+std::string read_header(const std::filesystem::path& path, int64_t file_bytes,
+                        const std::function<void(int64_t, std::span<char>)>& read) {
+  std::array<char, length_bytes> length{};
+  if (file_bytes >= length_bytes) read(0, length);
+  const auto text_bytes = std::bit_cast<uint64_t>(length);
+  if (file_bytes < length_bytes || text_bytes > max_header_bytes) {
     throw InputError({path}, "is not a safetensors file (is it a Git LFS pointer, or empty?)");
   }
-  int64_t end_bytes = length_bytes + static_cast<int64_t>(header_bytes);
-  if (end_bytes > file_bytes) throw InputError({path}, "is truncated inside its header");
-  std::string text(header_bytes, '\0');
-  stream.read(text.data(), std::ssize(text));
+  if (std::cmp_greater(length_bytes + text_bytes, file_bytes)) {
+    throw InputError({path}, "is truncated inside its header");
+  }
+  std::string header(length.begin(), length.end());
+  header.resize(length_bytes + text_bytes);
+  read(length_bytes, std::span(header).subspan(length_bytes));
+  return header;
+}
 
-  std::vector<StoredTensor> tensors;
-  const Value header = parse_json(text, {path});
-  for (const Value& entry : header.entries()) {
-    if (entry.key() != "__metadata__") tensors.push_back(parse_entry(entry, path, end_bytes));
+SafetensorsHeader parse_header(std::string_view header, const std::filesystem::path& path,
+                               int64_t file_bytes) {
+  SafetensorsHeader parsed;
+  std::vector<StoredTensor>& tensors = parsed.tensors;
+  int64_t end_bytes = std::ssize(header);
+  const Value json = parse_json(header.substr(length_bytes), {path});
+  for (const Value& entry : json.entries()) {
+    if (entry.key() != "__metadata__") {
+      tensors.push_back(parse_entry(entry, path, end_bytes));
+    } else if (entry.is_map()) {
+      for (const Value& item : entry.entries()) {
+        if (item.is_scalar()) parsed.metadata[item.key()] = item.text();
+      }
+    }
   }
   std::ranges::stable_sort(tensors, {}, [](const StoredTensor& tensor) {
     return std::pair(tensor.offset_bytes, tensor.size_bytes);
   });
   for (const StoredTensor& tensor : tensors) {
     if (tensor.offset_bytes != end_bytes) {
-      header.fail("has a gap or an overlap before '" + tensor.name + "'");
+      json.fail("has a gap or an overlap before '" + tensor.name + "'");
     }
     end_bytes += tensor.size_bytes;
-    if (end_bytes > file_bytes) header.fail("is truncated inside '" + tensor.name + "'");
+    if (end_bytes > file_bytes) json.fail("is truncated inside '" + tensor.name + "'");
   }
   if (end_bytes != file_bytes) {
-    header.fail(concat("has ", count_of(file_bytes - end_bytes, "byte"), " after its last tensor"));
+    json.fail(concat("has ", count_of(file_bytes - end_bytes, "byte"), " after its last tensor"));
   }
-  return tensors;
+  return parsed;
+}
+
+std::vector<StoredTensor> list_safetensors(const std::filesystem::path& path) {
+  std::ifstream stream = open_for_reading(path);
+  const int64_t file_bytes = stream.seekg(0, std::ios::end).tellg();
+  const auto read = [&](int64_t offset, std::span<char> into) {
+    if (!stream.seekg(offset).read(into.data(), std::ssize(into))) {
+      throw InputError({path}, "cannot be read");
+    }
+  };
+  return parse_header(read_header(path, file_bytes, read), path, file_bytes).tensors;
 }
 
 std::vector<float> read_floats(const StoredTensor& tensor) {
   if (tensor.dtype == "F32") return read_elements<float>(tensor);
-  if (tensor.dtype == "F16") return read_converted<uint16_t>(tensor, from_half);
-  if (tensor.dtype == "BF16") {
-    return read_converted<uint16_t>(tensor,
-                                    [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
-  }
+  if (tensor.dtype == "F16") return read_converted<uint16_t>(tensor, from_f16);
+  if (tensor.dtype == "BF16") return read_converted<uint16_t>(tensor, from_bf16);
   if (tensor.dtype == "F64") {
     return read_converted<double>(tensor, [](double value) { return static_cast<float>(value); });
   }
@@ -147,18 +174,8 @@ std::vector<float> read_floats(const StoredTensor& tensor) {
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::vector<Entry> entries)
     : file_(path), entries_(std::move(entries)) {
-  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
-  int64_t begin = 0;
-  for (const Entry& entry : entries_) {
-    const int64_t end = begin + numel_of(entry.shape) * int64_t{sizeof(float)};
-    header[entry.name] = {{"dtype", "F32"}, {"shape", entry.shape}, {"data_offsets", {begin, end}}};
-    begin = end;
-  }
-  std::string text = header.dump();
-  text.resize((text.size() + 7) / 8 * 8, ' ');
-  const uint64_t header_bytes = text.size();
-  file_.write(std::as_bytes(std::span(&header_bytes, 1)));
-  file_.write(std::as_bytes(std::span(text)));
+  const std::string header = encode_header(entries_);
+  file_.write(std::as_bytes(std::span(header)));
 }
 
 void SafetensorsWriter::append(std::span<const float> values) {

@@ -3,11 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "formats/file.h"
+#include "support/dtype.h"
 #include "support/shape.h"
 
 namespace shardsim::formats {
@@ -22,7 +25,34 @@ struct StoredTensor {
   int64_t size_bytes = 0;
 };
 
-// Reads and validates the header alone. The tensors come in the order of their data.
+using Metadata = std::map<std::string, std::string>;
+
+struct SafetensorsHeader {
+  std::vector<StoredTensor> tensors;  // In the order of their data.
+  Metadata metadata;
+};
+
+// A tensor that is about to be written.
+struct TensorEntry {
+  std::string name;
+  Shape shape;
+  DType dtype = DType::f32;
+};
+
+// "F32", "BF16"; bytes are "U8".
+std::string_view safetensors_name(DType dtype);
+
+// All that comes before the data, which follows in the order of the entries.
+std::string encode_header(std::span<const TensorEntry> entries, Metadata metadata = {});
+
+// The same part of a file of `file_bytes`, which read(offset, into) reads.
+std::string read_header(const std::filesystem::path& path, int64_t file_bytes,
+                        const std::function<void(int64_t, std::span<char>)>& read);
+// Validates it, also against the file's size.
+SafetensorsHeader parse_header(std::string_view header, const std::filesystem::path& path,
+                               int64_t file_bytes);
+
+// Reads and validates the header of a local file.
 std::vector<StoredTensor> list_safetensors(const std::filesystem::path& path);
 
 // Reads an F64, F32, F16 or BF16 tensor.
@@ -31,10 +61,7 @@ std::vector<float> read_floats(const StoredTensor& tensor);
 // Writes fp32 tensors one at a time, so the caller never needs them all at once.
 class SafetensorsWriter {
  public:
-  struct Entry {
-    std::string name;
-    Shape shape;
-  };
+  using Entry = TensorEntry;
 
   SafetensorsWriter(const std::filesystem::path& path, std::vector<Entry> entries);
 

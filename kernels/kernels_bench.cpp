@@ -19,6 +19,11 @@ struct Tensors {
   Floats b = a;
   Floats c = a;
   Floats d = a;
+
+  // The first bytes of b, as a wire of encoded shards.
+  Elements encoded(const Quantizer& quantizer) {
+    return {b.data(), rows * quantizer.encoded_bytes(width), DType::byte};
+  }
 };
 
 void kernel(benchmark::State& state, void (*call)(const Kernels&, Tensors&)) {
@@ -39,24 +44,45 @@ void kernel(benchmark::State& state, void (*call)(const Kernels&, Tensors&)) {
 }
 
 BENCHMARK_CAPTURE(kernel, pack, [](const Kernels& kernels, Tensors& t) {
-  kernels.pack({{{t.a, 0, width}}}, {t.b.data(), rows, width}, 0.5F);
+  kernels.pack({{{t.a, 0, width}}}, {t.b, rows}, 0.5F);
 });
 BENCHMARK_CAPTURE(kernel, unpack, [](const Kernels& kernels, Tensors& t) {
-  kernels.unpack({t.b.data(), rows, width}, {{{t.a, 0, width}}});
+  kernels.unpack({t.b, rows}, {{{t.a, 0, width}}});
 });
 BENCHMARK_CAPTURE(kernel, sum, [](const Kernels& kernels, Tensors& t) {
-  const std::array<const float*, 3> terms{t.a.data(), t.b.data(), t.c.data()};
+  const std::array<ConstElements, 3> terms{t.a, t.b, t.c};
   kernels.sum({{{terms, t.d}}});
 });
 BENCHMARK_CAPTURE(kernel, sum_of_squares, [](const Kernels& kernels, Tensors& t) {
   double total = 0;
-  kernels.sum_of_squares({{std::span(t.a)}}, &total);
+  kernels.sum_of_squares(std::array{ConstElements(t.a)}, &total);
 });
+BENCHMARK_CAPTURE(kernel, to_bf16, [](const Kernels& kernels, Tensors& t) {
+  kernels.copy({{{t.a, {t.b.data(), rows * width, DType::bf16}}}});
+});
+
+template <int bits>
+void quantize(const Kernels& kernels, Tensors& t) {
+  const Quantizer quantizer{bits, 256, 1 << (bits - 1)};
+  kernels.quantize({{{t.a, 0, width}}}, {t.encoded(quantizer), rows}, 1, quantizer);
+}
+
+template <int bits>
+void dequantize(const Kernels& kernels, Tensors& t) {
+  const Quantizer quantizer{bits, 256, 1 << (bits - 1)};
+  kernels.dequantize(std::array{Wire<ConstElements>{t.encoded(quantizer), rows}},
+                     {{{t.a, 0, width}}}, quantizer);
+}
+
+BENCHMARK_CAPTURE(kernel, quantize_8, quantize<8>);
+BENCHMARK_CAPTURE(kernel, quantize_4, quantize<4>);
+BENCHMARK_CAPTURE(kernel, dequantize_8, dequantize<8>);
+BENCHMARK_CAPTURE(kernel, dequantize_4, dequantize<4>);
 BENCHMARK_CAPTURE(kernel, adam, [](const Kernels& kernels, Tensors& t) {
-  kernels.adam({{{t.a, t.b.data(), t.c.data(), t.d.data(), 1e-3F, 1}}}, {});
+  kernels.adam({{{t.a, t.b, t.c.data(), t.d.data(), 1e-3F, 1}}}, {});
 });
 BENCHMARK_CAPTURE(kernel, sgd, [](const Kernels& kernels, Tensors& t) {
-  kernels.sgd({{{t.a, t.b.data(), t.c.data()}}}, {.learning_rate = 1e-3F, .momentum = 0.9F});
+  kernels.sgd({{{t.a, t.b, t.c.data()}}}, {.learning_rate = 1e-3F, .momentum = 0.9F});
 });
 
 }  // namespace

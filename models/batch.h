@@ -11,6 +11,8 @@ struct Batch {
   int64_t step = 0;
   int64_t micro_batch = 0;
   int rank = 0;
+  uint64_t seed = 0;     // Of the run.
+  bool training = true;  // Otherwise nothing drops out.
 };
 
 }  // namespace shardsim::models

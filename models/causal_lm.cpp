@@ -1,8 +1,6 @@
 #include <ATen/ops/cross_entropy_loss.h>
-#include <ATen/ops/embedding.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
-#include <ATen/ops/linear.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/rms_norm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
@@ -11,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/layer.h"
 #include "models/losses.h"
 
 namespace shardsim::models {
@@ -18,57 +17,50 @@ namespace {
 
 constexpr int64_t no_label = -100;
 
-struct Projection {
-  at::Tensor weight;
-  std::optional<at::Tensor> bias;
-
-  at::Tensor operator()(const at::Tensor& x) const { return at::linear(x, weight, bias); }
-};
-
-// Hands out the parameters in the order that the spec lists them.
-class ParameterReader {
+// Hands out the modules in the order that the spec lists them.
+class ModuleReader {
  public:
-  ParameterReader(const CausalLmSpec& spec, std::span<const at::Tensor> tensors)
-      : specs_(spec.parameters), tensors_(tensors) {}
+  ModuleReader(const CausalLmSpec& spec, std::span<const at::Tensor> tensors)
+      : modules_(spec.modules), tensors_(tensors) {}
 
-  std::optional<at::Tensor> take_if(std::string_view suffix) {
-    if (next_ == specs_.size() || !specs_[next_].name.ends_with(suffix)) return std::nullopt;
-    return tensors_[next_++];
+  std::optional<Layer> take_if(std::string_view suffix) {
+    if (!modules_[next_].path.ends_with(suffix)) return std::nullopt;
+    return Layer(modules_[next_++], tensors_);
   }
-  at::Tensor take(std::string_view suffix) { return take_if(suffix).value(); }
-  Projection projection(std::string_view suffix) { return {take(suffix), take_if(".bias")}; }
+  Layer take(std::string_view suffix) { return take_if(suffix).value(); }
 
  private:
-  std::span<const ParameterSpec> specs_;
+  std::span<const LmModule> modules_;
   std::span<const at::Tensor> tensors_;
   size_t next_ = 0;
 };
 
-struct Layer {
-  explicit Layer(ParameterReader& reader)
-      : query(reader.projection("q_proj.weight")),
-        key(reader.projection("k_proj.weight")),
-        value(reader.projection("v_proj.weight")),
-        output(reader.projection("o_proj.weight")),
-        query_norm(reader.take_if("q_norm.weight")),
-        key_norm(reader.take_if("k_norm.weight")),
-        gate(reader.projection("gate_proj.weight")),
-        up(reader.projection("up_proj.weight")),
-        down(reader.projection("down_proj.weight")),
-        attention_norm(reader.take("input_layernorm.weight")),
-        mlp_norm(reader.take("post_attention_layernorm.weight")) {}
+struct DecoderBlock {
+  explicit DecoderBlock(ModuleReader& reader)
+      : query(reader.take("q_proj")),
+        key(reader.take("k_proj")),
+        value(reader.take("v_proj")),
+        output(reader.take("o_proj")),
+        query_norm(reader.take_if("q_norm")),
+        key_norm(reader.take_if("k_norm")),
+        gate(reader.take("gate_proj")),
+        up(reader.take("up_proj")),
+        down(reader.take("down_proj")),
+        attention_norm(reader.take("input_layernorm")),
+        mlp_norm(reader.take("post_attention_layernorm")) {}
 
-  Projection query, key, value, output;
-  std::optional<at::Tensor> query_norm, key_norm;
-  Projection gate, up, down;
-  at::Tensor attention_norm, mlp_norm;
+  Layer query, key, value, output;
+  std::optional<Layer> query_norm, key_norm;
+  Layer gate, up, down;
+  Layer attention_norm, mlp_norm;
 };
 
 // One forward pass. Hidden states are [rows * length, hidden].
 class Decoder {
  public:
-  Decoder(const CausalLmSpec& spec, int64_t length)
+  Decoder(const CausalLmSpec& spec, const Batch& batch, int64_t length, at::ScalarType type)
       : spec_(spec),
+        batch_(batch),
         length_(length),
         cos_(at::empty({length, spec.head_dim})),
         sin_(at::empty({length, spec.head_dim})) {
@@ -86,37 +78,39 @@ class Decoder {
         sin_row[i] = -sin_row[half + i];
       }
     }
+    cos_ = cos_.to(type);
+    sin_ = sin_.to(type);
   }
 
-  at::Tensor norm(const at::Tensor& x, const at::Tensor& weight) const {
-    return at::rms_norm(x, {x.size(-1)}, weight, spec_.norm_epsilon);
+  at::Tensor norm(const at::Tensor& x, const Layer& layer) const {
+    return at::rms_norm(x, {x.size(-1)}, layer.weight(), spec_.norm_epsilon);
   }
 
-  at::Tensor run(const Layer& layer, int64_t window, const at::Tensor& x) const {
-    const at::Tensor attended = x.add(attend(layer, window, norm(x, layer.attention_norm)));
-    const at::Tensor normed = norm(attended, layer.mlp_norm);
-    const at::Tensor gate = activate(layer.gate(normed));
-    return attended.add(layer.down(gate.mul(layer.up(normed))));
+  at::Tensor run(const DecoderBlock& block, int64_t window, const at::Tensor& x) const {
+    const at::Tensor attended = x.add(attend(block, window, norm(x, block.attention_norm)));
+    const at::Tensor normed = norm(attended, block.mlp_norm);
+    const at::Tensor gate = activate(block.gate.linear(normed, batch_));
+    return attended.add(block.down.linear(gate.mul(block.up.linear(normed, batch_)), batch_));
   }
 
  private:
-  at::Tensor attend(const Layer& layer, int64_t window, const at::Tensor& x) const {
-    const at::Tensor query = rotate(split_heads(layer.query(x), layer.query_norm));
-    const at::Tensor key = rotate(split_heads(layer.key(x), layer.key_norm));
-    const at::Tensor value = split_heads(layer.value(x), std::nullopt);
+  at::Tensor attend(const DecoderBlock& block, int64_t window, const at::Tensor& x) const {
+    const at::Tensor query = rotate(split_heads(block.query.linear(x, batch_), block.query_norm));
+    const at::Tensor key = rotate(split_heads(block.key.linear(x, batch_), block.key_norm));
+    const at::Tensor value = split_heads(block.value.linear(x, batch_), std::nullopt);
     std::optional<at::Tensor> mask;
     if (window > 0 && window < length_)
       mask = at::ones({length_, length_}, at::kBool).tril().triu(1 - window);
     const at::Tensor mixed = at::scaled_dot_product_attention(
         query, key, value, mask, /*dropout_p=*/0, /*is_causal=*/!mask, /*scale=*/std::nullopt,
         /*enable_gqa=*/spec_.key_value_heads != spec_.heads);
-    return layer.output(mixed.transpose(1, 2).reshape({x.size(0), -1}));
+    return block.output.linear(mixed.transpose(1, 2).reshape({x.size(0), -1}), batch_);
   }
 
   // To [rows, heads, length, head_dim].
-  at::Tensor split_heads(const at::Tensor& x, const std::optional<at::Tensor>& norm_weight) const {
+  at::Tensor split_heads(const at::Tensor& x, const std::optional<Layer>& head_norm) const {
     const at::Tensor heads = x.view({x.size(0) / length_, length_, -1, spec_.head_dim});
-    return (norm_weight ? norm(heads, *norm_weight) : heads).transpose(1, 2);
+    return (head_norm ? norm(heads, *head_norm) : heads).transpose(1, 2);
   }
 
   // Element i pairs with element i + head_dim / 2. The table of sines carries the sign.
@@ -132,6 +126,7 @@ class Decoder {
   }
 
   const CausalLmSpec& spec_;
+  const Batch& batch_;
   int64_t length_;
   at::Tensor cos_;
   at::Tensor sin_;
@@ -151,19 +146,22 @@ at::Tensor padded(const Batch& batch, int64_t length, int64_t skip, int64_t fill
 }  // namespace
 
 // Short rows are filled on the right, where the causal mask hides the filler from real tokens.
-at::Tensor loss_of(const CausalLmSpec& spec, std::span<const at::Tensor> parameters,
-                   const Batch& batch) {
+at::Tensor loss_of(const CausalLmSpec& spec, const ForwardPass& pass) {
+  const Batch& batch = pass.batch;
   int64_t length = 0;
   for (const auto& row : batch.rows) length = std::max(length, std::ssize(row));
-  const Decoder decoder(spec, length);
-  ParameterReader reader(spec, parameters);
+  ModuleReader reader(spec, pass.parameters);
 
-  const at::Tensor embedding = reader.take("embed_tokens.weight");
-  at::Tensor x =
-      at::embedding(embedding, padded(batch, length, 0, 0), spec.padding_token.value_or(-1));
-  for (const int64_t window : spec.windows) x = decoder.run(Layer(reader), window, x);
-  x = decoder.norm(x, reader.take("model.norm.weight"));
-  const at::Tensor logits = at::linear(x, reader.take_if("lm_head.weight").value_or(embedding));
+  at::Tensor x = reader.take(embedding_path)
+                     .embed(padded(batch, length, 0, 0), spec.padding_token.value_or(-1));
+  const Decoder decoder(spec, batch, length, x.scalar_type());
+  for (const int64_t window : spec.windows) {
+    x = pass.through([=, block = DecoderBlock(reader)](
+                         const at::Tensor& in) { return decoder.run(block, window, in); },
+                     x);
+  }
+  x = decoder.norm(x, reader.take("model.norm"));
+  const at::Tensor logits = reader.take(head_path).linear(x, batch).to(at::kFloat);
   return at::cross_entropy_loss(logits, padded(batch, length, 1, no_label), {}, at::Reduction::Mean,
                                 no_label);
 }

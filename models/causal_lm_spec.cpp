@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/document.h"
+#include "models/lora_spec.h"
 #include "support/text.h"
 
 namespace shardsim::models {
@@ -12,7 +13,7 @@ namespace {
 using formats::Value;
 using Fill = ParameterSpec::Fill;
 
-constexpr int64_t max_width = int64_t{1} << 20;
+constexpr int64_t max_width = CausalLmSpec::max_width;
 constexpr int64_t max_layers = 10'000;
 
 enum class Family { llama, mistral, qwen2, qwen3 };
@@ -78,24 +79,26 @@ std::vector<int64_t> parse_windows(const Value& config, Family family) {
   return windows;
 }
 
-std::vector<ParameterSpec> list_parameters(const Value& config, Family family,
-                                           const CausalLmSpec& spec) {
+void declare_modules(const Value& config, Family family, CausalLmSpec& spec) {
   const bool attention_bias =
       (family == Family::llama || family == Family::qwen3) && flag(config, "attention_bias");
   const bool input_bias = attention_bias || family == Family::qwen2;
   const bool mlp_bias = family == Family::llama && flag(config, "mlp_bias");
 
-  std::vector<ParameterSpec> list;
+  std::vector<ParameterSpec>& list = spec.parameters;
   const auto linear = [&](const std::string& name, int64_t out, int64_t in, bool bias) {
+    spec.modules.push_back({name});
     list.push_back({.name = name + ".weight", .shape = {out, in}});
     if (bias) list.push_back({.name = name + ".bias", .shape = {out}, .fill = Fill::zeros});
   };
   const auto norm = [&](const std::string& name, int64_t size) {
+    spec.modules.push_back({name, LmModule::Kind::norm});
     list.push_back({.name = name + ".weight", .shape = {size}, .fill = Fill::ones});
   };
   const int64_t queries = spec.heads * spec.head_dim;
   const int64_t keys = spec.key_value_heads * spec.head_dim;
-  linear("model.embed_tokens", spec.vocabulary, spec.hidden, false);
+  linear(std::string(embedding_path), spec.vocabulary, spec.hidden, false);
+  spec.modules[0].kind = LmModule::Kind::embedding;
   for (size_t i = 0; i < spec.windows.size(); ++i) {
     const std::string layer = concat("model.layers.", i, ".");
     linear(layer + "self_attn.q_proj", queries, spec.hidden, input_bias);
@@ -113,12 +116,12 @@ std::vector<ParameterSpec> list_parameters(const Value& config, Family family,
     norm(layer + "post_attention_layernorm", spec.hidden);
   }
   norm("model.norm", spec.hidden);
+  linear(std::string(head_path), spec.vocabulary, spec.hidden, false);
   if (flag(config, "tie_word_embeddings")) {
-    list[0].aliases.emplace_back("lm_head.weight");
-  } else {
-    linear("lm_head", spec.vocabulary, spec.hidden, false);
+    list.front().aliases.push_back(list.back().name);
+    list.pop_back();
   }
-  return list;
+  link_modules(spec);
 }
 
 std::string exported_config(const Value& config, Family family, const CausalLmSpec& spec) {
@@ -134,7 +137,7 @@ std::string exported_config(const Value& config, Family family, const CausalLmSp
 
 }  // namespace
 
-CausalLmSpec parse_causal_lm(const Value& config, bool written_by_hand) {
+CausalLmSpec parse_causal_lm(const Value& config, DType dtype, bool written_by_hand) {
   if (written_by_hand) {
     config.refuse_typos_of({"model_type",          "vocab_size",
                             "hidden_size",         "intermediate_size",
@@ -170,14 +173,38 @@ CausalLmSpec parse_causal_lm(const Value& config, bool written_by_hand) {
   }
   if (const Value* epsilon = config.find("rms_norm_eps")) spec.norm_epsilon = epsilon->number(0);
   if (const Value* range = config.find("initializer_range"))
-    spec.initializer_range = range->number(0);
+    spec.initializer_range = range->number(0, 1000);
   if (const Value* token = config.find("pad_token_id")) {
     const int64_t id = token->integer(-spec.vocabulary, spec.vocabulary - 1);
     spec.padding_token = (id + spec.vocabulary) % spec.vocabulary;
   }
-  spec.parameters = list_parameters(config, family, spec);
+  declare_modules(config, family, spec);
+  for (ParameterSpec& parameter : spec.parameters) parameter.dtype = dtype;
   spec.config_json = exported_config(config, family, spec);
   return spec;
+}
+
+std::vector<int> set_vocabulary(CausalLmSpec& spec, int64_t vocabulary) {
+  spec.vocabulary = vocabulary;
+  if (spec.padding_token >= vocabulary) spec.padding_token.reset();
+  std::vector<int> positions;
+  for (int i = 0; i < std::ssize(spec.parameters); ++i) {
+    ParameterSpec& parameter = spec.parameters[i];
+    if (!is_within(parameter.name, embedding_path) && !is_within(parameter.name, head_path))
+      continue;
+    parameter.shape[0] = vocabulary;
+    positions.push_back(i);
+  }
+  return positions;
+}
+
+void untie_head(CausalLmSpec& spec) {
+  if (!spec.tied()) return;
+  ParameterSpec head = spec.parameters.front();
+  head.name = std::exchange(head.aliases, {})[0];
+  spec.parameters.front().aliases.clear();
+  spec.parameters.push_back(std::move(head));
+  link_modules(spec);
 }
 
 }  // namespace shardsim::models

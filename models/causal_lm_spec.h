@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,8 +14,36 @@
 
 namespace shardsim::models {
 
+struct LoraConfig;
+
+inline constexpr std::string_view embedding_path = "model.embed_tokens";
+inline constexpr std::string_view head_path = "lm_head";
+
+// A module that has parameters. They are positions in the model's list, and -1 where it has none.
+struct LmModule {
+  enum class Kind { linear, embedding, norm };
+
+  struct Adapter {
+    int a = -1;
+    int b = -1;
+    int bias = -1;
+    int magnitude = -1;  // DoRA's.
+    double scaling = 1;
+    double dropout = 0;
+  };
+
+  std::string path;
+  Kind kind = Kind::linear;
+  // Those that it computes with: the copies, if LoRA saves the module.
+  int weight = -1;
+  int bias = -1;
+  std::optional<Adapter> adapter;
+};
+
 // A decoder of the Llama family, as Hugging Face's config.json describes it.
 struct CausalLmSpec {
+  static constexpr int64_t max_width = int64_t{1} << 20;
+
   enum class Activation { silu, relu, gelu, gelu_tanh };
 
   int64_t vocabulary = 0;
@@ -31,16 +60,24 @@ struct CausalLmSpec {
   std::optional<int64_t> padding_token;  // Its embedding gets no gradient.
   double initializer_range = 0.02;
 
-  // Which biases and norms exist, and whether the head is tied, is told by this list alone.
   std::vector<ParameterSpec> parameters;
-  // Where each parameter's values are stored. Empty for a model with seeded values.
+  std::vector<LmModule> modules;  // From the embedding to the head, in Hugging Face's order.
+  std::shared_ptr<const LoraConfig> lora;  // While there are adapters.
+
+  // Where the values of the unchanged model are stored. Empty if they are seeded.
   std::vector<formats::StoredTensor> stored;
   std::filesystem::path source_folder;  // Where config.json was read; empty if it was inline.
-  // The config.json of an export.
-  std::string config_json;
+  std::string config_json;              // As it was read, with the defaults that were assumed.
+
+  bool tied() const { return !parameters.front().aliases.empty(); }
 };
 
 // `written_by_hand` adds a check for misspelt keys, which would otherwise be ignored.
-CausalLmSpec parse_causal_lm(const formats::Value& config, bool written_by_hand);
+CausalLmSpec parse_causal_lm(const formats::Value& config, DType dtype, bool written_by_hand);
+
+// Returns the positions of the parameters that have a row for each token.
+std::vector<int> set_vocabulary(CausalLmSpec& spec, int64_t vocabulary);
+// Gives the head a weight of its own, unless it has one.
+void untie_head(CausalLmSpec& spec);
 
 }  // namespace shardsim::models

@@ -1,6 +1,8 @@
 #include "models/hugging_face.h"
 
+#include <cmath>
 #include <map>
+#include <utility>
 
 #include "formats/document.h"
 #include "support/text.h"
@@ -34,6 +36,19 @@ Tensors follow_index(const fs::path& index_file) {
 }
 
 }  // namespace
+
+std::vector<float> read_weights(const StoredTensor& tensor, DType dtype) {
+  std::vector<float> values = formats::read_floats(tensor);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const float stored = std::exchange(values[i], round_to(dtype, values[i]));
+    if (std::isfinite(values[i])) continue;
+    throw InputError(
+        {tensor.file},
+        concat("element ", i, " of '", tensor.name, "' is ", stored,
+               std::isfinite(stored) ? concat(", too large for ", name_of(dtype)) : ""));
+  }
+  return values;
+}
 
 std::vector<StoredTensor> locate_weights(const fs::path& folder,
                                          std::span<const ParameterSpec> parameters) {

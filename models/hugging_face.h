@@ -13,6 +13,22 @@ namespace shardsim::models {
 inline constexpr const char* config_file = "config.json";
 inline constexpr const char* weights_file = "model.safetensors";
 
+// What an export writes.
+struct FolderLayout {
+  struct Tensor {
+    std::string name;
+    int parameter = 0;
+  };
+
+  std::string config_file;
+  std::string config_json;
+  std::string weights_file;
+  std::vector<Tensor> tensors;
+};
+
+// Rounded to the type. A value that is not finite then is an InputError.
+std::vector<float> read_weights(const formats::StoredTensor& tensor, DType dtype);
+
 // Finds each parameter's tensor, by reading headers only. A missing, misshapen or surplus tensor
 // is an InputError.
 std::vector<formats::StoredTensor> locate_weights(const std::filesystem::path& folder,

@@ -5,15 +5,29 @@
 
 #include <span>
 
+#include "engine/recompute.h"
 #include "models/batch.h"
 #include "models/causal_lm_spec.h"
 #include "models/probe_spec.h"
 
 namespace shardsim::models {
 
-at::Tensor loss_of(const ProbeSpec& spec, std::span<const at::Tensor> parameters,
-                   const Batch& batch);
-at::Tensor loss_of(const CausalLmSpec& spec, std::span<const at::Tensor> parameters,
-                   const Batch& batch);
+struct ForwardPass {
+  std::span<const at::Tensor> parameters;
+  const Batch& batch;
+  bool recomputes = false;
+
+  // layer(x). The function must own what it captures.
+  template <typename Function>
+  at::Tensor through(const Function& layer, const at::Tensor& x) const {
+    if (!recomputes) return layer(x);
+    return recompute({x}, [layer](const std::vector<at::Tensor>& inputs) {
+      return std::vector{layer(inputs[0])};
+    })[0];
+  }
+};
+
+at::Tensor loss_of(const ProbeSpec& spec, const ForwardPass& pass);
+at::Tensor loss_of(const CausalLmSpec& spec, const ForwardPass& pass);
 
 }  // namespace shardsim::models

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "engine/tensor_elements.h"
 #include "models/losses.h"
 
 namespace shardsim::models {
@@ -16,15 +17,25 @@ namespace {
 // Makes the modules that a dotted name passes through.
 class ModuleTree {
  public:
-  void add(const std::string& name, const at::Tensor& parameter) {
-    const size_t dot = name.rfind('.');
-    module_at(name.substr(0, dot))
-        .register_parameter(name.substr(dot + 1), parameter, parameter.requires_grad());
+  explicit ModuleTree(std::shared_ptr<torch::nn::Module> root) : modules_{{"", std::move(root)}} {}
+
+  void add(const ParameterSpec& spec, const at::Tensor& tensor) {
+    add(spec.name, tensor, spec.trainable);
   }
 
-  std::shared_ptr<torch::nn::Module> root() const { return modules_.at(""); }
+  // Last, so that each parameter's own name is still the first that a walk of the tree meets.
+  void add_aliases(std::span<const ParameterSpec> specs, std::span<const at::Tensor> tensors) {
+    for (size_t i = 0; i < specs.size(); ++i) {
+      for (const std::string& alias : specs[i].aliases) add(alias, tensors[i], specs[i].trainable);
+    }
+  }
 
  private:
+  void add(const std::string& name, const at::Tensor& tensor, bool trainable) {
+    const size_t dot = name.rfind('.');
+    module_at(name.substr(0, dot)).register_parameter(name.substr(dot + 1), tensor, trainable);
+  }
+
   torch::nn::Module& module_at(const std::string& path) {
     std::shared_ptr<torch::nn::Module>& module = modules_[path];
     if (!module) {
@@ -35,36 +46,61 @@ class ModuleTree {
     return *module;
   }
 
-  std::map<std::string, std::shared_ptr<torch::nn::Module>> modules_{
-      {"", std::make_shared<torch::nn::Module>()}};
+  std::map<std::string, std::shared_ptr<torch::nn::Module>> modules_;
 };
 
 }  // namespace
 
 Model build_model(const ModelSpec& spec, const Weights* weights) {
-  const std::vector<ParameterSpec>& declared = parameters_of(spec);
-  Model model;
-  ModuleTree tree;
-  for (size_t i = 0; i < declared.size(); ++i) {
-    const at::Tensor& tensor = model.parameters.emplace_back(at::empty(declared[i].shape));
-    const std::span values(tensor.data_ptr<float>(), tensor.numel());
-    if (weights != nullptr) {
-      std::ranges::copy((*weights)[i], values.begin());
-    } else {
-      std::ranges::fill(values, std::nanf(""));
-    }
-    tensor.set_requires_grad(declared[i].trainable);
-    tree.add(declared[i].name, tensor);
-  }
-  // Last, so that each parameter's own name is still the first that a walk of the tree meets.
-  for (size_t i = 0; i < declared.size(); ++i) {
-    for (const std::string& alias : declared[i].aliases) tree.add(alias, model.parameters[i]);
-  }
-  model.module = tree.root();
-  model.loss = [&spec, parameters = model.parameters](const Batch& batch) {
-    return std::visit([&](const auto& kind) { return loss_of(kind, parameters, batch); }, spec);
-  };
+  Model model = empty_model();
+  grow_model(model, spec, weights, [] {});
   return model;
+}
+
+Model empty_model() {
+  return {std::make_shared<torch::nn::Module>()};
+}
+
+void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
+                const std::function<void()>& shard) {
+  const std::vector<ParameterSpec>& declared = parameters_of(spec);
+  const int64_t largest = std::ranges::max_element(declared, {}, &ParameterSpec::numel)->numel();
+  ModuleTree tree(model.module);
+  int64_t whole_numel = 0;
+  for (size_t i = 0; i < declared.size(); ++i) {
+    if (whole_numel + declared[i].numel() > largest) {
+      shard();
+      whole_numel = 0;
+    }
+    whole_numel += declared[i].numel();
+    model.parameters.push_back(make_tensor(declared[i].shape, declared[i].dtype,
+                                           weights != nullptr ? &(*weights)[i] : nullptr));
+    tree.add(declared[i], model.parameters.back());
+  }
+  tree.add_aliases(declared, model.parameters);
+  shard();
+}
+
+void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor> parameters) {
+  for (const std::string& name : model.module->named_children().keys())
+    model.module->unregister_module(name);
+  model.parameters = std::move(parameters);
+  const std::vector<ParameterSpec>& declared = parameters_of(spec);
+  ModuleTree tree(model.module);
+  for (size_t i = 0; i < declared.size(); ++i) tree.add(declared[i], model.parameters[i]);
+  tree.add_aliases(declared, model.parameters);
+}
+
+at::Tensor make_tensor(const Shape& shape, DType dtype, const std::vector<float>* values) {
+  at::Tensor tensor = at::empty(shape, scalar_type_of(dtype));
+  if (values == nullptr) return tensor.fill_(std::nanf(""));
+  convert(*values, elements_of(tensor));
+  return tensor;
+}
+
+at::Tensor loss_of(const ModelSpec& spec, const Model& model, const Batch& batch, bool recompute) {
+  const ForwardPass pass{model.parameters, batch, recompute};
+  return std::visit([&](const auto& kind) { return loss_of(kind, pass); }, spec);
 }
 
 void compute_on_this_thread_only() {

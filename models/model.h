@@ -19,12 +19,27 @@ namespace shardsim::models {
 struct Model {
   std::shared_ptr<torch::nn::Module> module;
   std::vector<at::Tensor> parameters;  // As in parameters_of(spec).
-  // The mean loss of a micro-batch. Threads may call it at the same time.
-  std::function<at::Tensor(const Batch&)> loss;
 };
 
-// The spec must outlive the model. Without weights, every value is NaN.
+// Without weights, every value is NaN.
 Model build_model(const ModelSpec& spec, const Weights* weights);
+
+// The same in two steps, so that the model can be sharded as it grows. `shard` is called whenever
+// the next parameter would make those added since the last call larger than the largest one.
+Model empty_model();
+void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
+                const std::function<void()>& shard);
+
+// Replaces the model's modules with ones that hold these tensors as the spec says.
+void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor> parameters);
+
+// Holds `values`, or NaN without them.
+at::Tensor make_tensor(const Shape& shape, DType dtype, const std::vector<float>* values);
+
+// The mean loss of a micro-batch, in fp32. Threads may call it at the same time. With `recompute`,
+// each layer runs again in the backward pass, which all the arguments must then outlive.
+at::Tensor loss_of(const ModelSpec& spec, const Model& model, const Batch& batch,
+                   bool recompute = false);
 
 // LibTorch keeps this setting for each thread. Every thread that runs a model must call it, since
 // a sum that is split among threads rounds differently.

@@ -1,10 +1,10 @@
 #include "models/model_spec.h"
 
 #include <algorithm>
-#include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "formats/document.h"
-#include "models/hugging_face.h"
+#include "models/peft_folder.h"
 #include "support/random.h"
 #include "support/text.h"
 
@@ -13,35 +13,33 @@ namespace {
 
 using formats::Value;
 
-CausalLmSpec parse_language_model(const Value& model) {
+CausalLmSpec parse_language_model(const Value& model, DType dtype) {
   const Value* path = model.find("path");
   const Value* config = model.find("config");
   if ((path == nullptr) == (config == nullptr)) {
     model.fail("a causal_lm takes exactly one of 'path' and 'config'");
   }
   if (config != nullptr && config->is_map())
-    return parse_causal_lm(*config, /*written_by_hand=*/true);
+    return parse_causal_lm(*config, dtype, /*written_by_hand=*/true);
 
   const std::filesystem::path place = (path != nullptr ? path : config)->existing_path();
   const bool is_folder = std::filesystem::is_directory(place);
   if (path != nullptr && !is_folder) path->fail_expecting("a Hugging Face model folder");
   CausalLmSpec spec =
-      parse_causal_lm(formats::read_document(is_folder ? place / config_file : place),
+      parse_causal_lm(formats::read_document(is_folder ? place / config_file : place), dtype,
                       /*written_by_hand=*/false);
   spec.source_folder = is_folder ? place : place.parent_path();
   if (path != nullptr) spec.stored = locate_weights(place, spec.parameters);
   return spec;
 }
 
-std::vector<float> read_finite(const formats::StoredTensor& tensor) {
-  std::vector<float> values = formats::read_floats(tensor);
-  const auto bad =
-      std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
-  if (bad != values.end()) {
-    throw formats::InputError({tensor.file}, concat("element ", bad - values.begin(), " of '",
-                                                    tensor.name, "' is ", *bad));
-  }
-  return values;
+std::string config_json_of(const CausalLmSpec& lm) {
+  auto json = nlohmann::ordered_json::parse(lm.config_json);
+  json["vocab_size"] = lm.vocabulary;
+  json["tie_word_embeddings"] = lm.tied();
+  json["pad_token_id"] = nullptr;
+  if (lm.padding_token) json["pad_token_id"] = *lm.padding_token;
+  return formats::format_json(json);
 }
 
 // What a probe's layers compute with, counting each call.
@@ -62,12 +60,8 @@ double elements_used(const ProbeSpec& spec, const std::vector<ProbeLayer>& layer
 
 }  // namespace
 
-ModelSpec parse_model(const Value& model) {
+ModelSpec parse_model(const Value& model, DType dtype) {
   model.allow_only({"kind", "layers", "path", "config", "sharded_init", "recompute"});
-  for (const std::string_view key : {"sharded_init", "recompute"}) {
-    const Value* option = model.find(key);
-    if (option != nullptr && option->boolean()) option->fail_unsupported();
-  }
   const bool is_probe = model.at("kind").one_of({"probe", "causal_lm"}) == 0;
   for (const std::string_view key : {"layers", "path", "config"}) {
     const Value* given = model.find(key);
@@ -75,12 +69,21 @@ ModelSpec parse_model(const Value& model) {
       given->fail(concat("a ", model.at("kind").text(), " takes no '", key, "'"));
     }
   }
-  if (is_probe) return parse_probe(model.at("layers"));
-  return parse_language_model(model);
+  if (is_probe) return parse_probe(model.at("layers"), dtype);
+  return parse_language_model(model, dtype);
 }
 
 const std::vector<ParameterSpec>& parameters_of(const ModelSpec& spec) {
   return std::visit([](const auto& kind) -> const auto& { return kind.parameters; }, spec);
+}
+
+std::vector<ParameterSpec>& parameters_of(ModelSpec& spec) {
+  return std::visit([](auto& kind) -> auto& { return kind.parameters; }, spec);
+}
+
+bool has_adapters(const ModelSpec& spec) {
+  const auto* lm = std::get_if<CausalLmSpec>(&spec);
+  return lm != nullptr && lm->lora;
 }
 
 int64_t vocabulary_of(const ModelSpec& spec) {
@@ -88,9 +91,16 @@ int64_t vocabulary_of(const ModelSpec& spec) {
   return lm != nullptr ? lm->vocabulary : int64_t{1} << 31;
 }
 
-std::string config_json_of(const ModelSpec& spec) {
+FolderLayout export_layout(const ModelSpec& spec) {
   const auto* lm = std::get_if<CausalLmSpec>(&spec);
-  return lm != nullptr ? lm->config_json : "{\"model_type\": \"probe\"}\n";
+  if (has_adapters(spec)) return adapter_layout(*lm);
+  FolderLayout layout{config_file,
+                      lm != nullptr ? config_json_of(*lm) : "{\"model_type\": \"probe\"}\n",
+                      weights_file};
+  for (const ParameterSpec& parameter : parameters_of(spec)) {
+    layout.tensors.push_back({parameter.name, static_cast<int>(layout.tensors.size())});
+  }
+  return layout;
 }
 
 double activation_bytes(const ModelSpec& spec, int64_t tokens) {
@@ -108,7 +118,8 @@ Weights initial_weights(const ModelSpec& spec, uint64_t seed) {
   const auto* lm = std::get_if<CausalLmSpec>(&spec);
   Weights weights;
   if (lm != nullptr && !lm->stored.empty()) {
-    std::ranges::transform(lm->stored, std::back_inserter(weights), read_finite);
+    for (size_t i = 0; i < lm->stored.size(); ++i)
+      weights.push_back(read_weights(lm->stored[i], lm->parameters[i].dtype));
     return weights;
   }
   for (const ParameterSpec& parameter : parameters_of(spec)) {
@@ -117,8 +128,9 @@ Weights initial_weights(const ModelSpec& spec, uint64_t seed) {
     if (parameter.fill != Fill::random) continue;
     Random random = Random(seed).fork("weights").fork(parameter.name);
     for (float& value : values) {
-      value = static_cast<float>(lm != nullptr ? lm->initializer_range * random.normal()
-                                               : random.uniform() - 0.5);
+      const double drawn =
+          lm != nullptr ? lm->initializer_range * random.normal() : random.uniform() - 0.5;
+      value = round_to(parameter.dtype, static_cast<float>(drawn));
     }
   }
   if (lm != nullptr && lm->padding_token) {

@@ -6,24 +6,29 @@
 #include <vector>
 
 #include "models/causal_lm_spec.h"
+#include "models/hugging_face.h"
 #include "models/probe_spec.h"
 
 namespace shardsim::models {
 
 using ModelSpec = std::variant<ProbeSpec, CausalLmSpec>;
 
-// From a scenario's `model`.
-ModelSpec parse_model(const formats::Value& model);
+// From a scenario's `model`. Parameters have `dtype`, unless a probe's layer states another.
+ModelSpec parse_model(const formats::Value& model, DType dtype);
 
 const std::vector<ParameterSpec>& parameters_of(const ModelSpec& spec);
+std::vector<ParameterSpec>& parameters_of(ModelSpec& spec);
+bool has_adapters(const ModelSpec& spec);
 // Token ids are below this.
 int64_t vocabulary_of(const ModelSpec& spec);
-std::string config_json_of(const ModelSpec& spec);
+// A PEFT folder while there are adapters, and otherwise a Hugging Face one.
+FolderLayout export_layout(const ModelSpec& spec);
 
 // About what one row of that many tokens keeps for the backward pass.
 double activation_bytes(const ModelSpec& spec, int64_t tokens);
 
-// The stored values, or else ones that depend only on the seed and the parameter's name.
+// The stored values, or else ones that depend only on the seed and the parameter's name. Rounded
+// to each parameter's type.
 Weights initial_weights(const ModelSpec& spec, uint64_t seed);
 
 }  // namespace shardsim::models

@@ -3,7 +3,8 @@
 //   h + (cos(h + angles) . w) / sqrt(n) + (w . w) / 2n,    angles[i] = i * golden angle
 //
 // The first term tells every element and position apart, and the second makes the backward pass
-// read w. The loss is the mean of log(1 + (h - target)^2), whose slope is bounded.
+// read w. The loss is the mean of log(1 + (h - target)^2), whose slope is bounded. Whatever the
+// type of w, the arithmetic is in fp32.
 #include <ATen/ops/cos.h>
 #include <ATen/ops/empty.h>
 
@@ -40,19 +41,19 @@ at::Tensor mix_in(const at::Tensor& parameter, const at::Tensor& h) {
     const double turns = static_cast<double>(i) * (2 - std::numbers::phi);
     return 2 * std::numbers::pi * (turns - std::floor(turns));
   });
-  const auto n = static_cast<double>(std::max<int64_t>(w.numel(), 1));
-  const at::Tensor moved = h.add(at::cos(h.unsqueeze(1).add(angles)).mv(w), 1 / std::sqrt(n));
-  return moved.add(w.dot(w), 0.5 / n);
+  const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(w.numel(), 1)));
+  return h.add(at::cos(h.unsqueeze(1).add(angles)).add(w, scale / 2).mul(w).sum(1), scale);
 }
 
-struct Forward {
-  std::span<const at::Tensor> parameters;
-  const Batch& batch;
-
+struct Forward : ForwardPass {
   at::Tensor run(const std::vector<ProbeLayer>& layers, at::Tensor h) const {
     for (const ProbeLayer& layer : layers) {
       for (int i = 0; i < layer.repeat && layer.when.holds(batch); ++i) {
-        h = layer.leaf ? call_as_leaf(layer, h) : call(layer, h);
+        h = through(
+            [*this, &layer](const at::Tensor& in) {
+              return layer.leaf ? call_as_leaf(layer, in) : call(layer, in);
+            },
+            h);
       }
     }
     return h;
@@ -78,10 +79,9 @@ struct Forward {
 
 }  // namespace
 
-at::Tensor loss_of(const ProbeSpec& spec, std::span<const at::Tensor> parameters,
-                   const Batch& batch) {
-  const at::Tensor h = Forward{parameters, batch}.run(spec.layers, from_tokens(batch, "start"));
-  return h.sub(from_tokens(batch, "target")).square().log1p().mean();
+at::Tensor loss_of(const ProbeSpec& spec, const ForwardPass& pass) {
+  const at::Tensor h = Forward{pass}.run(spec.layers, from_tokens(pass.batch, "start"));
+  return h.sub(from_tokens(pass.batch, "target")).square().log1p().mean();
 }
 
 }  // namespace shardsim::models

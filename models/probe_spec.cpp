@@ -4,11 +4,13 @@
 #include <map>
 #include <set>
 
+#include "formats/dtype_name.h"
 #include "support/text.h"
 
 namespace shardsim::models {
 namespace {
 
+using formats::parse_dtype;
 using formats::Value;
 
 constexpr size_t max_dimensions = 32;
@@ -52,6 +54,8 @@ std::span<const Value> entries_at(const Value& map, std::string_view key) {
 // Two passes, so that a layer may refer to a parameter that is declared after it.
 class ProbeParser {
  public:
+  explicit ProbeParser(DType dtype) : dtype_(dtype) {}
+
   ProbeSpec parse(const Value& layers) && {
     declare(layers, "");
     ProbeSpec spec{.layers = link(layers)};
@@ -74,7 +78,7 @@ class ProbeParser {
       for (const Value& param : entries_at(layer, "params")) {
         check_name(param, param.key());
         declarations_[path + "." + param.key()] = &param;
-        slots_.push_back({path + "." + param.key(), &param, trainable});
+        slots_.push_back({path + "." + param.key(), &param, trainable, layer.find("dtype")});
       }
       if (const Value* children = layer.find("layers")) declare(*children, path + ".");
     }
@@ -82,15 +86,21 @@ class ProbeParser {
   }
 
   void number_parameters() {
-    for (const auto& [name, declaration, trainable] : slots_) {
+    std::map<int, DType> stated;
+    for (const auto& [name, declaration, trainable, dtype] : slots_) {
       const Value& shape = follow_ties(*declaration);
       const auto [position, is_new] = positions_.try_emplace(&shape, parameters_.size());
       if (is_new) {
-        parameters_.push_back({.name = name, .shape = parse_shape(shape)});
+        parameters_.push_back({.name = name, .shape = parse_shape(shape), .dtype = dtype_});
       } else {
         parameters_[position->second].aliases.push_back(name);
       }
       if (!trainable) parameters_[position->second].trainable = false;
+      if (dtype == nullptr) continue;
+      const DType first = stated.try_emplace(position->second, parse_dtype(*dtype)).first->second;
+      if (first != parse_dtype(*dtype))
+        dtype->fail(concat("'", name, "' is tied to a parameter that is ", name_of(first)));
+      parameters_[position->second].dtype = first;
     }
   }
 
@@ -126,11 +136,7 @@ class ProbeParser {
           layer.reads.push_back(positions_.at(&follow_ties(name)));
         }
       }
-      if (const Value* dtype = value.find("dtype")) {
-        if (dtype->one_of({"fp32", "float32", "bf16", "bfloat16", "fp16", "float16"}) > 1) {
-          dtype->fail_unsupported();
-        }
-      }
+      if (const Value* dtype = value.find("dtype")) parse_dtype(*dtype);
       if (const Value* repeat = value.find("repeat")) {
         layer.repeat = static_cast<int>(repeat->integer(0, max_repeat));
       }
@@ -145,7 +151,10 @@ class ProbeParser {
     std::string name;
     const Value* declaration;
     bool trainable;
+    const Value* dtype;
   };
+
+  DType dtype_;
 
   std::vector<Slot> slots_;
   std::set<std::string> layer_paths_;
@@ -164,8 +173,8 @@ bool Condition::holds(const Batch& batch) const {
          allows(ranks, batch.rank);
 }
 
-ProbeSpec parse_probe(const Value& layers) {
-  ProbeSpec spec = ProbeParser().parse(layers);
+ProbeSpec parse_probe(const Value& layers, DType dtype) {
+  ProbeSpec spec = ProbeParser(dtype).parse(layers);
   if (spec.parameters.empty()) layers.fail("a probe needs at least one layer with 'params'");
   return spec;
 }

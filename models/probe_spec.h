@@ -36,7 +36,8 @@ struct ProbeSpec {
   std::vector<ProbeLayer> layers;
 };
 
-ProbeSpec parse_probe(const formats::Value& layers);
+// `dtype` is for the layers that state none.
+ProbeSpec parse_probe(const formats::Value& layers, DType dtype);
 
 // Visits each layer before its children.
 template <typename Layers, typename Visit>

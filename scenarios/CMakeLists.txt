@@ -1,9 +1,12 @@
 shardsim_layer(scenarios
   SOURCES
-    checks/comparison.cpp checks/export.cpp checks/gradients.cpp checks/incidents.cpp checks/memory.cpp
-    checks/update.cpp checks/weights.cpp
-    dataset.cpp deepspeed_config.cpp digest.cpp engine_target.cpp footprint.cpp recorder.cpp
-    reference.cpp reference_optimizer.cpp report.cpp runner.cpp scenario.cpp
+    checks/comparison.cpp checks/export.cpp checks/gradients.cpp checks/incidents.cpp
+    checks/memory.cpp checks/resume.cpp checks/state.cpp checks/surgery.cpp checks/update.cpp
+    checks/weights.cpp
+    reference/adapters.cpp reference/gradient_sum.cpp reference/optimizer.cpp reference/passes.cpp
+    reference/schedules.cpp reference/weights.cpp
+    dataset.cpp deepspeed_config.cpp deepspeed_numerics.cpp digest.cpp engine_target.cpp
+    footprint.cpp program.cpp recorder.cpp report.cpp runner.cpp scenario.cpp
   LAYERS models sim
   PRIVATE PkgConfig::xxhash)
 shardsim_test(scenarios_test

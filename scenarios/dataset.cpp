@@ -24,12 +24,12 @@ void require_no_masking(const Value& line, std::string_view key, const Expected&
   }
 }
 
-std::vector<int64_t> parse_line(const Value& line, Dataset::Tokens allowed) {
+std::vector<int64_t> parse_line(const Value& line, int64_t min_length) {
   const Value& ids = line.at("input_ids");
   std::vector<int64_t> tokens;
-  for (const Value& id : ids.items()) tokens.push_back(id.integer(0, allowed.vocabulary - 1));
-  if (std::ssize(tokens) < allowed.min_length || std::ssize(tokens) > Dataset::max_length) {
-    ids.fail(concat("a sample must have ", allowed.min_length, " to ", Dataset::max_length,
+  for (const Value& id : ids.items()) tokens.push_back(id.integer(0));
+  if (std::ssize(tokens) < min_length || std::ssize(tokens) > Dataset::max_length) {
+    ids.fail(concat("a sample must have ", min_length, " to ", Dataset::max_length,
                     " tokens, found ", tokens.size()));
   }
   require_no_masking(line, "labels", tokens);
@@ -39,38 +39,53 @@ std::vector<int64_t> parse_line(const Value& line, Dataset::Tokens allowed) {
 
 }  // namespace
 
-Dataset Dataset::seeded(uint64_t seed, int64_t length, int64_t vocabulary) {
+Dataset Dataset::seeded(uint64_t seed, int64_t length) {
   Dataset data;
   data.seed_ = seed;
   data.longest_ = length;
-  data.vocabulary_ = vocabulary;
   return data;
 }
 
-Dataset Dataset::read(const std::filesystem::path& path, Tokens allowed) {
+Dataset Dataset::read(const std::filesystem::path& path, int64_t min_length) {
   const std::string text = formats::read_text(path, max_file_bytes);
   Dataset data;
+  std::vector<Line> lines;
   formats::Location where{path};
   for (std::string_view rest = text; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     ++where.line;
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    data.lines_.push_back(parse_line(formats::parse_json(line, where), allowed));
-    data.longest_ = std::max(data.longest_, std::ssize(data.lines_.back()));
+    lines.push_back({parse_line(formats::parse_json(line, where), min_length), where.line});
+    data.longest_ = std::max(data.longest_, std::ssize(lines.back().tokens));
   }
-  if (data.lines_.empty()) {
+  if (lines.empty()) {
     throw formats::InputError({path, 1},
                               R"(has no samples; expected lines of {"input_ids": [...]})");
   }
+  data.file_ = path;
+  data.lines_ = std::make_shared<const std::vector<Line>>(std::move(lines));
   return data;
 }
 
-std::vector<int64_t> Dataset::sample(int64_t index) const {
-  if (!lines_.empty()) return lines_[index % lines_.size()];
+void Dataset::require_within(int64_t vocabulary, uint64_t first, uint64_t count,
+                             const formats::Location& user) const {
+  for (uint64_t i = 0; lines_ && i < std::min<uint64_t>(count, lines_->size()); ++i) {
+    const Line& line = (*lines_)[(first + i) % lines_->size()];
+    const int64_t largest = std::ranges::max(line.tokens);
+    if (largest < vocabulary) continue;
+    throw formats::InputError(
+        {file_, line.number},
+        concat("'input_ids' must be an integer from 0 to ", vocabulary - 1, ", found ", largest,
+               "; that is the vocabulary at ", user.file, ":", user.line));
+  }
+}
+
+std::vector<int64_t> Dataset::sample(uint64_t index, int64_t vocabulary) const {
+  if (lines_) return (*lines_)[index % lines_->size()].tokens;
   Random random = Random(seed_).fork("samples").fork(index);
   std::vector<int64_t> tokens(longest_);
-  for (int64_t& token : tokens) token = random.below(vocabulary_);
+  for (int64_t& token : tokens) token = random.below(vocabulary);
   return tokens;
 }
 

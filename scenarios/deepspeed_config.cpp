@@ -4,6 +4,7 @@
 #include <cctype>
 #include <stdexcept>
 
+#include "scenarios/deepspeed_numerics.h"
 #include "sim/cluster.h"
 #include "support/text.h"
 
@@ -65,56 +66,31 @@ class ConfigParser {
     for (const Value& entry : config.entries()) {
       if (std::ranges::count(known, entry.key()) == 0) ignored_.emplace_back(entry.key());
     }
-    refuse_other_precisions(config);
-    if (const Value* scheduler = setting(config, "scheduler")) scheduler->fail_unsupported();
+    result_.dtype = parse_precision(config, settings_, result_.engine.precision);
     parse_batch(config, dp);
-    if (const Value* clip = setting(config, "gradient_clipping")) {
+    if (const Value* clip = settings_.find(config, "gradient_clipping")) {
       result_.engine.max_gradient_norm = clip->number(0);
     }
-    if (const Value* optimizer = setting(config, "optimizer")) parse_optimizer(*optimizer);
-    if (const Value* zero = setting(config, "zero_optimization")) parse_zero(*zero);
+    if (const Value* optimizer = settings_.find(config, "optimizer")) parse_optimizer(*optimizer);
+    if (const Value* scheduler = settings_.find(config, "scheduler"))
+      parse_schedule(*scheduler, settings_, result_.engine);
+    if (const Value* zero = settings_.find(config, "zero_optimization")) parse_zero(*zero);
 
-    if (!automatic_.empty())
-      result_.notes.push_back("\"auto\" was read as the default for " + join(automatic_));
+    if (!settings_.automatic().empty())
+      result_.notes.push_back("\"auto\" was read as the default for " +
+                              join(settings_.automatic()));
     if (!ignored_.empty())
       result_.notes.push_back("settings that are not modelled: " + join(ignored_));
     return std::move(result_);
   }
 
  private:
-  // Null where the default applies.
-  const Value* setting(const Value& map, std::string_view key) {
-    const Value* value = map.find(key);
-    if (value == nullptr || !value->is("auto")) return value;
-    automatic_.push_back(map.key().ends_with("16") ? concat(map.key(), ".", key) : value->key());
-    return nullptr;
-  }
-
-  bool enabled(const Value& map, std::string_view key, bool fallback = false) {
-    const Value* value = setting(map, key);
-    return value != nullptr ? value->boolean() : fallback;
-  }
-
-  void refuse_other_precisions(const Value& config) {
-    for (const std::string_view key : {"fp16", "bf16", "bfloat16", "amp", "torch_autocast"}) {
-      const Value* section = setting(config, key);
-      if (section == nullptr) continue;
-      section->refuse_typos_of({"enabled"});
-      if (enabled(*section, "enabled")) section->fail_unsupported();
-    }
-    const Value* types = setting(config, "data_types");
-    for (const Value* type : {setting(config, "communication_data_type"),
-                              types != nullptr ? setting(*types, "grad_accum_dtype") : nullptr}) {
-      if (type != nullptr && type->one_of({"fp32", "fp16", "bf16"}) != 0) type->fail_unsupported();
-    }
-  }
-
   void parse_batch(const Value& config, int dp) {
-    const Value* micro = setting(config, "train_micro_batch_size_per_gpu");
-    const Value* steps = setting(config, "gradient_accumulation_steps");
+    const Value* micro = settings_.find(config, "train_micro_batch_size_per_gpu");
+    const Value* steps = settings_.find(config, "gradient_accumulation_steps");
     int64_t rows = micro != nullptr ? micro->integer(1, max_batch) : 1;
     int64_t accumulation = steps != nullptr ? steps->integer(1, max_batch) : 1;
-    if (const Value* global = setting(config, "train_batch_size")) {
+    if (const Value* global = settings_.find(config, "train_batch_size")) {
       const int64_t total = global->integer(1, max_batch * dp);
       const int64_t unit = rows * accumulation * dp;
       const bool determined = micro != nullptr && steps != nullptr;
@@ -141,7 +117,7 @@ class ConfigParser {
     if (params == nullptr) return;
 
     const auto read = [&](std::string_view key, double& into) {
-      if (const Value* value = setting(*params, key)) into = value->number(0);
+      if (const Value* value = settings_.find(*params, key)) into = value->number(0);
     };
     read("lr", optimizer.learning_rate);
     read("weight_decay", optimizer.weight_decay);
@@ -149,12 +125,12 @@ class ConfigParser {
       params->allow_only({"lr", "weight_decay", "momentum", "dampening", "nesterov"});
       read("momentum", optimizer.momentum);
       read("dampening", optimizer.dampening);
-      optimizer.nesterov = enabled(*params, "nesterov");
+      optimizer.nesterov = settings_.enabled(*params, "nesterov");
     } else {
       parse_adam(*params);
       read("eps", optimizer.epsilon);
       // DeepSpeed's "Adam" decays as AdamW does, unless told otherwise.
-      if (type == "adam" && !enabled(*params, "adam_w_mode", true))
+      if (type == "adam" && !settings_.enabled(*params, "adam_w_mode", true))
         optimizer.kind = OptimizerKind::adam;
     }
     try {
@@ -167,9 +143,10 @@ class ConfigParser {
   void parse_adam(const Value& params) {
     params.allow_only({"lr", "weight_decay", "betas", "eps", "adam_w_mode", "torch_adam",
                        "bias_correction", "amsgrad"});
-    if (enabled(params, "amsgrad")) params.at("amsgrad").fail_unsupported();
-    if (!enabled(params, "bias_correction", true)) params.at("bias_correction").fail_unsupported();
-    if (const Value* betas = setting(params, "betas")) {
+    if (settings_.enabled(params, "amsgrad")) params.at("amsgrad").fail_unsupported();
+    if (!settings_.enabled(params, "bias_correction", true))
+      params.at("bias_correction").fail_unsupported();
+    if (const Value* betas = settings_.find(params, "betas")) {
       if (betas->items().size() != 2) betas->fail("'betas' must be two numbers");
       result_.engine.optimizer.beta1 = betas->items()[0].number(0, 1);
       result_.engine.optimizer.beta2 = betas->items()[1].number(0, 1);
@@ -222,33 +199,33 @@ class ConfigParser {
       known.insert(known.end(), names.begin(), names.end());
     section.allow_only(known);
 
-    if (const Value* stage = setting(section, "stage");
+    if (const Value* stage = settings_.find(section, "stage");
         stage != nullptr && stage->integer(0) != 3) {
       stage->fail_expecting("3, since shardsim runs ZeRO-3 only");
     }
-    if (const Value* hpz = setting(section, "zero_hpz_partition_size")) {
+    if (const Value* hpz = settings_.find(section, "zero_hpz_partition_size")) {
       zero.hpz = std::max(1, static_cast<int>(hpz->integer(0, sim::max_ranks)));
       result_.hpz_location = hpz->location();
     }
-    if (const Value* bucket = setting(section, "reduce_bucket_size"))
+    if (const Value* bucket = settings_.find(section, "reduce_bucket_size"))
       zero.reduce_bucket_numel = bucket->integer(0);
     for (const auto& [key, size] : sizes) {
-      const Value* value = setting(section, key);
-      if (const Value* alias = setting(section, unprefixed(key))) {
+      const Value* value = settings_.find(section, key);
+      if (const Value* alias = settings_.find(section, unprefixed(key))) {
         if (value != nullptr) alias->fail(concat("'", alias->key(), "' repeats '", key, "'"));
         value = alias;
       }
       if (value != nullptr) *size = value->integer(0);
     }
-    for (const std::string_view key : quantized) {
-      if (enabled(section, key)) section.at(key).fail_unsupported();
-    }
+    result_.engine.quantization = {settings_.enabled(section, quantized[0]),
+                                   settings_.enabled(section, quantized[2])};
+    if (settings_.enabled(section, quantized[1])) section.at(quantized[1]).fail_unsupported();
     std::ranges::copy_if(unmodelled, std::back_inserter(ignored_),
                          [&](std::string_view key) { return section.find(key) != nullptr; });
   }
 
   TrainingConfig result_;
-  std::vector<std::string> automatic_;
+  Settings settings_;
   Names ignored_;
 };
 

@@ -11,6 +11,7 @@ namespace shardsim::scenarios {
 struct TrainingConfig {
   EngineConfig engine;  // Its hpZ is as stated, and is not yet checked against any dp.
   int64_t micro_batch_size = 1;
+  DType dtype = DType::f32;  // Of the model.
   formats::Location hpz_location;
   std::vector<std::string> notes;  // What was assumed or ignored.
 };

@@ -18,11 +18,18 @@ void Digest::add(const Observation& observed) {
   for (const RankObservation& rank : observed.ranks) mix(rank.losses);
   const StepSummary& summary = observed.ranks[0].summary;
   mix(std::array{summary.loss, summary.gradient_norm, summary.skipped ? 1.0 : 0.0});
-  for (size_t p = 0; p < observed.state.weights.size(); ++p) {
-    if (observed.gradients[p]) mix(*observed.gradients[p]);
-    mix(observed.state.weights[p]);
-    mix(observed.state.optimizer[p].first_moment);
-    mix(observed.state.optimizer[p].second_moment);
+  for (const auto& gradient : observed.gradients) {
+    if (gradient) mix(*gradient);
+  }
+  add(observed.state);
+}
+
+void Digest::add(const State& state) {
+  for (size_t p = 0; p < state.weights.size(); ++p) {
+    mix(state.weights[p]);
+    mix(state.optimizer[p].first_moment);
+    mix(state.optimizer[p].second_moment);
+    mix(std::array{state.optimizer[p].updates});
   }
 }
 

@@ -11,6 +11,7 @@ namespace shardsim::scenarios {
 class Digest {
  public:
   void add(const Observation& observed);
+  void add(const State& state);
   std::string hex() const;
 
  private:

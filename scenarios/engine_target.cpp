@@ -4,94 +4,101 @@
 #include <optional>
 #include <system_error>
 
-#include "engine/engine.h"
+#include "engine/tensor_elements.h"
+#include "formats/document.h"
 #include "formats/file.h"
-#include "models/hugging_face.h"
-#include "models/model.h"
+#include "models/peft_folder.h"
+#include "models/surgery.h"
 #include "scenarios/recorder.h"
+#include "scenarios/scenario.h"
 #include "scenarios/target.h"
+#include "sim/disk.h"
 
 namespace shardsim::scenarios {
 namespace {
 
 constexpr int64_t large_rank_bytes = int64_t{16} << 20;
 
-sim::Cluster make_cluster(const Scenario& scenario, int jobs) {
-  try {
-    return sim::Cluster({.topology = scenario.topology, .jobs = jobs, .seed = scenario.seed});
-  } catch (const std::system_error& error) {
-    throw formats::InputError(scenario.dp_location, error.what());
-  }
-}
-
 class EngineTarget final : public Target {
  public:
   EngineTarget(const Scenario& scenario, EngineTargetOptions options)
-      : scenario_(scenario),
-        options_(std::move(options)),
-        cluster_(make_cluster(scenario, options_.jobs)),
-        recording_(scenario) {
-    for (int rank = 0; rank < scenario.dp(); ++rank)
-      ranks_.emplace_back(rank, cluster_, recording_);
+      : scenario_(scenario), options_(std::move(options)), job_(scenario.job) {
+    launch(scenario.dp_location);
   }
 
   Observation start(const models::Weights& weights) override {
-    return observe(nullptr, [&](Rank& rank, Platform platform) {
-      models::compute_on_this_thread_only();
-      rank.model = models::build_model(scenario_.model, rank.index == 0 ? &weights : nullptr);
-      platform.observer = &rank.recorder;
-      rank.engine.emplace(rank.model.module, scenario_.config, options_.wrap(platform));
+    return observe_state([&](Rank& rank, const Platform& platform) {
+      build(rank, platform, rank.index == 0 ? &weights : nullptr);
     });
   }
 
-  Observation train(int64_t step, UseListener& listener) override {
-    return observe(&listener, [&](Rank& rank, const Platform& /*platform*/) {
-      RankObservation& observed = rank.recorder.observation();
-      for (int i = 0; i < scenario_.config.accumulation_steps; ++i) {
-        const models::Batch batch = scenario_.batch(step, i, rank.index);
-        observed.losses.push_back(
-            rank.engine->forward_backward([&] { return loss_of(rank, batch); }));
+  Observation train(UseListener& listener) override {
+    Observation observed = observe(&listener, [&](Rank& rank, const Platform& /*platform*/) {
+      RankObservation& own = rank.recorder.observation();
+      for (int i = 0; i < job_.config.accumulation_steps; ++i) {
+        const models::Batch batch = job_.batch(i, rank.index);
+        own.losses.push_back(rank.engine->forward_backward([&] { return loss_of(rank, batch); }));
       }
       const StepResult result = rank.engine->step();
-      observed.summary = {result.loss, result.gradient_norm, result.skipped};
+      own.summary = {result.loss, result.gradient_norm, result.skipped, result.learning_rate,
+                     result.loss_scale};
     });
+    job_.advance(1);
+    return with_position(std::move(observed));
   }
 
-  Observation evaluate(int64_t step, int64_t pass, UseListener& listener) override {
+  Observation evaluate(int64_t pass, UseListener& listener) override {
     return observe(&listener, [&](Rank& rank, const Platform& /*platform*/) {
       rank.engine->evaluate([&] {
-        const at::Tensor loss = loss_of(rank, scenario_.batch(step, pass, rank.index));
+        const at::Tensor loss = loss_of(rank, job_.evaluation_batch(pass, rank.index));
         rank.recorder.observation().losses.push_back(loss.item<double>());
       });
     });
   }
 
+  Observation change(const models::Plan& plan, const models::Weights& values) override {
+    const models::ModelSpec before = std::exchange(job_.model, plan.after);
+    return observe_state([&](Rank& rank, const Platform& /*platform*/) {
+      models::operate(*rank.engine, rank.model, before, plan, values, rank.index);
+    });
+  }
+
   // One parameter at a time, so that no rank holds the whole model.
   Observation export_to(const std::filesystem::path& folder) override {
-    std::vector<formats::SafetensorsWriter::Entry> entries;
-    for (const auto& parameter : scenario_.parameters())
-      entries.push_back({parameter.name, parameter.shape});
-    formats::SafetensorsWriter writer(folder / models::weights_file, std::move(entries));
+    const models::FolderLayout layout = models::export_layout(job_.model);
+    std::vector<formats::TensorEntry> entries;
+    for (const auto& [name, parameter] : layout.tensors)
+      entries.push_back({name, job_.parameters()[parameter].shape});
+    formats::SafetensorsWriter writer(folder / layout.weights_file, std::move(entries));
     std::exception_ptr write_error;  // The user's to fix, and so not a finding.
 
     Observation observation = observe(nullptr, [&](Rank& rank, const Platform& /*platform*/) {
-      for (const at::Tensor& tensor : rank.model.parameters) {
-        rank.engine->with_gathered({tensor}, [&] {
-          if (rank.index != 0 || write_error) return;
-          try {
-            writer.append(std::span(tensor.const_data_ptr<float>(), tensor.numel()));
-          } catch (const formats::InputError&) {
-            write_error = std::current_exception();
-          }
-        });
+      for (const auto& [name, parameter] : layout.tensors) {
+        const at::Tensor whole = rank.engine->master_weights(rank.model.parameters[parameter]);
+        if (rank.index != 0 || write_error) continue;
+        try {
+          writer.append(std::span(whole.const_data_ptr<float>(), whole.numel()));
+        } catch (const formats::InputError&) {
+          write_error = std::current_exception();
+        }
       }
     });
     if (write_error) std::rethrow_exception(write_error);
-    if (observation.incidents.empty()) {
-      writer.commit();
-      formats::write_text(folder / models::config_file, models::config_json_of(scenario_.model));
+    if (!observation.incidents.empty()) return observation;
+    writer.commit();
+    formats::write_text(folder / layout.config_file, layout.config_json);
+    if (!models::has_adapters(job_.model)) {
+      // transformers would apply an earlier export's adapter on top of this model.
+      std::filesystem::remove(folder / models::adapter_config_file);
     }
     return observation;
+  }
+
+  Observation save(const std::string& tag) override {
+    const CheckpointMetadata metadata{{"cursor", std::to_string(job_.cursor)},
+                                      {"structure", models::structure_of(job_.model)}};
+    return observe_state(
+        [&](Rank& rank, const Platform& /*platform*/) { rank.engine->save(tag, metadata); });
   }
 
   Observation stop() override {
@@ -99,6 +106,28 @@ class EngineTarget final : public Target {
       rank.engine.reset();
       rank.model = {};
     });
+  }
+
+  Observation restart(const Operation& operation) override {
+    job_ = scenario_.job;
+    job_.topology.ranks = operation.dp;
+    job_.config.zero.hpz = operation.hpz;
+    launch(operation.location);
+    try {
+      CheckpointMetadata metadata = read_checkpoint_metadata(disk_, operation.name);
+      job_.cursor = std::stoull(metadata["cursor"]);
+      job_.model = models::with_structure(
+          job_.model, formats::parse_json(metadata["structure"], {operation.name}));
+    } catch (const CheckpointError&) {
+      // The ranks are about to refuse it, and to say why.
+      job_.cursor = 0;
+    }
+    Observation observed = observe_state([&](Rank& rank, const Platform& platform) {
+      build(rank, platform, nullptr);
+      rank.engine->load(operation.name);
+    });
+    job_.step = observed.state.progress.steps;
+    return observed;
   }
 
  private:
@@ -111,38 +140,71 @@ class EngineTarget final : public Target {
     models::Model model;
     std::optional<Engine> engine;
   };
+  using Task = std::function<void(Rank&, const Platform&)>;
+
+  void launch(const formats::Location& dp_location) {
+    ranks_.clear();
+    try {
+      cluster_.emplace(sim::ClusterOptions{job_.topology, options_.jobs, job_.seed, &disk_});
+    } catch (const std::system_error& error) {
+      throw formats::InputError(dp_location, error.what());
+    }
+    for (int rank = 0; rank < job_.dp(); ++rank) ranks_.emplace_back(rank, *cluster_, recording_);
+  }
+
+  void build(Rank& rank, Platform platform, const models::Weights* weights) const {
+    models::compute_on_this_thread_only();
+    platform.observer = &rank.recorder;
+    rank.model =
+        job_.sharded_init ? models::empty_model() : models::build_model(job_.model, weights);
+    rank.engine.emplace(rank.model.module, job_.config, options_.wrap(platform));
+    if (job_.sharded_init)
+      models::grow_model(rank.model, job_.model, weights, [&] { rank.engine->synchronise(); });
+  }
 
   at::Tensor loss_of(const Rank& rank, const models::Batch& batch) const {
-    at::Tensor loss = rank.model.loss(batch);
+    at::Tensor loss = models::loss_of(job_.model, rank.model, batch, job_.recompute);
     options_.tick();
     return loss;
   }
 
-  Observation observe(UseListener* listener,
-                      const std::function<void(Rank&, const Platform&)>& task) {
-    const size_t parameters = scenario_.parameters().size();
-    Observation& observation = recording_.observation = {};
-    observation.ranks.resize(scenario_.dp());
-    observation.state.weights.resize(parameters);
-    observation.state.optimizer.resize(parameters);
-    observation.gradients.resize(parameters);
-    recording_.listener = listener;
-
-    sim::Outcome outcome = cluster_.run(
-        [&](const Platform& platform) { task(ranks_[platform.communicator.rank()], platform); });
+  Observation observe(UseListener* listener, const Task& task) {
+    recording_.begin(job_, listener);
+    sim::Outcome outcome = cluster_->run([&](const Platform& platform) {
+      Rank& rank = ranks_[platform.communicator.rank()];
+      task(rank, platform);
+      if (rank.engine) rank.recorder.observation().progress = rank.engine->progress();
+    });
+    Observation& observation = recording_.observation;
     observation.incidents = std::move(outcome.incidents);
     observation.traffic = outcome.traffic;
     observation.collectives = outcome.collectives;
-    for (int rank = 0; rank < scenario_.dp(); ++rank)
-      observation.ranks[rank].memory = cluster_.memory_usage(rank);
+    for (int rank = 0; rank < job_.dp(); ++rank)
+      observation.ranks[rank].memory = cluster_->memory_usage(rank);
     // glibc keeps what a thread frees for that thread, and the checks need it on another.
     if (observation.ranks[0].memory.peak_bytes > large_rank_bytes) malloc_trim(0);
     return std::move(observation);
   }
 
+  Observation observe_state(const Task& task) {
+    return with_position(observe(nullptr, [&](Rank& rank, const Platform& platform) {
+      task(rank, platform);
+      rank.engine->visit_shards([&](const ShardView& shard) { rank.recorder.on_shard(shard); });
+    }));
+  }
+
+  Observation with_position(Observation observed) const {
+    observed.state.progress = observed.ranks[0].progress;
+    observed.state.cursor = job_.cursor;
+    observed.state.structure = models::structure_of(job_.model);
+    return observed;
+  }
+
   const Scenario& scenario_;
   EngineTargetOptions options_;
-  sim::Cluster cluster_;
+  Job job_;
+  sim::Disk disk_;
+  std::optional<sim::Cluster> cluster_;
   Recording recording_;
   std::deque<Rank> ranks_;
 };

@@ -2,17 +2,32 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "support/shape.h"
+
 namespace shardsim::scenarios {
 
 // In the order in which one's failure tends to cause the next one's.
-enum class Check { buffers, error, collectives, weights, gradients, update, memory, exported };
+enum class Check {
+  buffers,
+  error,
+  collectives,
+  weights,
+  gradients,
+  update,
+  surgery,
+  resume,
+  memory,
+  exported
+};
 
-inline constexpr auto check_names = std::to_array<std::string_view>(
-    {"buffers", "error", "collectives", "weights", "gradients", "update", "memory", "export"});
+inline constexpr auto check_names =
+    std::to_array<std::string_view>({"buffers", "error", "collectives", "weights", "gradients",
+                                     "update", "surgery", "resume", "memory", "export"});
 
 inline std::string_view name_of(Check check) {
   return check_names[static_cast<size_t>(check)];
@@ -24,6 +39,7 @@ struct Finding {
   std::vector<int> ranks;  // The culprits, sorted.
   std::string parameter;   // Empty if none is involved.
   std::string message;
+  std::optional<Shape> shape;  // The parameter's, at that point of the run.
 };
 
 // What the checks have compared and found.

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <map>
 
 #include "support/text.h"
 
@@ -27,9 +28,9 @@ struct Sizes {
   double largest_padded = 0;
 };
 
-Sizes sizes_at(const Scenario& scenario, int dp) {
+Sizes sizes_at(const Job& job, int dp) {
   Sizes sizes;
-  for (const models::ParameterSpec& parameter : scenario.parameters()) {
+  for (const models::ParameterSpec& parameter : job.parameters()) {
     const int64_t aligned = (parameter.numel() + dp - 1) / dp * dp;
     const auto numel = static_cast<double>(parameter.numel());
     const auto padded = static_cast<double>(aligned);
@@ -43,19 +44,25 @@ Sizes sizes_at(const Scenario& scenario, int dp) {
   return sizes;
 }
 
-// Every rank is in the same phase at the same time, so their peaks add up.
-double estimate_at(const Scenario& scenario, int dp, int jobs) {
-  const ZeroConfig& zero = scenario.config.zero;
-  const Sizes sizes = sizes_at(scenario, dp);
-  const int moments = scenario.config.optimizer.moments();
+// The weights and the optimizer's state, in elements.
+double state_numel(const Job& job, const Sizes& sizes) {
+  return sizes.whole + sizes.trainable * job.config.optimizer.moments();
+}
+
+// Every rank is in the same phase at the same time, so their peaks add up. All counts as fp32: what
+// 16 bits save, the masters and the rounded copies take.
+double estimate_at(const Job& job, int dp, int jobs) {
+  const ZeroConfig& zero = job.config.zero;
+  const Sizes sizes = sizes_at(job, dp);
+  const int moments = job.config.optimizer.moments();
   const double running = std::min(jobs, dp);
-  const int64_t tokens = scenario.data.longest();
-  const double activation_bytes = static_cast<double>(scenario.micro_batch_size) *
-                                  (models::activation_bytes(scenario.model, tokens) +
-                                   sizeof(int64_t) * static_cast<double>(tokens));
+  const int64_t tokens = job.data.longest();
+  const double activation_bytes =
+      static_cast<double>(job.micro_batch_size) *
+      (models::activation_bytes(job.model, tokens) + sizeof(int64_t) * static_cast<double>(tokens));
 
   // Throughout: the shards, the secondary shards, and what is observed of two steps.
-  const double observed = 2 * (sizes.whole + sizes.trainable * moments) + sizes.trainable;
+  const double observed = 2 * state_numel(job, sizes) + sizes.trainable;
   const double resident = sizes.padded + sizes.trainable_padded * (1 + moments) +
                           (zero.hpz > 1 ? dp * sizes.padded / zero.hpz : 0) + observed;
 
@@ -70,12 +77,44 @@ double estimate_at(const Scenario& scenario, int dp, int jobs) {
 
   // After it: the reference's model, sums and gradients.
   const double judging_bytes =
-      sizeof(float) * (sizes.whole + (3 + running) * sizes.trainable) + running * activation_bytes;
+      sizeof(float) * (sizes.whole +
+                       ((job.config.quantization.gradients ? 7 : 3) + running) * sizes.trainable) +
+      running * activation_bytes;
 
   const double rank_bytes =
-      thread_bytes + parameter_record_bytes * static_cast<double>(scenario.parameters().size());
+      thread_bytes + parameter_record_bytes * static_cast<double>(job.parameters().size());
   return allocator_slack * (process_bytes + dp * rank_bytes + sizeof(float) * resident +
                             std::max(stepping_bytes, judging_bytes));
+}
+
+struct Peak {
+  double bytes = 0;
+  int dp = 1;
+  formats::Location dp_location;
+  bool is_restart = false;
+};
+
+// Over the whole program, with no job larger than `max_dp`.
+Peak peak_of(const Scenario& scenario, int jobs, int max_dp) {
+  Peak current{.dp_location = scenario.dp_location};
+  Peak peak;
+  std::map<std::string, double> saved_bytes;  // Each is on the disk, and kept for its check.
+  const auto consider = [&](const Job& job) {
+    current.dp = job.dp();
+    current.bytes = estimate_at(job, std::min(job.dp(), max_dp), jobs);
+    for (const auto& [tag, bytes] : saved_bytes) current.bytes += bytes;
+    if (current.bytes > peak.bytes) peak = current;
+  };
+  consider(scenario.job);
+  walk_program(scenario.job, scenario.program, [&](const Operation& operation, const Job& job) {
+    if (operation.kind == Operation::Kind::save) {
+      saved_bytes[operation.name] = 3 * sizeof(float) * state_numel(job, sizes_at(job, 1));
+    } else if (operation.kind == Operation::Kind::restart && job.dp() != current.dp) {
+      current = {.dp_location = operation.location, .is_restart = true};
+    }
+    consider(job);
+  });
+  return peak;
 }
 
 // The number after `label` in a file of "label number" lines, or the file's first word if there is
@@ -91,7 +130,7 @@ double read_number(const std::filesystem::path& path, std::string_view label = {
 }  // namespace
 
 double estimate_footprint_bytes(const Scenario& scenario, int jobs) {
-  return estimate_at(scenario, scenario.dp(), jobs);
+  return peak_of(scenario, jobs, std::numeric_limits<int>::max()).bytes;
 }
 
 double available_memory_bytes() {
@@ -110,15 +149,16 @@ double available_memory_bytes() {
 }
 
 void require_fit(const Scenario& scenario, int jobs, double available_bytes) {
-  const double needed_bytes = estimate_footprint_bytes(scenario, jobs);
-  if (needed_bytes <= available_bytes) return;
-  int dp = scenario.dp() / 2;
-  while (dp > 0 && estimate_at(scenario, dp, jobs) > available_bytes) dp /= 2;
+  const Peak peak = peak_of(scenario, jobs, std::numeric_limits<int>::max());
+  if (peak.bytes <= available_bytes) return;
+  int dp = peak.dp / 2;
+  while (dp > 0 && peak_of(scenario, jobs, dp).bytes > available_bytes) dp /= 2;
   throw formats::InputError(
-      scenario.dp_location,
-      concat("at dp ", scenario.dp(), " this run needs about ", format_bytes(needed_bytes),
+      peak.dp_location,
+      concat("at dp ", peak.dp, " this run needs about ", format_bytes(peak.bytes),
              " of memory, and ", format_bytes(available_bytes), " is available; ",
-             dp > 0 ? concat("it would fit with --dp ", dp) : "use a smaller model or batch"));
+             dp > 0 ? concat("it would fit with ", peak.is_restart ? "dp " : "--dp ", dp)
+                    : "use a smaller model or batch"));
 }
 
 }  // namespace shardsim::scenarios

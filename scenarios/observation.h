@@ -1,8 +1,10 @@
-// What a target shows of a run. Lists by parameter follow Scenario::parameters().
+// What a target shows of a run. Lists by parameter follow Job::parameters(), as that is
+// after the operation.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "engine/platform/observer.h"
@@ -13,20 +15,35 @@
 
 namespace shardsim::scenarios {
 
-// Empty where the optimizer has no such moment, or the parameter is frozen.
+// Empty where the optimizer has no such moment, or has not updated the parameter yet.
 struct OptimizerState {
   std::vector<float> first_moment;
   std::vector<float> second_moment;
   int64_t updates = 0;
 };
 
-// The whole model, put together from the ranks' shards. An element that no rank holds is NaN.
-struct State {
-  models::Weights weights;
-  std::vector<OptimizerState> optimizer;
+// What the engine says that a parameter is.
+struct Declaration {
+  Shape shape;
+  DType dtype = DType::f32;
+  bool trainable = false;
+
+  bool operator==(const Declaration&) const = default;
 };
 
-// The parameters that a rank asked for together, as positions in the scenario's list.
+// The whole job, put together from the ranks' shards. An element that no rank holds is NaN.
+struct State {
+  models::Weights weights;  // The masters, where there are any.
+  std::vector<OptimizerState> optimizer;
+  std::vector<std::optional<Declaration>> declared;
+  std::set<std::string> surplus;  // Parameters that the job should not have.
+
+  Progress progress;  // Rank 0's.
+  uint64_t cursor = 0;
+  std::string structure;  // As models::structure_of gives it.
+};
+
+// The parameters that a rank asked for together, as positions in the job's list.
 struct Request {
   Phase phase = Phase::forward;
   std::vector<int> parameters;
@@ -39,6 +56,8 @@ struct StepSummary {
   double loss = 0;
   double gradient_norm = 0;
   bool skipped = false;
+  double learning_rate = 0;
+  double loss_scale = 1;
 };
 
 // The moment when a rank had the most gathered beyond what it had asked for.
@@ -52,7 +71,9 @@ struct RankObservation {
   StepSummary summary;
   std::vector<Request> requests;
   CachePeak cache_peak;
-  sim::MemoryUsage memory;  // Afterwards.
+  // Afterwards.
+  Progress progress;
+  sim::MemoryUsage memory;
 };
 
 // One operation of the program, or the start or end of the job.
@@ -62,9 +83,9 @@ struct Observation {
   std::vector<RankObservation> ranks;
   sim::Traffic traffic;
   int64_t collectives = 0;  // Summed over ranks.
-  // After the start or a step.
+  // After anything but an evaluation, an export or the end.
   State state;
-  // Of a step, before clipping. Nothing for a parameter that no rank used.
+  // Of a step: times its loss scale, and not clipped. Nothing for a parameter that no rank used.
   std::vector<std::optional<std::vector<float>>> gradients;
 };
 

@@ -23,13 +23,13 @@ double processor_seconds(const Work& work) {
 double plain_step_seconds(const Scenario& scenario) {
   constexpr int steps = 1000;
   models::compute_on_this_thread_only();
-  const models::Weights weights = models::initial_weights(scenario.model, scenario.seed);
-  const models::Model model = models::build_model(scenario.model, &weights);
+  const models::Weights weights = models::initial_weights(scenario.job.model, scenario.job.seed);
+  const models::Model model = models::build_model(scenario.job.model, &weights);
   torch::optim::AdamW optimizer(model.parameters);
   const auto train = [&] {
     for (int step = 0; step < steps; ++step) {
       optimizer.zero_grad();
-      model.loss(scenario.batch(step, 0, 0)).backward();
+      models::loss_of(scenario.job.model, model, scenario.job.batch(step, 0)).backward();
       optimizer.step();
     }
   };
@@ -49,7 +49,7 @@ void rank_step(benchmark::State& state) {
     Report report;
     seconds += processor_seconds([&] { report = run_scenario(scenario, {.jobs = 2}); });
     if (report.verdict() != Verdict::pass) state.SkipWithError("the scenario failed");
-    rank_steps += static_cast<double>(report.steps.size()) * scenario.dp();
+    rank_steps += static_cast<double>(report.steps.size()) * scenario.job.dp();
   }
   state.counters["plain_ms"] = 1e3 * plain_seconds;
   state.counters["rank_step_ms"] = 1e3 * seconds / rank_steps;

@@ -8,10 +8,18 @@
 
 namespace shardsim::scenarios {
 
-Recording::Recording(const Scenario& scenario) : scenario(scenario) {
-  for (const models::ParameterSpec& parameter : scenario.parameters()) {
+void Recording::begin(const Job& expected, UseListener* uses) {
+  job = &expected;
+  listener = uses;
+  positions.clear();
+  for (const models::ParameterSpec& parameter : expected.parameters())
     positions.emplace(parameter.name, positions.size());
-  }
+  observation = {};
+  observation.ranks.resize(expected.dp());
+  observation.state.weights.resize(positions.size());
+  observation.state.optimizer.resize(positions.size());
+  observation.state.declared.resize(positions.size());
+  observation.gradients.resize(positions.size());
 }
 
 void Recorder::on_phase(int64_t /*step*/, Phase phase) {
@@ -23,14 +31,15 @@ void Recorder::on_pin(std::span<const std::string_view> names) {
   pinned_bytes_ = 0;
   for (const std::string_view name : names) {
     const int position = request.parameters.emplace_back(recording_.positions.at(name));
-    pinned_bytes_ += recording_.scenario.parameters()[position].numel() * int64_t{sizeof(float)};
+    const models::ParameterSpec& parameter = recording_.job->parameters()[position];
+    pinned_bytes_ += parameter.numel() * element_bytes(parameter.dtype);
   }
 }
 
 void Recorder::on_use(const ParameterUse& use) {
-  const int position = recording_.positions.at(use.name);
-  cluster_.note_read(rank_, std::as_bytes(use.values), use.name);
+  cluster_.note_read(rank_, use.values.bytes(), use.name);
   if (recording_.listener == nullptr) return;
+  const int position = recording_.positions.at(use.name);
   recording_.listener->on_use(rank_, position, use);
   const int64_t cached_bytes = cluster_.memory_usage(rank_)[MemoryKind::gathered] - pinned_bytes_;
   if (cached_bytes > observation().cache_peak.bytes)
@@ -38,19 +47,31 @@ void Recorder::on_use(const ParameterUse& use) {
 }
 
 void Recorder::on_shard(const ShardView& shard) {
-  const int position = recording_.positions.at(shard.name);
-  const int64_t numel = recording_.scenario.parameters()[position].numel();
-  const auto place = [&](std::span<const float> part, std::vector<float>& whole) {
+  const int64_t numel = numel_of(shard.shape);
+  const auto place = [&](ConstElements part, std::vector<float>& whole) {
     if (part.empty()) return;
-    if (shard.offset < 0 || shard.offset + std::ssize(part) > numel) {
+    if (shard.offset < 0 || shard.offset + part.numel > numel) {
       throw std::out_of_range(concat("a shard of '", shard.name, "' lies outside the parameter"));
     }
     whole.resize(numel, std::nanf(""));
-    std::ranges::copy(part, whole.begin() + shard.offset);
+    convert(part, std::span(whole).subspan(shard.offset));
   };
 
   const std::scoped_lock lock(recording_.state_mutex);
   Observation& observed = recording_.observation;
+  if (!recording_.positions.contains(shard.name)) {
+    observed.state.surplus.emplace(shard.name);
+    return;
+  }
+  const int position = recording_.positions.at(shard.name);
+  const Declaration declared{
+      {shard.shape.begin(), shard.shape.end()}, shard.dtype, shard.trainable};
+  // Where ranks disagree, one that is wrong must be the one that shows.
+  const models::ParameterSpec& spec = recording_.job->parameters()[position];
+  if (!observed.state.declared[position] ||
+      declared != Declaration{spec.shape, spec.dtype, spec.trainable}) {
+    observed.state.declared[position] = declared;
+  }
   OptimizerState& optimizer = observed.state.optimizer[position];
   place(shard.weight, observed.state.weights[position]);
   place(shard.first_moment, optimizer.first_moment);

@@ -4,17 +4,18 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "scenarios/job.h"
 #include "scenarios/observation.h"
-#include "scenarios/scenario.h"
 #include "sim/cluster.h"
 
 namespace shardsim::scenarios {
 
 // One operation's observation, as the ranks' recorders fill it in.
 struct Recording {
-  explicit Recording(const Scenario& scenario);
+  // Starts on an operation, after which the job should be this one.
+  void begin(const Job& expected, UseListener* uses);
 
-  const Scenario& scenario;
+  const Job* job = nullptr;
   std::unordered_map<std::string_view, int> positions;  // By parameter name.
   Observation observation;
   UseListener* listener = nullptr;

@@ -20,15 +20,21 @@ Verdict Report::verdict() const {
     return occurred ? Verdict::pass : Verdict::fail;
   }
   if (!ledger.findings.empty()) return Verdict::fail;
-  return steps.empty() && evaluations.empty() && exports.empty() ? Verdict::inconclusive
-                                                                 : Verdict::pass;
+  const bool judged = std::ranges::any_of(
+      std::array{Check::gradients, Check::surgery, Check::resume, Check::exported},
+      [&](Check check) { return ledger.comparisons[static_cast<size_t>(check)] > 0; });
+  return judged ? Verdict::pass : Verdict::inconclusive;
 }
 
 Json to_json(const Report& report) {
   Json steps = Json::array();
-  for (const auto& [loss, norm, skipped] : report.steps) {
-    steps.push_back(
-        {{"step", steps.size()}, {"loss", loss}, {"grad_norm", norm}, {"skipped", skipped}});
+  for (const Step& step : report.steps) {
+    steps.push_back({{"step", step.step},
+                     {"loss", step.loss},
+                     {"grad_norm", step.gradient_norm},
+                     {"skipped", step.skipped},
+                     {"lr", step.learning_rate},
+                     {"loss_scale", step.loss_scale}});
   }
   Json evaluations = Json::array();
   for (const auto& [step, loss] : report.evaluations)
@@ -39,7 +45,7 @@ Json to_json(const Report& report) {
     if (made > 0) checks[std::string(check_names[i])] = made;
   }
   Json findings = Json::array();
-  for (const auto& [check, step, ranks, parameter, message] : report.ledger.findings) {
+  for (const auto& [check, step, ranks, parameter, message, shape] : report.ledger.findings) {
     findings.push_back({{"check", name_of(check)},
                         {"step", step},
                         {"ranks", ranks},

@@ -14,6 +14,10 @@ enum class Verdict { pass, fail, inconclusive };
 
 std::string_view name_of(Verdict verdict);
 
+struct Step : StepSummary {
+  int64_t step = 0;  // A restart rewinds it.
+};
+
 struct Evaluation {
   int64_t step = 0;  // The one that would come next.
   double loss = 0;   // The mean over ranks.
@@ -28,7 +32,7 @@ struct Report {
   std::vector<std::string> notes;
 
   std::string digest;
-  std::vector<StepSummary> steps;
+  std::vector<Step> steps;
   std::vector<Evaluation> evaluations;
   std::vector<std::string> exports;
   Ledger ledger;
@@ -39,7 +43,7 @@ struct Report {
   Verdict verdict() const;
 };
 
-// The format of docs/reports.md.
+// The format of docs/running.md.
 nlohmann::ordered_json to_json(const Report& report);
 
 }  // namespace shardsim::scenarios

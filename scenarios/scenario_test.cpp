@@ -14,17 +14,17 @@ std::string error_of(const ScenarioText& text, const Overrides& overrides = {}) 
 
 TEST(Scenario, DefaultsAreDeepSpeeds) {
   const Scenario scenario = ScenarioText{.zero = ""}.parse();
-  EXPECT_EQ(scenario.topology.ranks_per_node, 8);
-  EXPECT_EQ(scenario.config.max_gradient_norm, 1);
-  EXPECT_EQ(scenario.config.optimizer.kind, OptimizerKind::adamw);
-  EXPECT_EQ(scenario.config.optimizer.weight_decay, 0);
-  EXPECT_EQ(scenario.config.zero.persistent_parameter_numel, 100'000);
-  EXPECT_EQ(scenario.batch(0, 0, 0).rows.at(0).size(), 8);
+  EXPECT_EQ(scenario.job.topology.ranks_per_node, 8);
+  EXPECT_EQ(scenario.job.config.max_gradient_norm, 1);
+  EXPECT_EQ(scenario.job.config.optimizer.kind, OptimizerKind::adamw);
+  EXPECT_EQ(scenario.job.config.optimizer.weight_decay, 0);
+  EXPECT_EQ(scenario.job.config.zero.persistent_parameter_numel, 100'000);
+  EXPECT_EQ(scenario.job.batch(0, 0).rows.at(0).size(), 8);
 }
 
 TEST(Scenario, AdamDecaysLikeAdamWUnlessToldOtherwise) {
   const auto kind = [](const char* config) {
-    return ScenarioText{.config = config}.parse().config.optimizer.kind;
+    return ScenarioText{.config = config}.parse().job.config.optimizer.kind;
   };
   EXPECT_EQ(kind("optimizer: {type: adam}"), OptimizerKind::adamw);
   EXPECT_EQ(kind("optimizer: {type: Adam, params: {adam_w_mode: false}}"), OptimizerKind::adam);
@@ -33,7 +33,8 @@ TEST(Scenario, AdamDecaysLikeAdamWUnlessToldOtherwise) {
 TEST(Scenario, TwoBatchSettingsGiveTheThird) {
   const auto batch = [](const char* config) {
     const Scenario scenario = ScenarioText{.config = config}.parse();
-    return std::vector<int64_t>{scenario.micro_batch_size, scenario.config.accumulation_steps};
+    return std::vector<int64_t>{scenario.job.micro_batch_size,
+                                scenario.job.config.accumulation_steps};
   };
   EXPECT_THAT(batch("train_batch_size: 24"), ElementsAre(6, 1));
   EXPECT_THAT(batch("train_batch_size: 24, gradient_accumulation_steps: 2"), ElementsAre(3, 2));
@@ -46,8 +47,8 @@ TEST(Scenario, ANewDpTakesHpzAndNamedRanksAlong) {
                           .zero = "zero_hpz_partition_size: 16",
                           .layers = "{name: a, params: {w: []}, when: {ranks: [37]}}"};
   const Scenario scenario = text.parse({.dp = 12});
-  EXPECT_EQ(scenario.config.zero.hpz, 4);
-  EXPECT_EQ(std::get<models::ProbeSpec>(scenario.model).layers[0].when.ranks,
+  EXPECT_EQ(scenario.job.config.zero.hpz, 4);
+  EXPECT_EQ(std::get<models::ProbeSpec>(scenario.job.model).layers[0].when.ranks,
             std::vector<int64_t>{1});
   EXPECT_EQ(error_of(text, {.dp = 12, .hpz = 8}), "s.yaml:2: --hpz 8 does not divide dp 12");
   EXPECT_THAT(error_of({.zero = "zero_hpz_partition_size: 3"}, {.dp = 4}),
@@ -58,12 +59,13 @@ TEST(Scenario, RowsFollowTheCursor) {
   const TemporaryFolder folder;
   std::string lines;
   for (int i = 0; i < 23; ++i) lines += concat("{\"input_ids\": [", i, "]}\r\n\r\n");
-  const Scenario scenario =
+  Scenario scenario =
       ScenarioText{.config = "gradient_accumulation_steps: 2, train_micro_batch_size_per_gpu: 2",
                    .more = concat("data: {tokens: ", folder.write("t", lines), "}")}
           .parse();
   // 16 + (1 * 4 + 3) * 2 is 30, which wraps to 7.
-  EXPECT_THAT(scenario.batch(1, 1, 3).rows, ElementsAre(ElementsAre(7), ElementsAre(8)));
+  scenario.job.advance(1);
+  EXPECT_THAT(scenario.job.batch(1, 3).rows, ElementsAre(ElementsAre(7), ElementsAre(8)));
 }
 
 TEST(Scenario, BadInputGetsItsLineAndCause) {
@@ -78,7 +80,27 @@ TEST(Scenario, BadInputGetsItsLineAndCause) {
       {{.config = "gradient_cliping: 0"}, "3: unknown key 'gradient_cliping'"},
       {{.config = "optimizer: {type: SGD, params: {nesterov: true}}"},
        "3: momentum must be above 0"},
-      {{.config = "bf16: {enabled: true}"}, "3: 'bf16' is not supported"},
+      {{.config = "amp: {enabled: true}"}, "3: 'amp' is not supported"},
+      {{.config = "bf16: {enabled: true}, fp16: {enabled: true}"},
+       "3: 'fp16' and 'bf16' cannot both"},
+      {{.config = "fp16: {enabled: true, histeresis: 1}"}, "3: unknown key 'histeresis'"},
+      {{.config = "communication_data_type: int8"}, "3: 'communication_data_type' must be one of"},
+      {{.config = "scheduler: {type: OneCycle}"}, "3: 'type' must be one of"},
+      {{.config = "scheduler: {type: WarmupLR, params: {total_num_steps: 9}}"},
+       "3: unknown key 'total_num_steps'"},
+      {{.layers =
+            "{name: a, params: {w: []}, dtype: bf16}, {name: b, params: {w: a.w}, dtype: fp16}"},
+       "4: 'b.w' is tied to a parameter that is bf16"},
+      {{.program = "restart: {}"}, "5: a restart needs a 'save' before it"},
+      {{.program = "save: a, restart: {from: b}"},
+       "5: 'from' must be the tag of an earlier 'save'"},
+      {{.program = "save: a, restart: {dp: 6, hpz: 4}"}, "5: 'hpz' must be a divisor of dp 6"},
+      {{.program = "save: a, restart: {dp: 2}, edit: {parameter: a.w, fill: 1, rank: 3}"},
+       "5: 'rank' must be a rank from 0 to 1"},
+      {{.config = "fp16: {enabled: true}", .program = "edit: {parameter: a.w, fill: 1e5}"},
+       "5: 'a.w' is fp16, which cannot hold 100000"},
+      {{.program = "freeze: [a.x]"}, "5: the model has no parameter or module 'a.x'"},
+      {{.program = "add_lora: {}"}, "5: 'add_lora' needs a causal_lm"},
       {{.layers = "{name: a, params: {w: [-1]}}"}, "4: 'w' must be an integer of at least 0"},
       {{.layers = "{name: a, params: {w: a.v, v: a.w}}"}, "4: these ties form a circle"},
       {{.layers = "{name: a, params: {w: []}, reads: [a.x]}"},

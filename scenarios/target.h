@@ -6,23 +6,29 @@
 
 #include "engine/platform/platform.h"
 #include "scenarios/observation.h"
-#include "scenarios/scenario.h"
+#include "scenarios/program.h"
 
 namespace shardsim::scenarios {
 
-// Something that can run a scenario's operations, one at a time, and show what happened.
+// Something that can run a scenario's operations, one at a time, and show what happened. It keeps
+// its own step, cursor and model, and after a restart has them from the checkpoint alone.
 class Target {
  public:
   virtual ~Target() = default;
 
   // Builds and shards the model. Only rank 0 is given the weights.
   virtual Observation start(const models::Weights& weights) = 0;
-  virtual Observation train(int64_t step, UseListener& listener) = 0;
-  virtual Observation evaluate(int64_t step, int64_t pass, UseListener& listener) = 0;
+  virtual Observation train(UseListener& listener) = 0;
+  virtual Observation evaluate(int64_t pass, UseListener& listener) = 0;
+  // `values` is plan.values().
+  virtual Observation change(const models::Plan& plan, const models::Weights& values) = 0;
   // Throws InputError if the folder cannot be written.
   virtual Observation export_to(const std::filesystem::path& folder) = 0;
+  virtual Observation save(const std::string& tag) = 0;
   // Ends the job, which must leave nothing allocated.
   virtual Observation stop() = 0;
+  // After `stop`: begins a new job from a checkpoint.
+  virtual Observation restart(const Operation& operation) = 0;
 };
 
 // Told, from any thread, that one more micro-batch has been computed.
@@ -31,9 +37,11 @@ using Tick = std::function<void()>;
 struct EngineTargetOptions {
   int jobs = 1;
   Tick tick = [] {};
-  // Called once on each rank, to put something between its engine and the simulator.
+  // Called once on each rank of each job, to put something between its engine and the simulator.
   std::function<Platform(const Platform&)> wrap = std::identity();
 };
+
+struct Scenario;
 
 // Our engine on the simulator. The scenario must outlive it.
 std::unique_ptr<Target> make_engine_target(const Scenario& scenario, EngineTargetOptions options);

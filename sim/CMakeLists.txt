@@ -1,7 +1,7 @@
 shardsim_layer(sim
   SOURCES
-    cluster.cpp diagnosis.cpp endpoint.cpp exchange.cpp network.cpp poison.cpp rank_memory.cpp
-    scheduler.cpp traffic.cpp
+    cluster.cpp diagnosis.cpp disk.cpp endpoint.cpp exchange.cpp network.cpp ordered_sum.cpp
+    poison.cpp rank_memory.cpp scheduler.cpp traffic.cpp
   LAYERS platform
   PUBLIC Threads::Threads
   PRIVATE PkgConfig::xxhash)

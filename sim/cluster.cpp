@@ -12,9 +12,10 @@
 namespace shardsim::sim {
 namespace {
 
-void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoint) noexcept {
+void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoint,
+              Storage* storage) noexcept {
   try {
-    task({.communicator = endpoint, .memory = endpoint.memory()});
+    task({.communicator = endpoint, .memory = endpoint.memory(), .storage = storage});
   } catch (const std::exception& error) {
     // LibTorch appends a stack trace, which differs from build to build.
     const std::string_view message = error.what();
@@ -48,7 +49,9 @@ std::vector<Incident> take_incidents(std::deque<Endpoint>& endpoints) {
 
 struct Cluster::State {
   explicit State(const ClusterOptions& options)
-      : scheduler(options.topology.ranks, options.jobs), network(options.topology, scheduler) {
+      : scheduler(options.topology.ranks, options.jobs),
+        network(options.topology, scheduler),
+        storage(options.storage) {
     for (int rank = 0; rank < options.topology.ranks; ++rank) {
       endpoints.emplace_back(rank, network, Poison(options.seed));
     }
@@ -56,6 +59,7 @@ struct Cluster::State {
 
   Scheduler scheduler;
   Network network;
+  Storage* storage;
   std::deque<Endpoint> endpoints;
   bool stopped = false;
 };
@@ -76,7 +80,7 @@ Cluster::~Cluster() = default;
 // schedule, so the incidents are too.
 Outcome Cluster::run(const std::function<void(const Platform&)>& task) {
   State& state = *state_;
-  state.scheduler.start([&](int rank) { run_task(task, state.endpoints[rank]); });
+  state.scheduler.start([&](int rank) { run_task(task, state.endpoints[rank], state.storage); });
   const std::vector<int> blocked = state.scheduler.settle();
 
   Outcome outcome{take_incidents(state.endpoints), state.network.take_traffic(),

@@ -20,8 +20,9 @@ inline constexpr int max_ranks = 16384;
 
 struct ClusterOptions {
   Topology topology;
-  int jobs = 1;       // How many ranks run at a time. It changes no result.
-  uint64_t seed = 0;  // Picks the poison.
+  int jobs = 1;                // How many ranks run at a time. It changes no result.
+  uint64_t seed = 0;           // Picks the poison.
+  Storage* storage = nullptr;  // What the ranks get as theirs, such as a sim::Disk. Borrowed.
 };
 
 struct Outcome {

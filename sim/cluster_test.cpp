@@ -99,8 +99,66 @@ TEST(Cluster, CountsTrafficByNode) {
     platform.communicator.run(Gather(platform).collective);
   });
   EXPECT_EQ(outcome.traffic, (Traffic{.cross_node_bytes = 40, .in_node_bytes = 40}));
-  EXPECT_EQ(traffic_of({.kind = CollectiveKind::all_reduce, .group = {8, 8}, .count = 1}, {16, 8}),
-            (Traffic{.cross_node_bytes = 0, .in_node_bytes = 56}));
+  const Collective sum{.kind = CollectiveKind::all_reduce, .group = {8, 8}, .count = 1};
+  EXPECT_EQ(traffic_of(sum, 8, {16, 8}), Traffic{});
+  EXPECT_EQ(traffic_of(sum, 9, {16, 8}), Traffic{.in_node_bytes = 8});
+}
+
+// Sends the rank's number to the given peers, and returns what came.
+std::vector<float> exchange(const Platform& platform, const std::vector<int>& to,
+                            const std::vector<int>& from) {
+  const Buffer<float> input(platform.memory, std::ssize(to), MemoryKind::communication);
+  const Buffer<float> output(platform.memory, std::ssize(from), MemoryKind::communication);
+  std::ranges::transform(to, input.data(),
+                         [&](int peer) { return 10 * platform.communicator.rank() + peer; });
+  platform.communicator.run({.kind = CollectiveKind::all_to_all,
+                             .group = platform.communicator.world(),
+                             .count = 1,
+                             .input = input.data(),
+                             .output = output.data(),
+                             .send_to = to,
+                             .receive_from = from});
+  return {output.span().begin(), output.span().end()};
+}
+
+TEST(Cluster, AnAllToAllFollowsItsRoutes) {
+  const std::vector<std::vector<int>> to{{0, 2}, {2}, {}};
+  const std::vector<std::vector<int>> from{{0}, {}, {0, 1}};
+  const std::vector<std::vector<float>> expected{{0}, {}, {2, 12}};
+  const Outcome outcome = Cluster({.topology = {3, 2}}).run([&](const Platform& platform) {
+    const int rank = platform.communicator.rank();
+    EXPECT_EQ(exchange(platform, to[rank], from[rank]), expected[rank]);
+  });
+  EXPECT_THAT(outcome.incidents, IsEmpty());
+  EXPECT_EQ(outcome.traffic, Traffic{.cross_node_bytes = 8});
+}
+
+TEST(Cluster, AnAllToAllNoticesAnUnexpectedSender) {
+  const Incident incident = only_incident([](const Platform& platform) {
+    const int rank = platform.communicator.rank();
+    exchange(platform, {rank}, {rank == 2 ? 3 : rank});
+  });
+  EXPECT_EQ(incident.kind, Incident::Kind::mismatch);
+  EXPECT_THAT(incident.ranks, ElementsAre(2));
+}
+
+TEST(Cluster, SixteenBitsAreSummedInFp32AndRoundedOnce) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const Outcome outcome =
+        Cluster({.topology = {.ranks = 3000}}).run([&](const Platform& platform) {
+          const Buffer<uint16_t> bits(platform.memory, 1, MemoryKind::communication);
+          const Elements value(bits.data(), 1, dtype);
+          value.set(0, 1);
+          platform.communicator.run({.kind = CollectiveKind::all_reduce,
+                                     .group = platform.communicator.world(),
+                                     .dtype = dtype,
+                                     .count = 1,
+                                     .input = bits.data(),
+                                     .output = bits.data()});
+          EXPECT_EQ(value.get(0), dtype == DType::f16 ? 3000 : 3008);
+        });
+    EXPECT_THAT(outcome.incidents, IsEmpty());
+  }
 }
 
 TEST(Cluster, AMismatchBlamesTheMinorityEvenAtEqualSizes) {

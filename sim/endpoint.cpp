@@ -84,7 +84,12 @@ void Endpoint::wait(Ticket ticket) {
     if (!poison_.fills(part)) report_breach(flight, "the output was written");
   }
   throw_if_failed();
-  std::ranges::copy(flight.exchange->result_for(rank_), flight.output.begin());
+  if (!flight.exchange->deliver(rank_, flight.output)) {
+    report(Incident::Kind::mismatch,
+           concat("the ranks that sent to this one are not those that it expected, in ",
+                  flight.exchange->signature_of(rank_).describe()));
+    throw_if_failed();
+  }
 }
 
 void Endpoint::abort() noexcept {
@@ -125,6 +130,12 @@ void Endpoint::validate(const Collective& collective, const Flight& flight) {
     refuse("the group must lie within the job, and hold the rank that starts it");
   }
   if (collective.root < 0 || collective.root >= group.size) refuse("the root is not in the group");
+  for (const std::span<const int> peers : {collective.send_to, collective.receive_from}) {
+    if (std::ranges::adjacent_find(peers, std::greater_equal()) != peers.end() ||
+        !std::ranges::all_of(peers, [&](int peer) { return group.contains(peer); })) {
+      refuse("its peers must be members of the group, in ascending order");
+    }
+  }
   if (collective.count < 0) refuse("the count is negative");
   if (sums && collective.dtype == DType::byte) refuse("bytes cannot be summed");
 

@@ -6,16 +6,6 @@
 #include "support/text.h"
 
 namespace shardsim::sim {
-namespace {
-
-template <typename Real>
-void add_to(std::span<std::byte> sum, std::span<const std::byte> term) {
-  auto* total = reinterpret_cast<Real*>(sum.data());
-  const auto* addend = reinterpret_cast<const Real*>(term.data());
-  for (size_t i = 0; i < sum.size() / sizeof(Real); ++i) total[i] += addend[i];
-}
-
-}  // namespace
 
 Signature::Signature(const Collective& collective)
     : kind(collective.kind),
@@ -62,7 +52,11 @@ bool Exchange::join(int rank, const Collective& collective) {
       break;
     case CollectiveKind::all_reduce:
     case CollectiveKind::reduce_scatter:
-      add_in_order(index, input());
+      sum_.add(index, input(), collective.dtype);
+      if (complete()) result_ = sum_.take(collective.dtype);
+      break;
+    case CollectiveKind::all_to_all:
+      post(rank, collective);
       break;
   }
   return complete();
@@ -75,10 +69,21 @@ bool Exchange::complete_or_enlist(int rank) {
   return false;
 }
 
-std::span<const std::byte> Exchange::result_for(int rank) const {
-  if (parties_[0].signature.kind != CollectiveKind::reduce_scatter) return result_;
-  const size_t shard_bytes = result_.size() / group_.size;
-  return std::span(result_).subspan(group_.index_of(rank) * shard_bytes, shard_bytes);
+bool Exchange::deliver(int rank, std::span<std::byte> output) {
+  const CollectiveKind kind = parties_[0].signature.kind;
+  const int index = group_.index_of(rank);
+  if (kind != CollectiveKind::all_to_all) {
+    const int64_t offset = kind == CollectiveKind::reduce_scatter ? index * std::ssize(output) : 0;
+    std::copy_n(result_.begin() + offset, output.size(), output.begin());
+    return true;
+  }
+  auto [expected, pieces] = std::move(mailboxes_[index]);
+  const auto sender = [](const auto& piece) { return piece.first; };
+  std::ranges::sort(pieces, {}, sender);
+  if (!std::ranges::equal(pieces, expected, {}, sender)) return false;
+  auto place = output.begin();
+  for (const auto& piece : pieces) place = std::ranges::copy(piece.second, place).out;
+  return true;
 }
 
 Signature Exchange::signature_of(int rank) const {
@@ -89,19 +94,16 @@ Signature Exchange::signature_of(int rank) const {
   throw std::logic_error(concat("rank ", rank, " has not joined this collective"));
 }
 
-// Ranks mostly arrive in order, so few terms have to be kept for their turn.
-void Exchange::add_in_order(int index, std::span<const std::byte> input) {
-  if (index != summed_) {
-    early_terms_[index].assign(input.begin(), input.end());
-    return;
+void Exchange::post(int rank, const Collective& collective) {
+  mailboxes_.resize(group_.size);
+  mailboxes_[group_.index_of(rank)].expected.assign(collective.receive_from.begin(),
+                                                    collective.receive_from.end());
+  const auto* piece = static_cast<const std::byte*>(collective.input);
+  for (const int receiver : collective.send_to) {
+    mailboxes_[group_.index_of(receiver)].pieces.emplace_back(
+        rank, std::vector(piece, piece + collective.piece_bytes()));
+    piece += collective.piece_bytes();
   }
-  const auto add = parties_[0].signature.dtype == DType::f64 ? add_to<double> : add_to<float>;
-  if (index == 0) {
-    result_.assign(input.begin(), input.end());
-  } else {
-    add(result_, input);
-  }
-  while (const auto next = early_terms_.extract(++summed_)) add(result_, next.mapped());
 }
 
 bool Exchange::complete() const {

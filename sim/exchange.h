@@ -1,12 +1,12 @@
 #pragma once
 
-#include <map>
 #include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/platform/communicator.h"
+#include "sim/ordered_sum.h"
 
 namespace shardsim::sim {
 
@@ -44,7 +44,8 @@ class Exchange {
   bool complete_or_enlist(int rank);
 
   // These three need the exchange to be complete, or the ranks to be at rest.
-  std::span<const std::byte> result_for(int rank) const;
+  // False if the pieces of an all_to_all did not come from the ranks that this one named.
+  bool deliver(int rank, std::span<std::byte> output);
   const std::vector<int>& waiters() const { return waiters_; }
   const std::vector<Party>& parties() const { return parties_; }
 
@@ -53,7 +54,13 @@ class Exchange {
   RankGroup group() const { return group_; }
 
  private:
-  void add_in_order(int index, std::span<const std::byte> input);
+  // The pieces of an all_to_all that one member is to get.
+  struct Mailbox {
+    std::vector<int> expected;
+    std::vector<std::pair<int, std::vector<std::byte>>> pieces;  // With their senders.
+  };
+
+  void post(int rank, const Collective& collective);
   bool complete() const;
 
   const RankGroup group_;
@@ -61,8 +68,8 @@ class Exchange {
   std::vector<Party> parties_;
   std::vector<int> waiters_;
   std::vector<std::byte> result_;
-  int summed_ = 0;
-  std::map<int, std::vector<std::byte>> early_terms_;
+  OrderedSum sum_;
+  std::vector<Mailbox> mailboxes_;
 };
 
 }  // namespace shardsim::sim

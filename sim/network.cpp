@@ -4,8 +4,10 @@ namespace shardsim::sim {
 
 std::shared_ptr<Exchange> Network::join(int rank, int64_t sequence, const Collective& collective) {
   const std::pair key(collective.group, sequence);
+  const Traffic traffic = traffic_of(collective, rank, topology_);
   std::unique_lock lock(mutex_);
   ++joins_;
+  traffic_ += traffic;
   std::shared_ptr<Exchange>& slot = open_[key];
   if (!slot) slot = std::make_shared<Exchange>(collective.group);
   std::shared_ptr<Exchange> exchange = slot;
@@ -14,7 +16,6 @@ std::shared_ptr<Exchange> Network::join(int rank, int64_t sequence, const Collec
   if (exchange->join(rank, collective)) {
     lock.lock();
     open_.erase(key);
-    traffic_ += traffic_of(collective, topology_);
     lock.unlock();
     scheduler_.wake(exchange->waiters());
   }

@@ -19,7 +19,8 @@ struct Traffic {
   bool operator==(const Traffic&) const = default;
 };
 
-// Assumes hierarchical collectives: a shard enters each node once, and a reduction leaves it once.
-Traffic traffic_of(const Collective& collective, const Topology& topology);
+// What one member receives. Collectives are taken to be hierarchical: a shard enters each node
+// once, and a reduction leaves it once.
+Traffic traffic_of(const Collective& collective, int rank, const Topology& topology);
 
 }  // namespace shardsim::sim

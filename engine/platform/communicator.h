@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "support/dtype.h"
+
 namespace shardsim {
 
 // Consecutive ranks fill the nodes; the last node may be short.
@@ -31,20 +33,18 @@ struct RankGroup {
   auto operator<=>(const RankGroup&) const = default;
 };
 
-enum class DType { byte, f32, f64 };
+enum class CollectiveKind { broadcast, all_gather, all_reduce, reduce_scatter, all_to_all };
 
-enum class CollectiveKind { broadcast, all_gather, all_reduce, reduce_scatter };
-
-std::string_view name_of(DType dtype);
 std::string_view name_of(CollectiveKind kind);
-int64_t element_bytes(DType dtype);
 
 // With n members:
 //   broadcast       count elements in (on the root alone), count out
 //   all_gather      count in, n * count out
 //   all_reduce      count in, count out
 //   reduce_scatter  n * count in, count out
-// Reductions sum in the members' order. Both buffers come from the rank's Memory, and may overlap.
+//   all_to_all      count in for each rank in `send_to`, count out for each in `receive_from`
+// Reductions sum in the members' order; a 16-bit type is summed in fp32 and rounded once. Both
+// buffers come from the rank's Memory, and may overlap.
 struct Collective {
   CollectiveKind kind = CollectiveKind::broadcast;
   RankGroup group;
@@ -54,10 +54,15 @@ struct Collective {
   void* output = nullptr;
   int root = 0;  // Of a broadcast, as an index into the group.
 
+  // Of an all_to_all: members of the group, in ascending order. Read only during `start`.
+  std::span<const int> send_to;
+  std::span<const int> receive_from;
+
   // What is being sent. Members must agree on these too. Read only during `start`.
   std::string_view purpose;
   std::span<const std::string_view> parameters;
 
+  int64_t piece_bytes() const { return count * element_bytes(dtype); }
   int64_t input_bytes() const;
   int64_t output_bytes() const;
 };

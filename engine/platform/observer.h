@@ -5,15 +5,33 @@
 #include <string_view>
 
 #include "engine/platform/communicator.h"
+#include "support/elements.h"
 
 namespace shardsim {
 
 enum class Phase { forward, backward, optimizer };
 
+struct LossScale {
+  double value = 1;
+  int64_t tolerance = 1;    // Overflows to go until it is halved.
+  int64_t clean_steps = 0;  // Since the last overflow.
+
+  bool operator==(const LossScale&) const = default;
+};
+
+// How far training has come. The same on every rank.
+struct Progress {
+  int64_t steps = 0;
+  int64_t applied_steps = 0;  // Those that were not skipped, which the schedule counts.
+  LossScale loss_scale;
+
+  bool operator==(const Progress&) const = default;
+};
+
 // An operator is about to compute with these values.
 struct ParameterUse {
   std::string_view name;
-  std::span<const float> values;
+  ConstElements values;
   RankGroup gathered_from;
   bool from_secondary_shards = false;
 };
@@ -21,12 +39,15 @@ struct ParameterUse {
 // This rank's part of a parameter: the elements from `offset` on, without padding.
 struct ShardView {
   std::string_view name;
+  std::span<const int64_t> shape;
+  DType dtype = DType::f32;
+  bool trainable = false;
   int64_t offset = 0;
-  std::span<const float> weight;
-  // Of the step just taken, before clipping. Meaningful only with `has_gradient`.
-  std::span<const float> gradient;
+  ConstElements weight;  // The fp32 master, if there is one.
+  // Of the step just taken: times the loss scale, and not clipped. Only with `has_gradient`.
+  ConstElements gradient;
   bool has_gradient = false;
-  // Adam's two moments, or SGD's momentum as the first. Empty where there is none.
+  // Adam's two moments, or SGD's momentum as the first. Empty until the first update.
   std::span<const float> first_moment;
   std::span<const float> second_moment;
   int64_t updates = 0;
@@ -42,7 +63,7 @@ class Observer {
   // The engine is about to pin these parameters in place of the ones before, and may wait for them.
   virtual void on_pin(std::span<const std::string_view> /*names*/) {}
   virtual void on_use(const ParameterUse& /*use*/) {}
-  // For every parameter, when the model has been sharded and after each step.
+  // For every parameter, after each step.
   virtual void on_shard(const ShardView& /*shard*/) {}
 };
 

@@ -3,6 +3,7 @@
 #include "engine/platform/communicator.h"
 #include "engine/platform/memory.h"
 #include "engine/platform/observer.h"
+#include "engine/platform/storage.h"
 
 namespace shardsim {
 
@@ -11,6 +12,7 @@ struct Platform {
   Communicator& communicator;
   Memory& memory;
   Observer* observer = nullptr;
+  Storage* storage = nullptr;  // Needed only for checkpoints.
 };
 
 }  // namespace shardsim

@@ -2,28 +2,30 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <vector>
 
+#include "models/change.h"
 #include "scenarios/finding.h"
+#include "scenarios/job.h"
 #include "scenarios/observation.h"
-#include "scenarios/reference.h"
-#include "scenarios/scenario.h"
+#include "scenarios/reference/reference.h"
 
 namespace shardsim::scenarios {
 
 // `buffers`, `error` and `collectives`: what the simulator caught, traced to its cause.
-void check_incidents(const Scenario& scenario, const Observation& observed, Ledger& ledger);
+void check_incidents(const Job& job, const Observation& observed, Ledger& ledger);
 
 // `weights`: the shards add up to rank 0's model.
-void check_initial_weights(const Scenario& scenario, const models::Weights& given,
-                           const State& observed, Ledger& ledger);
+void check_initial_weights(const Job& job, const models::Weights& given, const State& observed,
+                           Ledger& ledger);
 
 // `weights`: every operator on every rank computes with exactly the current weights.
 class WeightsCheck final : public UseListener {
  public:
-  WeightsCheck(const Scenario& scenario, const models::Weights& current)
-      : scenario_(scenario), current_(current), ranks_(scenario.dp()) {}
+  // `current` is what a pass should compute with, and must outlive this.
+  WeightsCheck(const Job& job, const models::Weights& current);
 
   void on_use(int rank, int parameter, const ParameterUse& use) override;
   void report(Ledger& ledger) const;
@@ -38,30 +40,59 @@ class WeightsCheck final : public UseListener {
     std::optional<WrongUse> first_wrong;
   };
 
-  const Scenario& scenario_;
-  const models::Weights& current_;
+  const Job& job_;
+  std::vector<std::vector<uint16_t>> narrowed_;
+  std::vector<ConstElements> current_;  // In each parameter's type.
   std::vector<Rank> ranks_;
 };
 
-// `gradients`: each rank's losses. Undecided if the reference itself is not finite.
-void check_losses(const Scenario& scenario, const ReferencePass& expected,
-                  const Observation& observed, Ledger& ledger);
-// `gradients`: the reduced gradients, their norm and the step's loss.
-void check_gradients(const Scenario& scenario, const ReferencePass& expected,
+// `gradients`: each rank's losses. Undecided if the reference itself diverges.
+void check_losses(const Job& job, const ReferencePass& expected, const Observation& observed,
+                  Ledger& ledger);
+// `gradients`: the reduced gradients, their norm and the step's loss. A gradient may be other than
+// finite only where the reference overflows, or may.
+void check_gradients(const Job& job, const ReferencePass& expected, double loss_scale,
                      const Observation& observed, Ledger& ledger);
 
-// `update`: the new state follows from the old one and the observed gradients. Undecided where the
-// exact update leaves the range of fp32, in which alone the bounds hold.
-void check_update(const Scenario& scenario, const State& before, const Observation& observed,
-                  int jobs, Ledger& ledger);
+// `update`: the skip, the learning rate, the loss scale and the new state follow from the old state
+// and the observed gradients. Undecided where the exact update leaves the range of fp32, in which
+// alone the bounds hold.
+void check_update(const Job& job, const State& before, const Observation& observed, int jobs,
+                  Ledger& ledger);
+
+struct Surgery {
+  const models::ModelSpec& model_before;
+  const State& before;
+  const models::Plan& plan;
+  const models::Weights& values;
+};
+
+// `surgery`: the new state is the old one with the plan carried out on whole values.
+void check_surgery(const Job& job, const Surgery& surgery, const Observation& observed,
+                   Ledger& ledger);
+
+// `resume`: a save changes nothing, a restart restores exactly what was saved, and a step that is
+// taken again from the same state and at the same size gives the same bits.
+class ResumeCheck {
+ public:
+  void on_save(const Job& job, const std::string& tag, const State& before,
+               const Observation& observed, Ledger& ledger);
+  void on_restart(const Job& job, const std::string& tag, const Observation& observed,
+                  Ledger& ledger) const;
+  void on_step(const Job& job, const State& before, const Observation& observed, Ledger& ledger);
+
+ private:
+  std::map<std::string, State> saved_;
+  std::map<std::string, std::string> results_;  // By all that decides a step.
+};
 
 // `memory`: the live-parameter budget was kept, and ranks hold no more than their state.
-void check_memory(const Scenario& scenario, const Observation& observed, Ledger& ledger);
+void check_memory(const Job& job, const State& state, const Observation& observed, Ledger& ledger);
 // `memory`: a job that has ended holds nothing.
-void check_memory_returned(const Scenario& scenario, const Observation& observed, Ledger& ledger);
+void check_memory_returned(const Job& job, const Observation& observed, Ledger& ledger);
 
 // `export`: the folder's tensors are the live ones, in name, shape and value.
-void check_export(const Scenario& scenario, const models::Weights& live,
-                  const std::filesystem::path& folder, Ledger& ledger);
+void check_export(const Job& job, const models::Weights& live, const std::filesystem::path& folder,
+                  Ledger& ledger);
 
 }  // namespace shardsim::scenarios

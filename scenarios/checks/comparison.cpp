@@ -29,11 +29,10 @@ void Mismatches::report(Ledger& ledger) const {
   if (elements_ > 1) message += concat("\n", elements_, " values of this parameter are wrong");
   if (parameters_.size() > 1) {
     message += concat("\n", count_of(std::ssize(parameters_), "parameter"),
-                      " are wrong; the next is ", scenario_.parameters()[parameters_[1]].name);
+                      " are wrong; the next is ", job_.parameters()[parameters_[1]].name);
   }
-  ledger.add(check_,
-             ranks_where(scenario_, [&](int rank) { return owners_.empty() || owners_[rank]; }),
-             scenario_.parameters()[parameters_[0]].name, message);
+  ledger.add(check_, ranks_where(job_, [&](int rank) { return owners_.empty() || owners_[rank]; }),
+             job_.parameters()[parameters_[0]].name, message);
 }
 
 void Mismatches::add_element(size_t parameter, std::string_view what, int64_t element, float found,
@@ -45,8 +44,8 @@ void Mismatches::add_element(size_t parameter, std::string_view what, int64_t el
     if (bound > 0) message_ += concat(" within ", std::setprecision(2), bound);
   }
   ++elements_;
-  const int64_t shard_numel = (scenario_.parameters()[parameter].numel() - 1) / scenario_.dp() + 1;
-  owners_.resize(scenario_.dp());
+  const int64_t shard_numel = job_.shard_numel(job_.parameters()[parameter].numel());
+  owners_.resize(job_.dp());
   owners_[element / shard_numel] = true;
 }
 
@@ -56,8 +55,8 @@ bool Mismatches::is_first(size_t parameter) {
   return parameters_.size() == 1;
 }
 
-std::vector<int> all_ranks(const Scenario& scenario) {
-  std::vector<int> ranks(scenario.dp());
+std::vector<int> all_ranks(const Job& job) {
+  std::vector<int> ranks(job.dp());
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }

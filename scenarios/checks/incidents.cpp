@@ -36,7 +36,7 @@ std::vector<Branch> first_fork(const Observation& observed) {
 
 // A collective may disagree long after the ranks parted, and about an innocent parameter. Where
 // they parted is the better clue.
-void trace_to_fork(const Scenario& scenario, const Observation& observed, Finding& finding) {
+void trace_to_fork(const Job& job, const Observation& observed, Finding& finding) {
   std::vector<Branch> branches = first_fork(observed);
   if (branches.empty()) return;
   // Layers mostly run in the order of declaration. So the earliest parameter here is one that only
@@ -46,7 +46,7 @@ void trace_to_fork(const Scenario& scenario, const Observation& observed, Findin
   };
   std::ranges::stable_sort(branches, {}, earliest);
   if (!branches[0].parameters.empty())
-    finding.parameter = scenario.parameters()[branches[0].parameters[0]].name;
+    finding.parameter = job.parameters()[branches[0].parameters[0]].name;
 
   // The largest branch is taken to be right; in a tie, the one that has gone on furthest.
   std::ranges::stable_sort(branches, {}, [](const Branch& branch) { return branch.ranks.size(); });
@@ -58,10 +58,9 @@ void trace_to_fork(const Scenario& scenario, const Observation& observed, Findin
     const bool is_largest = i + 1 == branches.size();
     if (!is_largest) finding.ranks.insert(finding.ranks.end(), ranks.begin(), ranks.end());
     if (i >= max_incidents && !is_largest) continue;
-    story +=
-        concat("\n", format_ranks(ranks),
-               parameters.empty() ? " ended the pass"
-                                  : " went on to " + scenario.parameters()[parameters[0]].name);
+    story += concat("\n", format_ranks(ranks),
+                    parameters.empty() ? " ended the pass"
+                                       : " went on to " + job.parameters()[parameters[0]].name);
   }
   std::ranges::sort(finding.ranks);
   finding.message = finding.message.empty() ? story : story + "\nas a result, " + finding.message;
@@ -69,17 +68,17 @@ void trace_to_fork(const Scenario& scenario, const Observation& observed, Findin
 
 }  // namespace
 
-void check_incidents(const Scenario& scenario, const Observation& observed, Ledger& ledger) {
+void check_incidents(const Job& job, const Observation& observed, Ledger& ledger) {
   ledger.count(Check::collectives, observed.collectives);
   ledger.count(Check::buffers, observed.collectives);
-  ledger.count(Check::error, scenario.dp());
+  ledger.count(Check::error, job.dp());
   const auto differs = [&](const RankObservation& rank) {
     return rank.requests != observed.ranks[0].requests;
   };
   if (observed.incidents.empty() && std::ranges::any_of(observed.ranks, differs)) {
     // The cache happened to hide it. With other settings, the collectives would disagree.
     ledger.add(Check::collectives, {}, "", "");
-    trace_to_fork(scenario, observed, ledger.findings.back());
+    trace_to_fork(job, observed, ledger.findings.back());
   }
   const std::span incidents(observed.incidents);
   for (const auto& [kind, ranks, parameter, message] :
@@ -88,7 +87,7 @@ void check_incidents(const Scenario& scenario, const Observation& observed, Ledg
       ledger.add(kind == Kind::buffer ? Check::buffers : Check::error, ranks, parameter, message);
     } else {
       ledger.add(Check::collectives, ranks, parameter, message);
-      trace_to_fork(scenario, observed, ledger.findings.back());
+      trace_to_fork(job, observed, ledger.findings.back());
     }
   }
   if (incidents.size() > max_incidents) {

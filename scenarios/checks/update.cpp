@@ -1,5 +1,7 @@
+#include <iomanip>
+
 #include "scenarios/checks/checks.h"
-#include "scenarios/checks/comparison.h"
+#include "scenarios/checks/state.h"
 #include "scenarios/checks/update_bounds.h"
 #include "scenarios/ordered_loop.h"
 
@@ -18,31 +20,31 @@ struct Chunk {
 
 class UpdateCheck {
  public:
-  UpdateCheck(const Scenario& scenario, const State& before, const Observation& observed, int jobs)
-      : config_(scenario.config),
+  UpdateCheck(const Job& job, const State& before, const Observation& observed, int jobs)
+      : config_(job.config),
+        skipped_(observed.ranks[0].summary.skipped),
         before_(before),
         observed_(observed),
         jobs_(jobs),
-        wrong_(scenario, Check::update) {}
+        wrong_(job, Check::update) {
+    config_.optimizer.learning_rate = observed.ranks[0].summary.learning_rate;
+  }
 
   void run(Ledger& ledger) {
     for (size_t p = 0; p < before_.weights.size(); ++p) {
       const OptimizerState& old_state = before_.optimizer[p];
       const OptimizerState& new_state = observed_.state.optimizer[p];
-      const bool used = observed_.gradients[p].has_value();
-      if (const int64_t updates = old_state.updates + (used ? 1 : 0);
-          new_state.updates != updates) {
-        wrong_.add(p, concat("the optimizer has counted ", new_state.updates, " updates, expected ",
-                             updates));
-      }
-      if (used) {
+      if (observed_.gradients[p] && !skipped_) {
+        if (new_state.updates != old_state.updates + 1) {
+          wrong_.add(p, concat("the optimizer has counted ", new_state.updates,
+                               " updates, expected ", old_state.updates + 1));
+        }
         check_updated(p);
       } else {
-        wrong_.compare_exactly(p, "unused weight", observed_.state.weights[p], before_.weights[p]);
-        wrong_.compare_exactly(p, "unused first moment", new_state.first_moment,
-                               old_state.first_moment);
-        wrong_.compare_exactly(p, "unused second moment", new_state.second_moment,
-                               old_state.second_moment);
+        const std::string_view adjective = skipped_ ? "skipped" : "unused";
+        wrong_.compare_exactly(p, concat(adjective, " weight"), observed_.state.weights[p],
+                               before_.weights[p]);
+        compare_optimizer_state(p, adjective, new_state, old_state, wrong_);
       }
     }
     if (in_range_) {
@@ -97,7 +99,7 @@ class UpdateCheck {
                             widen(state.first_moment, config_.optimizer.moments() > 0),
                             widen(state.second_moment, config_.optimizer.moments() > 1)};
     std::vector<double> gradient = widen(*observed_.gradients[p], true);
-    const double clipping = clipping_factor();
+    const double clipping = clipping_factor() / before_.progress.loss_scale.value;
     for (double& value : gradient) value *= clipping;
 
     Chunk chunk{.offset = offset, .expected = before};
@@ -125,7 +127,8 @@ class UpdateCheck {
                       : std::min(1.0, limit / (observed_.ranks[0].summary.gradient_norm + 1e-6));
   }
 
-  const EngineConfig& config_;
+  EngineConfig config_;  // With this step's learning rate.
+  bool skipped_;
   const State& before_;
   const Observation& observed_;
   int jobs_;
@@ -133,19 +136,47 @@ class UpdateCheck {
   bool in_range_ = true;
 };
 
+// Blames the ranks for which `complaint` gives any.
+template <typename Complaint>
+bool all_summaries_hold(const Job& job, const Observation& observed, Ledger& ledger,
+                        const Complaint& complaint) {
+  std::vector<int> wrong =
+      ranks_where(job, [&](int rank) { return !complaint(observed.ranks[rank].summary).empty(); });
+  if (wrong.empty()) return true;
+  const std::string message = complaint(observed.ranks[wrong[0]].summary);
+  ledger.add(Check::update, std::move(wrong), "", message);
+  return false;
+}
+
 }  // namespace
 
-void check_update(const Scenario& scenario, const State& before, const Observation& observed,
-                  int jobs, Ledger& ledger) {
+void check_update(const Job& job, const State& before, const Observation& observed, int jobs,
+                  Ledger& ledger) {
   ledger.count(Check::update, std::ssize(before.weights));
-  std::vector<int> skipped =
-      ranks_where(scenario, [&](int rank) { return observed.ranks[rank].summary.skipped; });
-  if (!skipped.empty()) {
-    ledger.add(Check::update, std::move(skipped), "",
-               "the step was skipped, though its gradients are finite");
-    return;
-  }
-  UpdateCheck(scenario, before, observed, jobs).run(ledger);
+  // The check of the gradients has verified whether the norm is finite.
+  const bool overflowed = !std::isfinite(observed.ranks[0].summary.gradient_norm);
+  const double scale = before.progress.loss_scale.value;
+  const double rate = reference_learning_rate(job.config, before.progress);
+  const ScheduleConfig& schedule = job.config.schedule;
+  const double rate_bound =
+      relative_bound<double>(16) *
+      (job.config.optimizer.learning_rate + schedule.initial_rate + schedule.final_rate);
+  const auto complaint = [&](const StepSummary& summary) -> std::string {
+    if (summary.skipped != overflowed) {
+      return overflowed ? "the step was applied, though a gradient is not finite"
+                        : "the step was skipped, though its gradients are finite";
+    }
+    if (summary.loss_scale != scale)
+      return concat("the loss scale was ", summary.loss_scale, ", expected ", scale);
+    if (within(summary.learning_rate, rate, rate_bound)) return "";
+    return concat("the learning rate was ", std::setprecision(17), summary.learning_rate,
+                  ", expected ", rate);
+  };
+  if (!all_summaries_hold(job, observed, ledger, complaint)) return;
+  UpdateCheck(job, before, observed, jobs).run(ledger);
+  check_position(job, observed, reference_progress(job.config, before.progress, overflowed),
+                 before.cursor + job.samples_in(job.config.accumulation_steps), Check::update,
+                 ledger);
 }
 
 }  // namespace shardsim::scenarios

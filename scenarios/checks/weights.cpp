@@ -1,5 +1,5 @@
 #include "scenarios/checks/checks.h"
-#include "scenarios/checks/comparison.h"
+#include "scenarios/checks/state.h"
 
 namespace shardsim::scenarios {
 namespace {
@@ -10,29 +10,55 @@ std::string describe_source(const ParameterUse& use) {
                 " shards of ranks ", group.first, "-", group.rank_at(group.size - 1));
 }
 
+std::string describe_difference(ConstElements found, ConstElements expected) {
+  if (found.numel != expected.numel || found.dtype != expected.dtype) {
+    return concat("it has ", found.numel, " elements of ", name_of(found.dtype), ", expected ",
+                  expected.numel, " of ", name_of(expected.dtype));
+  }
+  const int64_t at =
+      (std::ranges::mismatch(found.bytes(), expected.bytes()).in1 - found.bytes().begin()) /
+      element_bytes(found.dtype);
+  return concat("element ", at, " is ", format_exact(found.get(at)), ", expected ",
+                format_exact(expected.get(at)), ", which its primary shard gives");
+}
+
+bool same_elements(ConstElements a, ConstElements b) {
+  return a.dtype == b.dtype && a.numel == b.numel &&
+         (a.empty() || std::memcmp(a.data, b.data, a.bytes().size()) == 0);
+}
+
 }  // namespace
 
-void check_initial_weights(const Scenario& scenario, const models::Weights& given,
-                           const State& observed, Ledger& ledger) {
-  Mismatches wrong(scenario, Check::weights);
+void check_initial_weights(const Job& job, const models::Weights& given, const State& observed,
+                           Ledger& ledger) {
+  if (!check_declarations(job, observed, Check::weights, ledger)) return;
+  Mismatches wrong(job, Check::weights);
   for (size_t i = 0; i < given.size(); ++i)
     wrong.compare_exactly(i, "initial weight", observed.weights[i], given[i]);
   ledger.count(Check::weights, std::ssize(given));
   wrong.report(ledger);
 }
 
+WeightsCheck::WeightsCheck(const Job& job, const models::Weights& current)
+    : job_(job), ranks_(job.dp()) {
+  for (size_t p = 0; p < current.size(); ++p) {
+    const DType dtype = job.parameters()[p].dtype;
+    if (dtype == DType::f32) {
+      current_.emplace_back(current[p]);
+      continue;
+    }
+    const Elements narrow(narrowed_.emplace_back(current[p].size()).data(), std::ssize(current[p]),
+                          dtype);
+    convert(current[p], narrow);
+    current_.push_back(narrow);
+  }
+}
+
 void WeightsCheck::on_use(int rank, int parameter, const ParameterUse& use) {
   Rank& state = ranks_[rank];
   ++state.uses;
-  const std::vector<float>& expected = current_[parameter];
-  if (state.first_wrong || same_bits(use.values, expected)) return;
-  std::string difference =
-      concat("it has ", use.values.size(), " elements, expected ", expected.size());
-  if (use.values.size() == expected.size()) {
-    const int64_t at = first_difference(use.values, expected);
-    difference = concat("element ", at, " is ", format_exact(use.values[at]), ", expected ",
-                        format_exact(expected[at]), ", which its primary shard holds");
-  }
+  if (state.first_wrong || same_elements(use.values, current_[parameter])) return;
+  const std::string difference = describe_difference(use.values, current_[parameter]);
   state.first_wrong = {parameter,
                        concat("on rank ", rank, ", ", difference, "\n", describe_source(use))};
 }
@@ -46,8 +72,8 @@ void WeightsCheck::report(Ledger& ledger) const {
   const auto has_the_same = [&](int rank) {
     return ranks_[rank].first_wrong && ranks_[rank].first_wrong->parameter == wrong.parameter;
   };
-  ledger.add(Check::weights, ranks_where(scenario_, has_the_same),
-             scenario_.parameters()[wrong.parameter].name, wrong.message);
+  ledger.add(Check::weights, ranks_where(job_, has_the_same),
+             job_.parameters()[wrong.parameter].name, wrong.message);
 }
 
 }  // namespace shardsim::scenarios

@@ -3,7 +3,7 @@
 #include <torch/optim/sgd.h>
 
 #include "models/model.h"
-#include "scenarios/reference.h"
+#include "scenarios/reference/reference.h"
 
 namespace shardsim::scenarios {
 namespace {

@@ -1,0 +1,49 @@
+#include "engine/checkpoint/transfer.h"
+
+#include <algorithm>
+
+#include "engine/resharding.h"
+
+namespace shardsim::engine {
+
+void succeed_together(const Context& context, const std::function<void()>& work) {
+  std::string message;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    message = error.what();
+    if (message.empty()) message = "the storage failed";
+  }
+  const Buffer<int64_t> lengths(context.memory, context.ranks(), MemoryKind::communication);
+  lengths.span()[context.rank()] = std::ssize(message);
+  context.communicator.run({.kind = CollectiveKind::all_gather,
+                            .group = context.communicator.world(),
+                            .dtype = DType::byte,
+                            .count = sizeof(int64_t),
+                            .input = &lengths.span()[context.rank()],
+                            .output = lengths.data(),
+                            .purpose = "the checkpoint's status"});
+  const auto failed =
+      std::ranges::find_if(lengths.span(), [](int64_t length) { return length > 0; });
+  if (failed == lengths.span().end()) return;
+  message.resize(*failed);
+  broadcast(context, {{{"", std::as_writable_bytes(std::span(message))}}},
+            static_cast<int>(failed - lengths.span().begin()), "the checkpoint's error");
+  throw CheckpointError(message);
+}
+
+std::vector<std::pair<std::string, const Array*>> stored_arrays(const std::string& name,
+                                                                const Shards& shards) {
+  std::vector<std::pair<std::string, const Array*>> arrays{
+      {"weight/" + name, &shards.exact_weight()},
+      {"first_moment/" + name, &shards.first_moment},
+      {"second_moment/" + name, &shards.second_moment}};
+  std::erase_if(arrays, [](const auto& named) { return named.second->empty(); });
+  return arrays;
+}
+
+std::string stored_name(const ModelBuffer& buffer) {
+  return "buffer/" + buffer.description.name;
+}
+
+}  // namespace shardsim::engine

@@ -1,0 +1,192 @@
+// One autograd node stands in for the block's graph. It gets an edge for every edge that left that
+// graph, in the order in which autograd would have followed them, and hands on each gradient apart.
+// So a parameter's contributions are summed as without recomputation, and its hook fires once.
+#include "engine/recompute.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/SequenceNumber.h>
+#include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <stdexcept>
+
+namespace shardsim {
+namespace {
+
+namespace autograd = torch::autograd;
+using autograd::Edge;
+using autograd::Node;
+using autograd::variable_list;
+
+// One run of a block.
+class Run {
+ public:
+  Run(const Block& block, const variable_list& inputs)
+      : begin_(at::sequence_number::peek()),
+        outputs_(block(inputs)),
+        end_(at::sequence_number::peek()) {}
+
+  const variable_list& outputs() const { return outputs_; }
+  // Otherwise the tensor is a constant, or was merely passed through.
+  bool made(const at::Tensor& tensor) const {
+    return tensor.defined() && made(tensor.grad_fn().get());
+  }
+
+  // Autograd runs its nodes from the newest to the oldest.
+  std::vector<Edge*> exits() const {
+    std::map<uint64_t, Node*, std::greater<>> pending;
+    for (const at::Tensor& output : outputs_) {
+      if (made(output)) pending[output.grad_fn()->sequence_nr()] = output.grad_fn().get();
+    }
+    std::vector<Edge*> edges;
+    while (!pending.empty()) {
+      for (Edge& edge : pending.extract(pending.begin()).mapped()->next_edges()) {
+        if (made(edge.function.get())) {
+          pending[edge.function->sequence_nr()] = edge.function.get();
+        } else if (edge.is_valid()) {
+          edges.push_back(&edge);
+        }
+      }
+    }
+    return edges;
+  }
+
+ private:
+  bool made(const Node* node) const {
+    return node != nullptr && node->sequence_nr() >= begin_ && node->sequence_nr() < end_;
+  }
+
+  uint64_t begin_;
+  variable_list outputs_;
+  uint64_t end_;
+};
+
+// Of the type and shape of the edge's gradients, without their size in memory.
+at::Tensor placeholder_for(const Edge& edge) {
+  const autograd::InputMetadata& metadata = edge.function->input_metadata(edge.input_nr);
+  return at::empty({}, metadata.options()).expand_symint(metadata.shape_as_dim_vector()).detach();
+}
+
+// Sets the CPU generator's state, if one is given. Returns the state before.
+at::Tensor exchange_random_state(const at::Tensor& state = {}) {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const std::scoped_lock lock(generator.mutex());
+  at::Tensor before = generator.get_state();
+  if (state.defined()) generator.set_state(state);
+  return before;
+}
+
+std::vector<int64_t> versions_of(const variable_list& tensors) {
+  std::vector<int64_t> versions;
+  for (const at::Tensor& tensor : tensors)
+    versions.push_back(tensor.defined() ? tensor._version() : 0);
+  return versions;
+}
+
+struct Recipe : torch::CustomClassHolder {
+  Block block;
+  variable_list inputs;
+  std::vector<int64_t> versions;
+  at::Tensor random_state;  // Only if the block drew from the generator.
+  size_t exits = 0;
+
+  Run run_again() const {
+    if (versions_of(inputs) != versions) {
+      throw std::logic_error("an input of recompute was changed in place; give it a clone");
+    }
+    const at::AutoGradMode with_gradients(true);
+    if (!random_state.defined()) return {block, inputs};
+    const auto restore = c10::make_scope_exit(
+        [later = exchange_random_state(random_state)] { exchange_random_state(later); });
+    return {block, inputs};
+  }
+};
+
+struct Recomputation : autograd::Function<Recomputation> {
+  static variable_list forward(autograd::AutogradContext* context, at::TensorList /*exits*/,
+                               const Run* run, const c10::intrusive_ptr<Recipe>& recipe) {
+    context->set_materialize_grads(false);
+    context->saved_data["recipe"] = c10::IValue::make_capsule(recipe);
+    variable_list values;
+    for (const at::Tensor& output : run->outputs()) {
+      if (run->made(output)) values.push_back(output.detach());
+    }
+    return values;
+  }
+
+  static variable_list backward(autograd::AutogradContext* context, const variable_list& arrived) {
+    // Taken out, so that the inputs are freed as the backward pass goes on.
+    const auto held = context->saved_data.find("recipe");
+    if (held == context->saved_data.end()) {
+      throw std::logic_error("a recomputed block takes only one backward pass");
+    }
+    const auto recipe = c10::static_intrusive_pointer_cast<Recipe>(held->second.toCapsule());
+    context->saved_data.erase(held);
+
+    const Run run = recipe->run_again();
+    variable_list outputs;
+    std::ranges::copy_if(run.outputs(), std::back_inserter(outputs),
+                         [&](const at::Tensor& output) { return run.made(output); });
+    const std::vector<Edge*> exits = run.exits();
+    if (outputs.size() != arrived.size() || exits.size() != recipe->exits) {
+      throw std::logic_error("a block given to recompute did something else the second time");
+    }
+
+    variable_list sinks;
+    for (Edge* exit : exits) {
+      *exit = autograd::impl::gradient_edge(
+          sinks.emplace_back(placeholder_for(*exit).requires_grad_()));
+    }
+    variable_list roots;
+    variable_list root_gradients;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!arrived[i].defined()) continue;
+      roots.push_back(outputs[i]);
+      root_gradients.push_back(arrived[i]);
+    }
+    variable_list gradients;
+    if (!roots.empty()) {
+      gradients = autograd::grad(roots, sinks, root_gradients, /*retain_graph=*/false,
+                                 /*create_graph=*/false, /*allow_unused=*/true);
+    }
+    gradients.resize(sinks.size() + 2);  // None for the run and the recipe.
+    return gradients;
+  }
+};
+
+}  // namespace
+
+std::vector<at::Tensor> recompute(const std::vector<at::Tensor>& inputs, Block block) {
+  if (!at::GradMode::is_enabled()) return block(inputs);
+  const auto recipe = c10::make_intrusive<Recipe>();
+  recipe->block = std::move(block);
+  recipe->inputs = inputs;
+  recipe->versions = versions_of(inputs);
+
+  const at::Tensor before = exchange_random_state();
+  const Run run(recipe->block, inputs);
+  if (std::memcmp(before.data_ptr(), exchange_random_state().data_ptr(), before.nbytes()) != 0) {
+    recipe->random_state = before;
+  }
+
+  variable_list exits;
+  for (const Edge* exit : run.exits()) {
+    autograd::impl::set_gradient_edge(exits.emplace_back(placeholder_for(*exit)), *exit);
+  }
+  recipe->exits = exits.size();
+  variable_list outputs = run.outputs();
+  if (exits.empty()) return outputs;
+  const variable_list values = Recomputation::apply(at::TensorList(exits), &run, recipe);
+  auto value = values.begin();
+  for (at::Tensor& output : outputs) {
+    if (run.made(output)) output = *value++;
+  }
+  return outputs;
+}
+
+}  // namespace shardsim

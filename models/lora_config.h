@@ -1,0 +1,54 @@
+// PEFT's adapter_config.json.
+#pragma once
+
+#include <optional>
+#include <regex>
+#include <string>
+#include <vector>
+
+#include "formats/value.h"
+
+namespace shardsim::models {
+
+// A regular expression for a module's whole path, or a list of paths and dotted endings.
+struct ModuleSelector {
+  std::optional<std::regex> pattern;
+  std::vector<std::string> endings;
+
+  bool selects(const std::string& path) const;
+};
+
+struct LoraConfig {
+  enum class Init { zero_product, random, gaussian };
+  enum class Bias { none, all, lora_only };
+
+  int64_t rank = 8;
+  double alpha = 8;
+  // The first that matches a module's path replaces the default.
+  std::vector<std::pair<std::regex, int64_t>> rank_patterns;
+  std::vector<std::pair<std::regex, double>> alpha_patterns;
+  double dropout = 0;
+  bool rank_stabilised = false;
+  bool decomposed = false;  // DoRA.
+  bool lora_bias = false;
+  Bias bias = Bias::none;
+  Init init = Init::zero_product;
+
+  ModuleSelector targets;
+  bool all_linear = false;  // In place of `targets`: every linear layer but the head.
+  ModuleSelector excluded;
+  std::vector<int64_t> layers;  // Empty means all.
+  std::vector<std::string> modules_to_save;
+  bool ensure_weight_tying = false;
+
+  std::string json;  // The settings that were read, for parse_lora_config or for PEFT.
+  formats::Location targets_location;
+
+  int64_t rank_of(const std::string& path) const;
+  double scaling_of(const std::string& path) const;
+};
+
+// An unknown key is an error only if the settings were `written_by_hand`.
+LoraConfig parse_lora_config(const formats::Value& config, bool written_by_hand);
+
+}  // namespace shardsim::models

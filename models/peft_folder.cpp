@@ -1,0 +1,116 @@
+#include "models/peft_folder.h"
+
+#include <nlohmann/json.hpp>
+
+#include "formats/document.h"
+#include "models/lora_spec.h"
+#include "support/text.h"
+
+namespace shardsim::models {
+namespace {
+
+namespace fs = std::filesystem;
+using formats::InputError;
+using formats::StoredTensor;
+
+bool is_added(const std::string& name) {
+  return name.find(".lora_") != std::string::npos || name.find(copy_infix) != std::string::npos;
+}
+
+std::string name_of_copy(std::string name) {
+  return name.insert(std::min(name.rfind('.'), name.size()), copy_infix);
+}
+
+// Nothing for the original of a saved module, whose name in the file is taken by the copy.
+std::optional<std::string> name_in_file(std::string name, const Positions& position_of) {
+  if (const size_t at = name.find(copy_infix); at != std::string::npos) {
+    name.erase(at, copy_infix.size());
+  } else if (!is_added(name)) {
+    if (position_of(name_of_copy(name)) >= 0) return std::nullopt;
+    const std::string path = name.substr(0, name.rfind('.'));
+    if (position_of(path + ".lora_A.weight") >= 0 || position_of(path + ".lora_embedding_A") >= 0) {
+      name.insert(path.size(), ".base_layer");
+    }
+  }
+  return "base_model.model." + name;
+}
+
+int position_for(const std::string& name_in_file, const Positions& position_of) {
+  const std::string name = without_peft_wrappers(name_in_file);
+  const int copy = position_of(name_of_copy(name));
+  return copy >= 0 && name_in_file.find(".original_module.") == std::string::npos
+             ? copy
+             : position_of(name);
+}
+
+void require_shape(const StoredTensor& tensor, const ParameterSpec& parameter, int64_t vocabulary) {
+  if (tensor.shape == parameter.shape) return;
+  std::string advice;
+  if (tensor.shape == Shape{0}) {
+    advice = "; the adapter was saved without gathering its sharded parameters";
+  } else if (parameter.shape[0] == vocabulary && !tensor.shape.empty() &&
+             tensor.shape[0] != vocabulary) {
+    advice = concat("; if it is for a resized model, put 'resize_embeddings: ", tensor.shape[0],
+                    "' first");
+  }
+  throw InputError({tensor.file},
+                   concat("'", tensor.name, "' is ", format_shape(tensor.shape),
+                          ", but the model calls for ", format_shape(parameter.shape), advice));
+}
+
+}  // namespace
+
+FolderLayout adapter_layout(const CausalLmSpec& spec) {
+  auto config = nlohmann::ordered_json::parse(spec.lora->json);
+  config["base_model_name_or_path"] = nullptr;
+  if (!spec.stored.empty())
+    config["base_model_name_or_path"] = fs::weakly_canonical(fs::absolute(spec.source_folder));
+  FolderLayout layout{.config_file = adapter_config_file,
+                      .config_json = formats::format_json(config),
+                      .weights_file = adapter_weights_file};
+  const Positions position_of(spec.parameters);
+  for (int position = 0; position < std::ssize(spec.parameters); ++position) {
+    if (!spec.parameters[position].in_adapter) continue;
+    for (const std::string& name : spec.parameters[position].names()) {
+      if (const auto stored = name_in_file(name, position_of))
+        layout.tensors.push_back({*stored, position});
+    }
+  }
+  return layout;
+}
+
+std::vector<std::optional<StoredTensor>> locate_adapter_weights(const fs::path& folder,
+                                                                const CausalLmSpec& spec) {
+  const fs::path file = folder / adapter_weights_file;
+  if (!fs::exists(file) && fs::exists(folder / "adapter_model.bin")) {
+    throw InputError({folder},
+                     concat("has adapter_model.bin, a pickle, in place of ", adapter_weights_file,
+                            "; save it again with safe_serialization=True"));
+  }
+  std::vector<StoredTensor> tensors = formats::list_safetensors(file);
+  // First, because that cause explains any other that the file may have.
+  std::ranges::stable_partition(
+      tensors, [](const StoredTensor& tensor) { return tensor.shape == Shape{0}; });
+
+  const Positions position_of(spec.parameters);
+  std::vector<std::optional<StoredTensor>> located(spec.parameters.size());
+  for (const StoredTensor& tensor : tensors) {
+    const int position = position_for(tensor.name, position_of);
+    if (position < 0) {
+      throw InputError({file}, concat("holds '", tensor.name, "', for which this model and ",
+                                      adapter_config_file, " have no place"));
+    }
+    require_shape(tensor, spec.parameters[position], spec.vocabulary);
+    if (!located[position]) located[position] = tensor;
+  }
+  for (size_t i = 0; i < located.size(); ++i) {
+    const std::string& name = spec.parameters[i].name;
+    if (!located[i] && is_added(name)) {
+      throw InputError({file}, concat("has no '", *name_in_file(name, position_of), "', which ",
+                                      adapter_config_file, " calls for"));
+    }
+  }
+  return located;
+}
+
+}  // namespace shardsim::models

@@ -1,0 +1,61 @@
+#include "scenarios/checks/checks.h"
+#include "scenarios/checks/state.h"
+#include "scenarios/digest.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+void check_same_state(const Job& job, const State& expected, const Observation& observed,
+                      std::string_view adjective, Ledger& ledger) {
+  ledger.count(Check::resume, std::ssize(expected.weights));
+  if (!check_declarations(job, observed.state, Check::resume, ledger)) return;
+  Mismatches wrong(job, Check::resume);
+  for (size_t p = 0; p < expected.weights.size(); ++p) {
+    wrong.compare_exactly(p, concat(adjective, " weight"), observed.state.weights[p],
+                          expected.weights[p]);
+    compare_optimizer_state(p, adjective, observed.state.optimizer[p], expected.optimizer[p],
+                            wrong);
+  }
+  wrong.report(ledger);
+  check_position(job, observed, expected.progress, expected.cursor, Check::resume, ledger);
+  if (observed.state.structure != expected.structure) {
+    ledger.add(Check::resume, all_ranks(job), "",
+               concat("the model's structure is ", observed.state.structure, "\nexpected ",
+                      expected.structure));
+  }
+}
+
+}  // namespace
+
+void ResumeCheck::on_save(const Job& job, const std::string& tag, const State& before,
+                          const Observation& observed, Ledger& ledger) {
+  check_same_state(job, before, observed, "saved", ledger);
+  saved_[tag] = before;
+}
+
+void ResumeCheck::on_restart(const Job& job, const std::string& tag, const Observation& observed,
+                             Ledger& ledger) const {
+  check_same_state(job, saved_.at(tag), observed, "restored", ledger);
+}
+
+void ResumeCheck::on_step(const Job& job, const State& before, const Observation& observed,
+                          Ledger& ledger) {
+  if (saved_.empty()) return;
+  Digest start;
+  start.add(before);
+  Digest result;
+  result.add(observed);
+  const auto [first, is_new] = results_.try_emplace(
+      concat(job.dp(), " ", job.step, " ", job.cursor, " ", before.progress.applied_steps, " ",
+             before.progress.loss_scale.value, " ", start.hex(), " ", before.structure),
+      result.hex());
+  if (is_new) return;
+  ledger.count(Check::resume);
+  if (first->second != result.hex()) {
+    ledger.add(
+        Check::resume, all_ranks(job), "",
+        "from the same state and at the same size, this step gave other bits before the restart");
+  }
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+
+#include "engine/config.h"
+#include "engine/platform/communicator.h"
+#include "models/batch.h"
+#include "models/model_spec.h"
+#include "scenarios/dataset.h"
+
+namespace shardsim::scenarios {
+
+// A training job as it stands at one point of a scenario's program.
+struct Job {
+  uint64_t seed = 0;
+  Topology topology;
+  EngineConfig config;
+  int64_t micro_batch_size = 1;
+  models::ModelSpec model;
+  bool sharded_init = false;
+  bool recompute = false;
+  Dataset data;
+
+  int64_t step = 0;     // The next one.
+  uint64_t cursor = 0;  // Its first sample.
+
+  int dp() const { return topology.ranks; }
+  const std::vector<models::ParameterSpec>& parameters() const {
+    return models::parameters_of(model);
+  }
+  bool quantizes_weights() const { return config.quantization.weights && dp() > 1; }
+  bool quantizes_gradients() const { return config.quantization.gradients && dp() > 1; }
+  int64_t shard_numel(int64_t numel) const { return (numel + dp() - 1) / dp(); }
+
+  // Whether an overflow is part of normal training, and not a sign that it has diverged.
+  bool uses_fp16() const {
+    return config.precision.communication == DType::f16 ||
+           config.precision.accumulation == DType::f16 ||
+           std::ranges::count(parameters(), DType::f16, &models::ParameterSpec::dtype) > 0;
+  }
+
+  // In so many micro-batches of all ranks.
+  uint64_t samples_in(int64_t micro_batches) const {
+    return uint64_t{1} * micro_batches * dp() * micro_batch_size;
+  }
+
+  void advance(int64_t steps) {
+    step += steps;
+    cursor += samples_in(steps * config.accumulation_steps);
+  }
+
+  // What the rank computes on in the next step.
+  models::Batch batch(int64_t micro_batch, int rank) const {
+    models::Batch batch{.step = step, .micro_batch = micro_batch, .rank = rank, .seed = seed};
+    const uint64_t first = cursor + samples_in(micro_batch) + rank * micro_batch_size;
+    for (int64_t i = 0; i < micro_batch_size; ++i)
+      batch.rows.push_back(data.sample(first + i, models::vocabulary_of(model)));
+    return batch;
+  }
+
+  // An evaluation's passes count as micro-batches of the next step.
+  models::Batch evaluation_batch(int64_t pass, int rank) const {
+    models::Batch evaluated = batch(pass, rank);
+    evaluated.training = false;
+    return evaluated;
+  }
+};
+
+}  // namespace shardsim::scenarios

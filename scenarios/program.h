@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+
+#include "models/change.h"
+#include "scenarios/job.h"
+
+namespace shardsim::scenarios {
+
+struct Operation {
+  enum class Kind { train, evaluate, export_model, change, save, restart };
+
+  Kind kind = Kind::train;
+  int64_t count = 1;
+  std::string name;  // Of an export, or the tag of a checkpoint.
+  models::Change change;
+  // Of the job that a restart begins.
+  int dp = 1;
+  int hpz = 1;
+  formats::Location location;
+};
+
+// What a program should make of a job, operation by operation. It computes no values.
+class Timeline {
+ public:
+  explicit Timeline(Job start) : job_(std::move(start)) {}
+
+  const Job& job() const { return job_; }
+  // Empty if nothing has been saved.
+  const std::string& newest_tag() const { return newest_tag_; }
+  bool has_saved(const std::string& tag) const { return saved_.contains(tag); }
+
+  // Throws InputError if the change does not suit the model.
+  models::Plan plan(const models::Change& change) const;
+  // Moves past the operation, or past `count` steps of it.
+  void follow(const Operation& operation, int64_t count);
+
+ private:
+  Job job_;
+  std::map<std::string, Job> saved_;
+  std::string newest_tag_;
+};
+
+// Calls `visit` with each operation, and the job as it is afterwards.
+void walk_program(const Job& start, std::span<const Operation> program,
+                  const std::function<void(const Operation&, const Job&)>& visit);
+
+// Checks each operation against the job that it will meet. With `wraps_ranks`, as under --dp, a
+// rank or an hpZ that does not fit is made to. Throws InputError.
+std::vector<Operation> parse_program(const formats::Value& program, const Job& start,
+                                     bool wraps_ranks, std::vector<std::string>& notes);
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,116 @@
+#include "scenarios/reference/gradient_sum.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shardsim::scenarios {
+namespace {
+
+// qgZ's codes are the multiples of a step of largest / 7, so zero and both extremes are exact. The
+// value's size is in [low, high]. To scale, code and decode it takes 8 roundings at most.
+double quantization_error(double low, double high, double largest) {
+  constexpr double smallest_scalable = 8 / double{std::numeric_limits<float>::max()};
+  return std::min({largest / 14, high, largest - low}) + 0x1p-21 * largest +
+         std::min(high, smallest_scalable);
+}
+
+}  // namespace
+
+GradientSum::GradientSum(const Job& job, const models::ParameterSpec& parameter)
+    : job_(job),
+      wire_(job.quantizes_gradients()
+                ? DType::f32
+                : job.config.precision.communication.value_or(parameter.dtype)),
+      accumulator_(job.config.precision.accumulation.value_or(parameter.dtype)),
+      // 1/dp rounded, that product, and the additions over ranks and micro-batches.
+      fp32_share_(relative_bound<float>(job.dp() + job.config.accumulation_steps)),
+      sum_{std::vector<double>(parameter.numel()), std::vector<float>(parameter.numel())},
+      node_sum_(job.quantizes_gradients() ? parameter.numel() : 0),
+      node_bound_(node_sum_.size()) {}
+
+template <typename Visit>
+void GradientSum::for_each_block(const Visit& visit) const {
+  const int64_t numel = std::ssize(sum_.mean);
+  const int64_t shard_numel = job_.shard_numel(numel);
+  for (int64_t shard = 0; shard < numel; shard += shard_numel) {
+    const int64_t shard_end = std::min(shard + shard_numel, numel);
+    for (int64_t begin = shard; begin < shard_end; begin += QuantizationConfig::block_numel) {
+      visit(begin, std::min(begin + QuantizationConfig::block_numel, shard_end));
+    }
+  }
+}
+
+void GradientSum::add(std::span<const float> gradient) {
+  const double weight = 1.0 / job_.dp();
+  double largest = largest_term_;
+  for (size_t i = 0; i < gradient.size(); ++i) {
+    const double term = weight * gradient[i];
+    const double size = std::abs(term);
+    sum_.mean[i] += term;
+    sum_.bound[i] += static_cast<float>(fp32_share_ * size + wire_.error(size));
+    largest = std::max(largest, size);
+  }
+  largest_term_ = largest;
+  if (job_.quantizes_gradients()) add_quantized(gradient);
+}
+
+void GradientSum::add_quantized(std::span<const float> gradient) {
+  const double weight = 1.0 / job_.dp();
+  for_each_block([&](int64_t begin, int64_t end) {
+    double largest = 0;
+    for (int64_t i = begin; i < end; ++i)
+      largest = std::max(largest, weight * std::abs(gradient[i]));
+    for (int64_t i = begin; i < end; ++i) {
+      const double size = weight * std::abs(gradient[i]);
+      node_sum_[i] += weight * gradient[i];
+      node_bound_[i] += quantization_error(size, size, largest) + fp32_share_ * size;
+    }
+  });
+}
+
+void GradientSum::end_node() {
+  if (!job_.quantizes_gradients()) return;
+  for_each_block([&](int64_t begin, int64_t end) {
+    const auto slack = [&](int64_t i) { return node_bound_[i] * (1 + fp32_share_); };
+    double largest = 0;
+    for (int64_t i = begin; i < end; ++i)
+      largest = std::max(largest, std::abs(node_sum_[i]) + slack(i));
+    for (int64_t i = begin; i < end; ++i) {
+      const double size = std::abs(node_sum_[i]);
+      sum_.bound[i] += static_cast<float>(
+          slack(i) + quantization_error(std::max(size - slack(i), 0.0), size + slack(i), largest));
+    }
+  });
+  std::ranges::fill(node_sum_, 0);
+  std::ranges::fill(node_bound_, 0);
+}
+
+// A micro-batch's mean is rounded for the wire. It is the difference of two running sums, so each
+// of those is charged for the micro-batches on both its sides.
+void GradientSum::end_micro_batch(bool is_last) {
+  double largest = 0;
+  for (size_t i = 0; i < sum_.mean.size(); ++i) {
+    const double size = std::abs(sum_.mean[i]);
+    double bound = sum_.bound[i];
+    bound += wire_.error(size + bound);
+    bound += accumulator_.error(size + bound);
+    largest = std::max(largest, size + bound);
+    if (!is_last) bound += wire_.error(size + bound);
+    sum_.bound[i] = static_cast<float>(bound);
+  }
+  const double largest_mean = largest + std::exchange(largest_total_, largest);
+  sum_.may_overflow = sum_.may_overflow || largest > accumulator_.largest ||
+                      std::max(largest_mean, largest_term_) * (1 + fp32_share_) > wire_.largest ||
+                      largest_term_ * job_.dp() > std::numeric_limits<float>::max();
+}
+
+ReferenceGradient GradientSum::finish() && {
+  // The errors meet the roundings in fp32 too, and the bounds were themselves summed in fp32.
+  const int64_t terms = (int64_t{2} * job_.dp() + 1) * job_.config.accumulation_steps;
+  const double growth = (1 + fp32_share_) * (1 + relative_bound<float>(2 * terms));
+  for (float& bound : sum_.bound)
+    bound = static_cast<float>(growth * bound + underflow_bound(terms));
+  return std::move(sum_);
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "scenarios/job.h"
+#include "scenarios/reference/rounding.h"
+
+namespace shardsim::scenarios {
+
+struct ReferenceGradient {
+  std::vector<double> mean;   // Over ranks, and summed over micro-batches, in fp64.
+  std::vector<float> bound;   // How far a correct reduction may be from it.
+  bool may_overflow = false;  // A correct reduction may leave the range of one of its types.
+};
+
+// Sums one parameter's gradients, and follows the error that the job's types and quantizer allow
+// through the stages of a reduction. Gradients come by micro-batch, and within one by rank.
+class GradientSum {
+ public:
+  GradientSum(const Job& job, const models::ParameterSpec& parameter);
+
+  // One rank's gradient, times the loss scale and over the number of micro-batches.
+  void add(std::span<const float> gradient);
+  void end_node();
+  void end_micro_batch(bool is_last);
+  ReferenceGradient finish() &&;
+
+ private:
+  // Calls visit(begin, end) for each block of the quantizer.
+  template <typename Visit>
+  void for_each_block(const Visit& visit) const;
+  void add_quantized(std::span<const float> gradient);
+
+  const Job& job_;
+  Narrowing wire_;
+  Narrowing accumulator_;
+  double fp32_share_;  // Of each term's size, for all the roundings in fp32 that it meets.
+  ReferenceGradient sum_;
+  double largest_term_ = 0;
+  double largest_total_ = 0;  // Of the running sum, after the last micro-batch.
+  // Under qgZ: the current node's sum, and the first hop's error in it.
+  std::vector<double> node_sum_;
+  std::vector<double> node_bound_;
+};
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,71 @@
+// The same model, unsharded, on LibTorch's own autograd and optimizers. It shares no code with the
+// engine or the kernels, never recomputes, and starts each step from the state that was observed.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "scenarios/job.h"
+#include "scenarios/observation.h"
+#include "scenarios/reference/gradient_sum.h"
+#include "scenarios/target.h"
+
+namespace shardsim::scenarios {
+
+// By LibTorch's conversions.
+float reference_rounding(DType dtype, float value);
+
+// What a pass computes with: the master weights in the parameters' types, and through qwZ. Nothing
+// if that is the masters themselves.
+std::optional<models::Weights> computing_weights(const Job& job, const models::Weights& masters);
+
+struct ReferencePass {
+  std::vector<std::vector<double>> losses;                  // By rank, then by micro-batch.
+  std::vector<std::optional<ReferenceGradient>> gradients;  // Nothing where no rank has one.
+
+  double mean_loss() const;
+};
+
+struct Reference {
+  const Job& job;
+  int jobs = 1;
+  Tick tick;
+
+  // The gradients are times the loss scale.
+  ReferencePass train(const models::Weights& weights, double loss_scale) const;
+  ReferencePass evaluate(const models::Weights& weights, int64_t pass) const;
+};
+
+// A run of one parameter's elements, in fp64. Moments that the optimizer lacks are empty.
+struct ExactState {
+  std::vector<double> weight;
+  std::vector<double> first_moment;
+  std::vector<double> second_moment;
+};
+
+// Applies a clipped gradient, as the update that follows `updates` earlier ones.
+void reference_update(const OptimizerConfig& config, int64_t updates, std::span<double> gradient,
+                      ExactState& state);
+
+// Of the step that starts from `progress`.
+double reference_learning_rate(const EngineConfig& config, const Progress& progress);
+Progress reference_progress(const EngineConfig& config, const Progress& before, bool skipped);
+
+// Values that take arithmetic, and how far each may be from this one.
+struct BoundedValues {
+  std::vector<double> values;
+  std::vector<double> bounds;
+};
+
+// From the master weights of the model that the module belongs to. The merged bias is that of a
+// module with a `lora_bias`.
+BoundedValues reference_norms(const models::CausalLmSpec& spec, const models::LmModule& module,
+                              const models::Weights& masters);
+BoundedValues reference_merged_weight(const models::CausalLmSpec& spec,
+                                      const models::LmModule& module,
+                                      const models::Weights& masters);
+BoundedValues reference_merged_bias(const models::CausalLmSpec& spec,
+                                    const models::LmModule& module, const models::Weights& masters);
+
+}  // namespace shardsim::scenarios
