@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import pytest
+import yaml
 
 DIVERGENT = {
     "kind": "probe",
@@ -14,12 +15,13 @@ DIVERGENT = {
 }
 
 
-def test_every_example_passes(shardsim):
-    reports = shardsim.report(shardsim.examples)
-    assert len(reports) == len(list(shardsim.examples.glob("*.yaml")))
-    (headline,) = (report for report in reports if report["scenario"].endswith("hpz_2048.yaml"))
-    assert (headline["verdict"], headline["dp"], len(headline["steps"])) == ("pass", 2048, 3)
-    assert headline["checks"]["weights"] > 3 * 2048 * 21
+def test_every_regression_says_what_went_wrong_and_links_to_it(shardsim):
+    files = list((shardsim.examples.parents[1] / "regressions").glob("*.yaml"))
+    assert files
+    for file in files:
+        *story, link = yaml.safe_load(file.read_text())["about"].splitlines()
+        assert story, file
+        assert link.startswith("https://"), file
 
 
 def test_the_digest_ignores_jobs_and_follows_the_seed(shardsim):

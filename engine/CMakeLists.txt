@@ -9,5 +9,7 @@ shardsim_layer(engine
   PUBLIC LibTorch::LibTorch
   PRIVATE PkgConfig::xxhash)
 shardsim_test(engine_test
-  SOURCES engine_test.cpp fetch_policy_test.cpp layout_test.cpp
+  SOURCES
+    checkpoint/checkpoint_test.cpp engine_test.cpp fetch_policy_test.cpp layout_test.cpp
+    recompute_test.cpp surgery_test.cpp
   LIBRARIES shardsim::engine shardsim::sim)

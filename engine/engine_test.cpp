@@ -8,11 +8,9 @@
 #include <torch/nn/modules/rnn.h>
 
 #include <cmath>
-#include <mutex>
 
 #include "engine/leaf.h"
-#include "sim/cluster.h"
-#include "support/testing.h"
+#include "engine/testing.h"
 
 namespace shardsim {
 namespace {
@@ -34,26 +32,6 @@ EngineConfig sparing_sgd() {
                         .learning_rate = learning_rate,
                         .weight_decay = 0.1},
           .max_gradient_norm = 0};
-}
-
-std::vector<sim::Incident> on_ranks(const std::function<void(const Platform&)>& task) {
-  return sim::Cluster({.topology = {ranks, 4}, .jobs = 2}).run(task).incidents;
-}
-
-void expect_no_incident(const std::function<void(const Platform&)>& task) {
-  for (const sim::Incident& incident : on_ranks(task)) ADD_FAILURE() << incident.message;
-}
-
-template <typename Net>
-std::shared_ptr<Net> seeded(int seed) {
-  static std::mutex generator;
-  const std::scoped_lock lock(generator);
-  at::manual_seed(seed);
-  return std::make_shared<Net>();
-}
-
-at::Tensor sample(int rank, int step) {
-  return torch::arange(8.0).mul(rank + 1).add(step).sin().view({2, 4});
 }
 
 template <typename Net>
@@ -112,15 +90,6 @@ struct StockNet : nn::Module {
 TEST(Engine, TrainsStockLayersAsPlainPyTorchDoes) {
   expect_plain_training<StockNet>();
 }
-
-struct TwoLayers : nn::Module {
-  nn::Linear body = register_module("body", nn::Linear(4, 3));
-  nn::Linear head = register_module("head", nn::Linear(3, 1));
-
-  at::Tensor loss(int rank, int step) {
-    return head(body(sample(rank, step)).tanh()).square().mean();
-  }
-};
 
 TEST(Engine, FollowsChangesToTheModuleTreeBetweenSteps) {
   expect_plain_training<TwoLayers>([](TwoLayers& net, int step) {

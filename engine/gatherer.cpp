@@ -32,7 +32,9 @@ void Gatherer::start(Parameters parameters, Values values) {
   const bool may_use_secondary = encoded == context_.quantizes_weights();
   std::map<Route, std::vector<Parameter*>> by_route;
   for (Parameter* parameter : parameters) {
-    if (parameter->layout.numel == 0) {
+    parameter->whole = {context_.memory, parameter->layout.numel, parameter->dtype,
+                        MemoryKind::gathered};
+    if (parameter->whole.empty()) {
       parameter->transition(State::released, State::gathered);
     } else {
       by_route[{.secondary = may_use_secondary && !parameter->secondary.empty(),
@@ -70,8 +72,6 @@ void Gatherer::take_off(Route route, std::vector<Parameter*> parameters) {
   int64_t row_numel = 0;
   for (Parameter* parameter : flight.parameters) {
     parameter->transition(State::released, State::in_flight);
-    parameter->whole = {context_.memory, parameter->layout.numel, parameter->dtype,
-                        MemoryKind::gathered};
     parameter->gathered_from_secondary = route.secondary;
     const Layout layout =
         route.dtype == DType::byte ? encoded_layout(parameter->layout) : parameter->layout;

@@ -4,3 +4,4 @@ shardsim_layer(models
     lora_spec.cpp model.cpp model_spec.cpp peft_folder.cpp plan.cpp probe.cpp probe_spec.cpp
     rope.cpp structure.cpp surgery.cpp
   LAYERS engine formats)
+shardsim_test(models_test SOURCES model_test.cpp LIBRARIES shardsim::models shardsim::sim)

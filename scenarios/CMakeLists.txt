@@ -10,6 +10,6 @@ shardsim_layer(scenarios
   LAYERS models sim
   PRIVATE PkgConfig::xxhash)
 shardsim_test(scenarios_test
-  SOURCES checks/checks_test.cpp runner_test.cpp scenario_test.cpp
+  SOURCES checks/checks_test.cpp generated_test.cpp runner_test.cpp scenario_test.cpp
   LIBRARIES shardsim::scenarios)
 shardsim_benchmark(rank_step_bench SOURCES rank_step_bench.cpp LIBRARIES shardsim::scenarios)

@@ -2,119 +2,20 @@
 #include "scenarios/runner.h"
 
 #include "scenarios/testing.h"
-#include "support/random.h"
 
 namespace shardsim::scenarios {
 namespace {
 
-Report expect_pass(const ScenarioText& text, int jobs = 2) {
-  const TemporaryFolder out;
-  Report report = run_scenario(text.parse(), {.jobs = jobs, .out = out.path()});
-  for (const Finding& finding : report.ledger.findings) {
-    ADD_FAILURE() << name_of(finding.check) << ", " << finding.parameter << ": " << finding.message
-                  << "\n"
-                  << text.yaml();
-  }
-  return report;
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::Pointwise;
+
+template <typename Field>
+auto column(const Report& report, Field StepSummary::* field) {
+  std::vector<Field> values;
+  for (const Step& step : report.steps) values.push_back(step.*field);
+  return values;
 }
-
-// Small scenarios that mix every kind of parameter, layer and setting.
-class Generator {
- public:
-  explicit Generator(uint64_t seed) : random_(seed) {}
-
-  ScenarioText scenario() {
-    dp_ = 1 + static_cast<int>(random_.below(12));
-    ScenarioText text{
-        .dp = dp_,
-        .layers = "{name: base, params: {w: [3]}, frozen: " + pick({"true", "false"}) + "}"};
-    text.layers += ", " + layers("", 0, false);
-    text.program = "train: 2, evaluate: 2, train: 2, export: m, train: 1";
-    text.config = "gradient_accumulation_steps: " + pick({"1", "2", "3"});
-    text.config += ", train_micro_batch_size_per_gpu: " + pick({"1", "3"});
-    text.config += ", gradient_clipping: " + pick({"0", "0.01", "1"});
-    text.config +=
-        ", optimizer: {type: " +
-        pick({"AdamW, params: {", "Adam, params: {adam_w_mode: false, betas: [0.5, 0.9], ",
-              "SGD, params: {", "SGD, params: {momentum: 0.9, dampening: 0.3, ",
-              "SGD, params: {momentum: 0.5, nesterov: true, "});
-    text.config += "lr: " + pick({"1e-4", "0.3"});
-    text.config += ", weight_decay: " + pick({"0", "0.1"}) + "}}";
-    return text;
-  }
-
-  std::string zero() {
-    int64_t hpz = 1 + random_.below(dp_);
-    while (dp_ % hpz != 0) --hpz;
-    std::string text = concat("zero_hpz_partition_size: ", hpz);
-    for (const char* key :
-         {"reduce_bucket_size", "prefetch_bucket_size", "param_persistence_threshold",
-          "model_persistence_threshold", "max_live_parameters", "max_reuse_distance"}) {
-      text += concat(", ", key, ": ", pick({"0", "1", "7", "30", "1e9"}));
-    }
-    return text;
-  }
-
- private:
-  std::string pick(const std::vector<std::string>& choices) {
-    return choices[random_.below(std::ssize(choices))];
-  }
-  bool sometimes() { return random_.below(4) == 0; }
-
-  std::string params(const std::string& path) {
-    std::vector<std::string> list;
-    for (int64_t i = random_.below(3); i > 0; --i) {
-      const std::string shape =
-          pick({"[]", "[0, 8]", "[1]", concat("[", dp_ + 1, "]"), "[5, 7]", "[2, 1, 3]"});
-      list.push_back(concat("p", i, ": ", sometimes() ? pick(names_) : shape));
-      names_.push_back(concat(path, ".p", i));
-    }
-    return join(list);
-  }
-
-  std::string layers(const std::string& prefix, int depth, bool in_leaf) {
-    std::vector<std::string> list;
-    for (int64_t i = 1 + random_.below(3); i > 0; --i) {
-      const std::string path = concat(prefix, "l", i);
-      std::string layer = concat("{name: l", i, ", params: {", params(path), "}");
-      const bool leaf = sometimes();
-      if (leaf) layer += ", leaf: true";
-      if (sometimes()) layer += ", frozen: true";
-      if (sometimes()) layer += ", repeat: 2";
-      if (sometimes()) layer += ", reads: [" + pick(names_) + "]";
-      if (in_leaf && !sometimes()) {
-        layer += concat(", when: {ranks: [", random_.below(dp_), "]}");
-      } else if (sometimes()) {
-        layer += ", when: {" +
-                 pick({"steps: [0]", "steps: [2, 4]", "micro_batches: [1]", "steps: []"}) + "}";
-      }
-      if (depth < 2 && (leaf || sometimes()))
-        layer += ", layers: [" + layers(path + ".", depth + 1, in_leaf || leaf) + "]";
-      list.push_back(layer + "}");
-    }
-    return join(list);
-  }
-
-  Random random_;
-  int dp_ = 1;
-  std::vector<std::string> names_{"base.w"};
-};
-
-class GeneratedScenarios : public testing::TestWithParam<int> {};
-
-TEST_P(GeneratedScenarios, PassWithOneDigestUnderAnyZeroSettingsAndSchedule) {
-  constexpr int cases = 40;
-  for (int i = 0; i < cases && !HasFailure(); ++i) {
-    Generator generator(GetParam() * cases + i);
-    ScenarioText text = generator.scenario();
-    text.zero = generator.zero();
-    const std::string digest = expect_pass(text, 1).digest;
-    text.zero = generator.zero();
-    EXPECT_EQ(expect_pass(text, 3).digest, digest) << text.yaml();
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(Seeds, GeneratedScenarios, testing::Range(0, 4));
 
 TEST(Run, TheDigestFollowsTheSeedAndTheSettings) {
   const std::string digest = expect_pass({}).digest;
@@ -141,6 +42,88 @@ TEST(Run, HpzKeepsTheBackwardGatherInsideTheNode) {
   constexpr int64_t totals_bytes = int64_t{2} * 4 * 8;
   EXPECT_EQ(steady_bytes(1), 3 * model_bytes + totals_bytes);
   EXPECT_EQ(steady_bytes(8), 2 * model_bytes + totals_bytes);
+}
+
+TEST(Run, AResumedRunEqualsTheUninterruptedOne) {
+  const std::string before =
+      "resize_embeddings: 14, train: 1, add_lora: {lora_dropout: 0.5, modules_to_save: [lm_head]}, "
+      "train: 2, ";
+  const auto run = [&](const std::string& rest) {
+    ScenarioText text = small_llama(before + rest,
+                                    "fp16: {enabled: true, initial_scale_power: 5, "
+                                    "loss_scale_window: 1}, scheduler: {type: WarmupLR}");
+    text.zero += ", zero_hpz_partition_size: 2, zero_quantized_weights: true";
+    return expect_pass(text);
+  };
+  EXPECT_EQ(run("save: a, restart: {hpz: 4}, train: 4").digest, run("train: 4").digest);
+
+  const Report rewound =
+      run("save: a, train: 2, save: b, merge_lora: {}, restart: {from: a}, train: 1");
+  EXPECT_EQ(rewound.steps.back().step, 3);
+  EXPECT_EQ(rewound.steps.back().gradient_norm, rewound.steps[3].gradient_norm);
+}
+
+TEST(Run, ARestartAtAnotherSizeGoesOnFromTheSameSample) {
+  // Step 1 of two ranks sees samples 2 and 3, and so do these two evaluations on one rank.
+  const Report report = expect_pass(
+      {.dp = 2, .program = "train: 1, save: a, train: 1, restart: {dp: 1}, evaluate: 2"});
+  EXPECT_DOUBLE_EQ(report.evaluations.at(0).loss + report.evaluations.at(1).loss,
+                   2 * report.steps.at(1).loss);
+}
+
+TEST(Run, TheSchedulesAreDeepSpeeds) {
+  const auto rates = [](const std::string& schedule) {
+    const std::string config =
+        "optimizer: {type: SGD, params: {lr: 0.1}}, scheduler: {type: " + schedule + "}}";
+    return column(expect_pass({.dp = 1, .config = config, .program = "train: 7"}),
+                  &StepSummary::learning_rate);
+  };
+  const auto are = [](const std::vector<double>& expected) {
+    return Pointwise(DoubleNear(1e-7), expected);
+  };
+  EXPECT_THAT(rates("WarmupLR, params: {warmup_num_steps: 4"),
+              are({0, 0, 0.05, 0.0792481, 0.1, 0.1, 0.1}));
+  EXPECT_THAT(rates("WarmupDecayLR, params: {warmup_num_steps: 2, total_num_steps: 4, warmup_type: "
+                    "linear, warmup_min_lr: 0.01, warmup_max_lr: 0.05"),
+              are({0.01, 0.01, 0.03, 0.05, 0.03, 0.01, 0.01}));
+  EXPECT_THAT(rates("WarmupCosineLR, params: {warmup_num_steps: 1, total_num_steps: 5, "
+                    "warmup_min_ratio: 0.5, cos_min_ratio: 0.2"),
+              are({0, 0.05, 0.1, 0.08, 0.04, 0.02, 0.02}));
+}
+
+TEST(Run, TheLossScaleFollowsDeepSpeedsRule) {
+  const auto run = [](const std::string& settings) {
+    return expect_pass(
+        {.config = "scheduler: {type: WarmupLR}, fp16: {enabled: true, " + settings + "}",
+         .program = "train: 6"});
+  };
+  const auto scales = [&](const std::string& settings) {
+    return column(run(settings), &StepSummary::loss_scale);
+  };
+  EXPECT_THAT(scales("initial_scale_power: 2, loss_scale_window: 2"),
+              ElementsAre(4, 4, 4, 8, 8, 16));
+  EXPECT_THAT(scales("loss_scale: 3, loss_scale_window: 2"), testing::Each(3));
+  const Report falling = run("initial_scale_power: 27, hysteresis: 3");
+  EXPECT_THAT(column(falling, &StepSummary::loss_scale),
+              ElementsAre(0x1p27, 0x1p27, 0x1p27, 0x1p26, 0x1p25, 0x1p24));
+  EXPECT_THAT(column(falling, &StepSummary::skipped), testing::Each(true));
+  EXPECT_THAT(column(falling, &StepSummary::learning_rate), testing::Each(0));
+  EXPECT_THAT(falling.notes, ElementsAre(testing::HasSubstr("no update was checked")));
+}
+
+TEST(Run, QuantizedGradientsSaveTrafficWithAShortLastNodeToo) {
+  const auto run = [](const char* enabled) {
+    return expect_pass({.dp = 19,
+                        .zero = concat("zero_quantized_gradients: ", enabled),
+                        .layers = "{name: a, params: {w: [19, 512]}}",
+                        .program = "train: 1"});
+  };
+  const Report plain = run("false");
+  const Report quantized = run("true");
+  constexpr int64_t shards_that_cross = int64_t{19} * 2;
+  EXPECT_EQ(plain.traffic.cross_node_bytes - quantized.traffic.cross_node_bytes,
+            shards_that_cross * (512 * 4 - (256 + 2 * 4)));
+  EXPECT_NEAR(quantized.steps.at(0).gradient_norm / plain.steps.at(0).gradient_norm, 1, 0.02);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "formats/document.h"
-#include "scenarios/scenario.h"
+#include "scenarios/runner.h"
 #include "support/testing.h"
 #include "support/text.h"
 
@@ -12,23 +12,46 @@ namespace shardsim::scenarios {
 
 // A scenario with one top-level key on each line, so that a test states only what it is about.
 struct ScenarioText {
-  int dp = 4;          // Line 2.
+  int dp = 4;  // Line 2, with the next.
+  int ranks_per_node = 8;
   std::string config;  // Line 3, with the next.
   std::string zero = "stage3_param_persistence_threshold: 0";
-  std::string layers =
-      "{name: a, params: {w: [3, 5], b: []}}, {name: b, params: {w: [9]}}";  // Line 4.
-  std::string program = "train: 2";                                          // Line 5.
-  std::string more;                                                          // Line 6.
+  // Line 4, with the next. Without layers, the model is a causal_lm.
+  std::string layers = "{name: a, params: {w: [3, 5], b: []}}, {name: b, params: {w: [9]}}";
+  std::string model;
+  std::string program = "train: 2";  // Line 5.
+  std::string more;                  // Line 6.
 
   std::string yaml() const {
-    return concat("format: 1\ntopology: {dp: ", dp, "}\nconfig: {zero_optimization: {", zero, "}, ",
-                  config, "}\nmodel: {kind: probe, layers: [", layers, "]}\nprogram: [", program,
-                  "]\n", more);
+    return concat("format: 1\ntopology: {dp: ", dp, ", ranks_per_node: ", ranks_per_node,
+                  "}\nconfig: {zero_optimization: {", zero, "}, ", config, "}\nmodel: {kind: ",
+                  layers.empty() ? "causal_lm" : "probe, layers: [" + layers + "]", ", ", model,
+                  "}\nprogram: [", program, "]\n", more);
   }
 
   Scenario parse(const Overrides& overrides = {}) const {
     return parse_scenario(formats::parse_yaml(yaml(), "s.yaml"), overrides);
   }
 };
+
+inline ScenarioText small_llama(const std::string& program, const std::string& config = "") {
+  return {.config = config,
+          .layers = "",
+          .model =
+              "config: {model_type: llama, vocab_size: 11, hidden_size: 4, intermediate_size: 6, "
+              "num_hidden_layers: 1, num_attention_heads: 2, initializer_range: 0.3}",
+          .program = program};
+}
+
+inline Report expect_pass(const ScenarioText& text, int jobs = 2) {
+  const TemporaryFolder out;
+  Report report = run_scenario(text.parse(), {.jobs = jobs, .out = out.path()});
+  for (const Finding& finding : report.ledger.findings) {
+    ADD_FAILURE() << name_of(finding.check) << ", step " << finding.step << ", "
+                  << finding.parameter << ": " << finding.message;
+  }
+  EXPECT_EQ(name_of(report.verdict()), "pass") << join(report.notes) << "\n" << text.yaml();
+  return report;
+}
 
 }  // namespace shardsim::scenarios

@@ -80,7 +80,7 @@ class Staging {
       live_.parameters[i]->shards = std::move(shards);
       live_.parameters[i]->trainable = trainable;
     }
-    for (size_t i = 0; i < buffers_.size(); ++i)
+    for (size_t i = 0; i < live_.buffers.size(); ++i)
       std::ranges::copy(buffers_[i], live_.buffers[i].bytes.begin());
     live_.progress = progress_;
     return std::move(metadata_);
@@ -96,9 +96,10 @@ class Staging {
 
   Reads plan(const Manifest& manifest) {
     Reads reads;
-    // Some rank opens each file, so that even one with nothing in it cannot go missing unseen.
-    for (int64_t rank = context_.rank(); rank < manifest.ranks; rank += context_.ranks()) {
-      reads.try_emplace(static_cast<int>(rank));
+    // Some rank verifies each file, so that even one that no rank needs cannot be damaged unseen.
+    for (int64_t rank = context_.rank() % manifest.ranks; rank < manifest.ranks;
+         rank += context_.ranks()) {
+      plan_buffers(reads[static_cast<int>(rank)]);
     }
     std::map<std::string_view, const Manifest::Parameter*> saved;
     for (const Manifest::Parameter& each : manifest.parameters) saved.emplace(each.name, &each);
@@ -107,13 +108,21 @@ class Staging {
       parameters_.emplace_back(zeroed_shards(*parameter, entry.updates), entry.trainable);
       plan_pieces(*parameter, parameters_.back().first, manifest.ranks, reads);
     }
-    for (const ModelBuffer& buffer : live_.buffers) {
-      std::vector<std::byte>& bytes = buffers_.emplace_back(buffer.bytes.size());
-      if (bytes.empty()) continue;
-      reads[context_.rank() % manifest.ranks].push_back(
-          {stored_name(buffer), 0, {bytes.data(), std::ssize(bytes), DType::byte}});
-    }
     return reads;
+  }
+
+  // The first file's are this rank's. Those of the others are read only to be verified.
+  void plan_buffers(std::vector<Piece>& pieces) {
+    const size_t count = live_.buffers.size();
+    const size_t first = std::min(buffers_.size(), count);
+    buffers_.resize(first + count);
+    for (size_t i = 0; i < count; ++i) {
+      std::vector<std::byte>& bytes = buffers_[first + i];
+      bytes.resize(live_.buffers[i].bytes.size());
+      if (!bytes.empty())
+        pieces.push_back(
+            {stored_name(live_.buffers[i]), 0, {bytes.data(), std::ssize(bytes), DType::byte}});
+    }
   }
 
   Shards zeroed_shards(const Parameter& parameter, int64_t updates) const {

@@ -1,11 +1,14 @@
 // Each check must fail on a run that is really wrong: the engine is given a platform that
 // misbehaves, or other settings than the ones that it is judged by.
+#include "scenarios/checks/checks.h"
+
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <new>
 
-#include "scenarios/runner.h"
 #include "scenarios/testing.h"
+#include "sim/disk.h"
 
 namespace shardsim::scenarios {
 namespace {
@@ -24,7 +27,7 @@ class Saboteur final : public Communicator, public Memory {
 
   Platform wrap(const Platform& platform) {
     real_.emplace(platform);
-    return {*this, *this, platform.observer};
+    return {*this, *this, platform.observer, platform.storage};
   }
 
   int rank() const override { return real_->communicator.rank(); }
@@ -58,6 +61,10 @@ class Saboteur final : public Communicator, public Memory {
 
 float* output_of(const Collective& collective) {
   return static_cast<float*>(collective.output);
+}
+
+float* input_of(const Collective& collective) {
+  return static_cast<float*>(const_cast<void*>(collective.input));
 }
 
 class Checks : public testing::Test {
@@ -228,18 +235,196 @@ TEST_F(Checks, MemorySeesABrokenBudget) {
 TEST_F(Checks, ExportSeesAWrongValue) {
   // Rank 0 writes the export, from what rank 1 sends.
   saboteur.before_start = [](const Collective& collective) {
-    if (collective.purpose == "weights") flip_last_bit(output_of(collective)[collective.count]);
+    if (collective.purpose == "shards") flip_last_bit(*input_of(collective));
   };
   EXPECT_THAT(first_finding(Check::exported, {.program = "export: m"}).message,
               HasSubstr("element 4 of the exported weight"));
 }
 
 TEST_F(Checks, ExportSeesAWrongShape) {
-  EXPECT_THAT(first_finding(Check::exported,
-                            {.layers = "{name: a, params: {w: []}}", .program = "export: m"},
-                            {.layers = "{name: a, params: {w: [1]}}", .program = "export: m"})
+  run_scenario(
+      ScenarioText{.layers = "{name: a, params: {w: [1]}}", .program = "export: m"}.parse(),
+      {.out = out.path()});
+  Ledger ledger;
+  check_export(ScenarioText{.layers = "{name: a, params: {w: []}}"}.parse().job, {{0}},
+               out.path() / "m", ledger);
+  EXPECT_THAT(ledger.findings.at(0).message, HasSubstr("'a.w' is [1]"));
+}
+
+TEST_F(Checks, WeightsSeesAWrongShape) {
+  EXPECT_EQ(first_finding(Check::weights, {.layers = "{name: a, params: {w: []}}"},
+                          {.layers = "{name: a, params: {w: [1]}}"})
+                .message,
+            "it is trainable fp32 [1], expected trainable fp32 []");
+}
+
+TEST_F(Checks, WeightsSeesQuantizationThatIsMissingOrUnasked) {
+  const ScenarioText quantized{.config = "bf16: {enabled: true}",
+                               .zero = "zero_quantized_weights: true"};
+  const ScenarioText exact{.config = quantized.config};
+  first_finding(Check::weights, quantized, exact);
+  first_finding(Check::weights, exact, quantized);
+}
+
+TEST_F(Checks, GradientsSeesANarrowerTypeThanWasAskedFor) {
+  const auto with = [](const char* wire, const char* accumulator) {
+    return ScenarioText{.config = concat("communication_data_type: ", wire,
+                                         ", data_types: {grad_accum_dtype: ", accumulator, "}")};
+  };
+  first_finding(Check::gradients, with("fp32", "fp32"), with("fp16", "fp32"));
+  first_finding(Check::gradients, with("fp16", "fp16"), with("fp16", "bf16"));
+  first_finding(Check::gradients, with("bf16", "bf16"), {.zero = "zero_quantized_gradients: true"});
+}
+
+// The headline run's first step, with every rank's gradients halved on their way. The norm would
+// give that away too, so the finding must be about a parameter.
+class HalvedGradients : public testing::TestWithParam<std::string> {};
+
+TEST_P(HalvedGradients, FailAt2048Ranks) {
+  Scenario scenario =
+      parse_scenario(formats::read_document("scenarios/examples/" + GetParam() + ".yaml"));
+  const auto halve = [](const Collective& collective) {
+    if (collective.purpose == "gradients") {
+      const Elements mean(collective.output, collective.count, collective.dtype);
+      for (int64_t i = 0; i < mean.numel; ++i) mean.set(i, mean.get(i) / 2);
+    } else if (collective.purpose == "gradients across nodes") {
+      // From half of the nodes nothing arrives.
+      std::memset(collective.output, 0, collective.output_bytes() / 2);
+    }
+  };
+  std::vector<Saboteur> saboteurs(scenario.job.dp());
+  const auto wrap = [&](const Platform& platform) {
+    Saboteur& saboteur = saboteurs[platform.communicator.rank()];
+    saboteur.after_wait = halve;
+    return saboteur.wrap(platform);
+  };
+  const Report report =
+      run_scenario(scenario, *make_engine_target(scenario, {.jobs = 2, .wrap = wrap}), {.jobs = 2});
+  const Finding& finding = report.ledger.findings.at(0);
+  EXPECT_EQ(name_of(finding.check), "gradients");
+  EXPECT_EQ(finding.step, 0);
+  EXPECT_THAT(finding.message, HasSubstr("21 parameters are wrong"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Checks, HalvedGradients,
+                         testing::Values("hpz_2048_bf16", "hpz_2048_zeropp"),
+                         [](const auto& name) { return name.param; });
+
+TEST_F(Checks, GradientsSeesAnOverflowThatIsHiddenOrInvented) {
+  const ScenarioText calm{.config = "fp16: {enabled: true, loss_scale: 8}"};
+  const ScenarioText overflowing{.config = "fp16: {enabled: true, initial_scale_power: 30}",
+                                 .layers = "{name: a, params: {w: [4]}}"};
+  const Scenario scenario = overflowing.parse();
+  std::vector<Saboteur> saboteurs(scenario.job.dp());
+  const auto wrap = [&](const Platform& platform) {
+    Saboteur& each = saboteurs[platform.communicator.rank()];
+    each.after_wait = [](const Collective& collective) {
+      if (collective.purpose == "gradients")
+        std::memset(collective.output, 0, collective.output_bytes());
+    };
+    return each.wrap(platform);
+  };
+  EXPECT_THAT(run_scenario(scenario, *make_engine_target(scenario, {.wrap = wrap}), {})
+                  .ledger.findings.at(0)
                   .message,
-              HasSubstr("'a.w' is [1]"));
+              HasSubstr("the reduced one is finite"));
+
+  saboteur.after_wait = [](const Collective& collective) {
+    if (collective.purpose == "gradients")
+      Elements(collective.output, 1, collective.dtype).set(0, INFINITY);
+  };
+  EXPECT_THAT(first_finding(Check::gradients, calm).message, HasSubstr("is inf"));
+}
+
+TEST_F(Checks, UpdateSeesAWrongScheduleOrLossScale) {
+  const auto warming = [](int steps) {
+    return ScenarioText{
+        .config = concat("scheduler: {type: WarmupLR, params: {warmup_num_steps: ", steps, "}}"),
+        .program = "train: 3"};
+  };
+  EXPECT_THAT(first_finding(Check::update, warming(1000), warming(1001)).message,
+              HasSubstr("the learning rate was"));
+  const auto growing = [](int window) {
+    return ScenarioText{
+        .config = concat(
+            "fp16: {enabled: true, initial_scale_power: 3, loss_scale_window: ", window, "}")};
+  };
+  EXPECT_THAT(first_finding(Check::update, growing(1), growing(2)).message,
+              HasSubstr("a loss scale of 8"));
+}
+
+TEST_F(Checks, SurgerySeesAnEditThatOneRankMissed) {
+  spoil("edited values", [](float& first) { (&first)[4] = 0; });
+  const Finding finding =
+      first_finding(Check::surgery, {.program = "train: 1, edit: {parameter: a.w, fill: 3}"});
+  EXPECT_THAT(finding.ranks, ElementsAre(1));
+  EXPECT_EQ(finding.message, "element 4 of the changed weight is 0, expected 3");
+}
+
+TEST_F(Checks, SurgerySeesAMomentThatAResizeLost) {
+  int gathers = 0;
+  saboteur.before_start = [&](const Collective& collective) {
+    if (collective.purpose == "shards" && ++gathers == 3)
+      std::fill_n(input_of(collective), collective.count, 0);
+  };
+  EXPECT_THAT(first_finding(Check::surgery, small_llama("train: 1, resize_embeddings: 13")).message,
+              HasSubstr("kept second moment"));
+}
+
+TEST_F(Checks, SurgerySeesAMergeThatIsSlightlyOff) {
+  saboteur.after_wait = [](const Collective& collective) {
+    if (collective.purpose == "edited values") output_of(collective)[5] *= 1.0001F;
+  };
+  for (const char* dora : {"false", "true"}) {
+    const ScenarioText text = small_llama(
+        concat("add_lora: {init_lora_weights: false, use_dora: ", dora, "}, merge_lora: {}"));
+    EXPECT_THAT(first_finding(Check::surgery, text).message,
+                HasSubstr("element 5 of the merged weight"));
+  }
+}
+
+// Keeps an old checkpoint, while it claims to have written a new one.
+class ForgetfulStorage final : public Storage {
+ public:
+  using Path = std::filesystem::path;
+
+  std::unique_ptr<WritableFile> create(const Path& path) override { return disk_.create(path); }
+  std::unique_ptr<ReadableFile> open(const Path& path) override { return disk_.open(path); }
+  std::vector<std::string> list(const Path& folder) override { return disk_.list(folder); }
+  void remove(const Path& /*path*/) override {}
+  void sync_folder(const Path& folder) override { disk_.sync_folder(folder); }
+  void rename(const Path& from, const Path& to) override {
+    if (!std::exchange(has_renamed_, true)) disk_.rename(from, to);
+  }
+
+ private:
+  sim::Disk disk_;
+  bool has_renamed_ = false;
+};
+
+TEST_F(Checks, ResumeSeesAStaleCheckpoint) {
+  const Scenario scenario =
+      ScenarioText{.program = "save: a, train: 1, save: a, restart: {dp: 3}"}.parse();
+  ForgetfulStorage storage;
+  const auto wrap = [&](Platform platform) {
+    platform.storage = &storage;
+    return platform;
+  };
+  const Report report = run_scenario(scenario, *make_engine_target(scenario, {.wrap = wrap}), {});
+  ASSERT_EQ(report.ledger.findings.size(), 2);
+  EXPECT_EQ(report.ledger.findings[0].check, Check::resume);
+  EXPECT_THAT(report.ledger.findings[0].message, HasSubstr("element 0 of the restored weight"));
+  EXPECT_THAT(report.ledger.findings[1].message, HasSubstr("rank 0 has 0 steps"));
+}
+
+TEST_F(Checks, ResumeSeesAStepThatDoesNotRepeatBitForBit) {
+  int steps = 0;
+  spoil("gradients", [&](float& value) {
+    if (++steps == 2) flip_last_bit(value);
+  });
+  EXPECT_THAT(
+      first_finding(Check::resume, {.program = "save: a, train: 1, restart: {}, train: 1"}).message,
+      HasSubstr("other bits"));
 }
 
 TEST_F(Checks, ErrorSeesARankThatThrows) {

@@ -1,0 +1,21 @@
+format: 1
+about: |
+  FSDP2 had upcast the accumulated gradients. A parameter that was first used in the last micro-
+  batch still had a bf16 one, and the two could not share a reduction.
+  https://github.com/pytorch/pytorch/issues/196996
+topology: {dp: 2}
+config:
+  bf16: {enabled: true}
+  gradient_accumulation_steps: 3
+  communication_data_type: fp32
+  data_types: {grad_accum_dtype: fp32}
+  zero_optimization:
+    stage: 3
+    stage3_param_persistence_threshold: 0
+model:
+  kind: probe
+  layers:
+    - {name: always, params: {weight: [4, 4]}}
+    - {name: late, params: {weight: [5]}, when: {micro_batches: [2]}}
+program:
+  - train: 2

@@ -1,0 +1,20 @@
+format: 1
+about: |
+  FSDP2 built a reduction from the parameters that had a gradient on that rank, so its length
+  differed between ranks and they hung.
+  https://github.com/pytorch/pytorch/issues/158719
+topology: {dp: 2}
+config:
+  zero_optimization:
+    stage: 3
+    stage3_param_persistence_threshold: 0
+model:
+  kind: probe
+  layers:
+    - name: group
+      leaf: true
+      params: {weight: [4, 4]}
+      layers:
+        - {name: optional, params: {weight: [5]}, when: {ranks: [0]}}
+program:
+  - train: 2

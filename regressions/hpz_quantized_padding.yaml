@@ -1,0 +1,17 @@
+format: 1
+about: |
+  The silent half of the bug in hpz_small_parameter.yaml. If an empty secondary shard is simply not
+  copied, its memory stays unwritten. DeepSpeed quantizes neighbouring parameters in one block, so
+  that garbage sets their scale.
+  https://github.com/deepspeedai/DeepSpeed/issues/6659
+  https://github.com/deepspeedai/DeepSpeed/pull/8210
+topology: {dp: 64, ranks_per_node: 16}
+config:
+  bf16: {enabled: true}
+  zero_optimization: {stage: 3, zero_hpz_partition_size: 16, zero_quantized_weights: true, stage3_param_persistence_threshold: 0, stage3_max_reuse_distance: 0}
+model:
+  kind: probe
+  layers:
+    - {name: linear, params: {bias: [32], weight: [129, 127]}}
+program:
+  - train: 3

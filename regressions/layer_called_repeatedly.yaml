@@ -1,0 +1,21 @@
+format: 1
+about: |
+  For a layer that ran several times in one pass, DeepSpeed gathered before only one of its backward
+  visits. The others found the weights released.
+  https://github.com/deepspeedai/DeepSpeed/pull/1227
+topology: {dp: 2}
+config:
+  zero_optimization:
+    stage: 3
+    stage3_param_persistence_threshold: 0
+    stage3_max_reuse_distance: 0
+model:
+  kind: probe
+  layers:
+    - name: block
+      repeat: 3
+      layers:
+        - {name: first, params: {weight: [4, 4]}}
+        - {name: second, params: {weight: [5]}}
+program:
+  - train: 3

@@ -1,0 +1,19 @@
+format: 1
+about: |
+  Reentrant checkpointing fires gradient hooks in several rounds. DeepSpeed ended the step with
+  parameters still queued in a bucket, and a later step found no gradient. Here one weight is used
+  in three recomputed blocks.
+  https://github.com/deepspeedai/DeepSpeed/pull/7780
+topology: {dp: 2}
+config:
+  zero_optimization:
+    stage: 3
+    stage3_param_persistence_threshold: 0
+model:
+  kind: probe
+  recompute: true
+  layers:
+    - {name: a, params: {weight: [4, 4]}, repeat: 2}
+    - {name: b, params: {weight: a.weight, bias: [3]}}
+program:
+  - train: 3

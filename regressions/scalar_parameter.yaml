@@ -1,0 +1,20 @@
+format: 1
+about: |
+  DeepSpeed broadcast a parameter through a view of its bytes, and PyTorch has no such view of a
+  tensor with no dimensions. Here scalars are also trained, saved, restored and exported.
+  https://github.com/deepspeedai/DeepSpeed/issues/8639
+  https://github.com/deepspeedai/DeepSpeed/pull/8642
+topology: {dp: 2}
+config:
+  zero_optimization: {stage: 3, stage3_param_persistence_threshold: 0}
+model:
+  kind: probe
+  layers:
+    - {name: linear, params: {weight: [4, 4], temperature: []}}
+    - {name: gate, params: {alpha: []}}
+program:
+  - train: 2
+  - save: a
+  - restart: {from: a}
+  - train: 1
+  - export: model
