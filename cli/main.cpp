@@ -57,8 +57,9 @@ ExitCode dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return fail(ExitCode::bad_input, std::string(error.what()) + "; see --help");
   }
-  if (!run->parsed())
+  if (!run->parsed()) {
     return fail(ExitCode::bad_input, "expected a command, such as 'run'; see --help");
+  }
   return run_command(arguments);
 }
 

@@ -19,8 +19,9 @@ bool has_terminal() {
 
 ProgressBar::ProgressBar(std::string label, double total_ticks)
     : label_(std::move(label)), total_ticks_(std::max(total_ticks, 1.0)) {
-  if (has_terminal())
+  if (has_terminal()) {
     painter_ = std::jthread([this](const std::stop_token& stop) { draw_until(stop); });
+  }
 }
 
 void ProgressBar::draw_until(const std::stop_token& stop) const {

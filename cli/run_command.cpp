@@ -30,8 +30,9 @@ struct Task {
 bool looks_like_scenario(const fs::directory_entry& entry) {
   const fs::path extension = entry.path().extension();
   if (!entry.is_regular_file() ||
-      (extension != ".yaml" && extension != ".yml" && extension != ".json"))
+      (extension != ".yaml" && extension != ".yml" && extension != ".json")) {
     return false;
+  }
   if (entry.file_size() > formats::max_document_bytes) return false;
   const std::string text = formats::read_text(entry.path(), formats::max_document_bytes);
   const auto mentions = [&](std::string_view key) {
@@ -56,8 +57,9 @@ std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
     for (const auto& entry : fs::recursive_directory_iterator(path)) {
       if (looks_like_scenario(entry)) found.insert(entry.path());
     }
-    if (found.empty())
+    if (found.empty()) {
       throw formats::InputError({path}, "holds no scenario (.yaml, .yml or .json)");
+    }
     files.insert(files.end(), found.begin(), found.end());
   }
   return files;
@@ -74,8 +76,9 @@ std::vector<Task> prepare_tasks(const RunArguments& arguments) {
              arguments.out.value_or("out")});
     // Several scenarios get a folder each, so that their exports cannot collide.
     std::string name = file.stem();
-    for (int copy = 2; !names.insert(name).second; ++copy)
+    for (int copy = 2; !names.insert(name).second; ++copy) {
       name = concat(file.stem().string(), "-", copy);
+    }
     if (files.size() > 1) task.out /= name;
     scenarios::require_fit(task.scenario, arguments.jobs, scenarios::available_memory_bytes());
     scenarios::require_exportable(task.scenario, task.out);
@@ -90,8 +93,9 @@ std::string shell_word(const std::string& word) {
   };
   if (std::ranges::all_of(word, is_plain)) return word;
   std::string quoted = "'";
-  for (const char letter : word)
+  for (const char letter : word) {
     quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  }
   return quoted + "'";
 }
 

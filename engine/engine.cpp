@@ -157,8 +157,9 @@ StepResult Engine::step() {
     progress.loss_scale = engine::next_loss_scale(self.config.precision.loss_scale,
                                                   progress.loss_scale, result.skipped);
     ++progress.steps;
-    if (self.observer != nullptr)
+    if (self.observer != nullptr) {
       visit_shards([&](const ShardView& shard) { self.observer->on_shard(shard); });
+    }
 
     for (int id = 0; id < std::ssize(parameters); ++id) {
       if (parameters[id]->used && !result.skipped) self.coordinator.invalidate(id);
@@ -186,8 +187,9 @@ const Progress& Engine::progress() const {
 }
 
 void Engine::visit_shards(const std::function<void(const ShardView&)>& visit) const {
-  for (const Parameter* parameter : impl_->link.parameters())
+  for (const Parameter* parameter : impl_->link.parameters()) {
     visit(parameter->view(impl_->context.rank()));
+  }
 }
 
 }  // namespace shardsim

@@ -23,8 +23,9 @@ void call_in_scope(Coordinator& coordinator, const std::function<void()>& functi
 }
 
 Storage& required(Storage* storage) {
-  if (storage == nullptr)
+  if (storage == nullptr) {
     throw std::logic_error("checkpoints need a Platform with a Storage, such as local_storage()");
+  }
   return *storage;
 }
 
@@ -83,8 +84,9 @@ void Engine::edit(const std::vector<at::Tensor>& parameters, const std::function
     call_in_scope(self.coordinator, write);
     std::vector<engine::NamedBytes> values;
     values.reserve(edited.size());
-    for (const Parameter* each : edited)
+    for (const Parameter* each : edited) {
       values.push_back({each->name, each->whole.elements().bytes()});
+    }
     broadcast(self.context, values, source_rank, "edited values");
     for (Parameter* each : edited) cut_shards(self.context, *each, each->whole.elements());
     self.coordinator.close_scope();

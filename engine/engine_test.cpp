@@ -40,8 +40,9 @@ void plain_step(Net& net, int step) {
   for (int rank = 0; rank < ranks; ++rank) net.loss(rank, step).div(ranks).backward();
   const torch::NoGradGuard no_grad;
   for (at::Tensor& parameter : net.parameters()) {
-    if (parameter.grad().defined())
+    if (parameter.grad().defined()) {
       parameter -= learning_rate * (0.1 * parameter + parameter.grad());
+    }
   }
 }
 

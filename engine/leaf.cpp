@@ -70,8 +70,9 @@ std::vector<at::Tensor> run_leaf(const std::vector<at::Tensor>& parameters,
   std::vector<int> ids;
   for (const at::Tensor& parameter : parameters) {
     ids.push_back(handler->find(parameter));
-    if (ids.back() < 0)
+    if (ids.back() < 0) {
       throw std::invalid_argument("run_leaf was given a tensor that is not a parameter");
+    }
   }
   // An input may itself be a parameter, or a view of one.
   for (const at::Tensor& input : inputs) {

@@ -221,8 +221,9 @@ void ModelLink::adopt_buffers() {
     if (!tensor.defined()) continue;
     if (!tensor.is_contiguous()) tensor.set_data(tensor.contiguous());
     buffers_.push_back(tensor);
-    if (known.insert(tensor.unsafeGetTensorImpl()).second)
+    if (known.insert(tensor.unsafeGetTensorImpl()).second) {
       fresh.push_back({buffer.key(), bytes_of(tensor)});
+    }
   }
   broadcast(context_, fresh, 0, "initial values");
 }

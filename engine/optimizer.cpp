@@ -29,8 +29,9 @@ Optimizer::Totals Optimizer::agree(Parameters parameters, double local_loss) con
   std::vector<ConstElements> gradients;
   for (size_t i = 0; i < parameters.size(); ++i) {
     used[i] = parameters[i]->used ? 1 : 0;
-    if (parameters[i]->has_reduced_gradient)
+    if (parameters[i]->has_reduced_gradient) {
       gradients.emplace_back(parameters[i]->gradient.elements());
+    }
   }
   context_.kernels.sum_of_squares(gradients, message.data());
   message.span()[1] = local_loss;

@@ -83,8 +83,9 @@ at::Tensor exchange_random_state(const at::Tensor& state = {}) {
 
 std::vector<int64_t> versions_of(const variable_list& tensors) {
   std::vector<int64_t> versions;
-  for (const at::Tensor& tensor : tensors)
+  for (const at::Tensor& tensor : tensors) {
     versions.push_back(tensor.defined() ? tensor._version() : 0);
+  }
   return versions;
 }
 

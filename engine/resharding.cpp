@@ -63,8 +63,9 @@ void cut_shards(const Context& context, Parameter& parameter, ConstElements whol
   shards.weight =
       context.padded_copy(parameter.layout.primary(context.rank()).of(whole),
                           parameter.layout.shard_numel(), parameter.dtype, MemoryKind::shard);
-  if (!shards.master.empty())
+  if (!shards.master.empty()) {
     context.kernels.reconcile(shards.weight.elements(), shards.master.floats());
+  }
   cut_secondary(context, parameter, whole);
 }
 

@@ -19,8 +19,9 @@ inline std::vector<sim::Incident> on_ranks(const RankTask& task, int ranks = 6,
 }
 
 inline void expect_no_incident(const RankTask& task, int ranks = 6, Storage* storage = nullptr) {
-  for (const sim::Incident& incident : on_ranks(task, ranks, storage))
+  for (const sim::Incident& incident : on_ranks(task, ranks, storage)) {
     ADD_FAILURE() << incident.message;
+  }
 }
 
 // LibTorch's layers draw from one generator, which the ranks have to take turns at.

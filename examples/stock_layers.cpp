@@ -31,8 +31,9 @@ void train(const shardsim::Platform& platform) {
   for (int step = 0; step <= 100; ++step) {
     engine.forward_backward([&] { return torch::mse_loss(model->forward(x), x.sin()); });
     result = engine.step();
-    if (rank == 0 && step % 25 == 0)
+    if (rank == 0 && step % 25 == 0) {
       std::cout << "step " << step << ": loss " << result.loss << "\n";
+    }
   }
   if (!(result.loss < 0.02)) throw std::runtime_error("the model did not learn the wave");
 

@@ -67,8 +67,9 @@ TEST(Document, AliasesWorkButCannotExplode) {
   EXPECT_EQ(yaml("a: &x {n: 3}\nb: *x").at("b").at("n").integer(0), 3);
   EXPECT_THAT(error_of([] { yaml("a: &x [*x]"); }), HasSubstr("holds it"));
   std::string bomb = "k0: &k0 [1, 1]\n";
-  for (int i = 1; i < 40; ++i)
+  for (int i = 1; i < 40; ++i) {
     bomb += concat("k", i, ": &k", i, " [*k", i - 1, ", *k", i - 1, "]\n");
+  }
   EXPECT_THAT(error_of([&] { yaml(bomb); }), HasSubstr("expands to more than"));
   EXPECT_THAT(error_of([] { json(std::string(100'000, '[')); }), HasSubstr("nested deeper"));
 }

@@ -91,8 +91,9 @@ std::string invisible_cause(const std::string& text, int line) {
   for (int at = 1; at <= line && std::getline(lines, content); ++at) {
     const bool has_tab = content.find('\t') < content.find_first_not_of(" \t");
     if (has_tab) return concat("; line ", at, " is indented with a tab, and YAML needs spaces");
-    if (content.find("\u00a0") != std::string::npos)
+    if (content.find("\u00a0") != std::string::npos) {
       return concat("; line ", at, " has a no-break space");
+    }
   }
   return "";
 }

@@ -99,8 +99,9 @@ class Decoder {
     const at::Tensor key = rotate(split_heads(block.key.linear(x, batch_), block.key_norm));
     const at::Tensor value = split_heads(block.value.linear(x, batch_), std::nullopt);
     std::optional<at::Tensor> mask;
-    if (window > 0 && window < length_)
+    if (window > 0 && window < length_) {
       mask = at::ones({length_, length_}, at::kBool).tril().triu(1 - window);
+    }
     const at::Tensor mixed = at::scaled_dot_product_attention(
         query, key, value, mask, /*dropout_p=*/0, /*is_causal=*/!mask, /*scale=*/std::nullopt,
         /*enable_gqa=*/spec_.key_value_heads != spec_.heads);

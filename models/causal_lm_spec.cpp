@@ -154,8 +154,9 @@ CausalLmSpec parse_causal_lm(const Value& config, DType dtype, bool written_by_h
   }
   const auto family =
       static_cast<Family>(config.at("model_type").one_of({"llama", "mistral", "qwen2", "qwen3"}));
-  if (const Value* quantization = config.find("quantization_config"))
+  if (const Value* quantization = config.find("quantization_config")) {
     quantization->fail_unsupported();
+  }
   if (const Value* dropout = config.find("attention_dropout")) {
     if (dropout->number(0, 1) != 0) dropout->fail_unsupported();
   }
@@ -172,8 +173,9 @@ CausalLmSpec parse_causal_lm(const Value& config, DType dtype, bool written_by_h
     spec.activation = static_cast<CausalLmSpec::Activation>(std::min<size_t>(choice, 3));
   }
   if (const Value* epsilon = config.find("rms_norm_eps")) spec.norm_epsilon = epsilon->number(0);
-  if (const Value* range = config.find("initializer_range"))
+  if (const Value* range = config.find("initializer_range")) {
     spec.initializer_range = range->number(0, 1000);
+  }
   if (const Value* token = config.find("pad_token_id")) {
     const int64_t id = token->integer(-spec.vocabulary, spec.vocabulary - 1);
     spec.padding_token = (id + spec.vocabulary) % spec.vocabulary;
@@ -190,8 +192,9 @@ std::vector<int> set_vocabulary(CausalLmSpec& spec, int64_t vocabulary) {
   std::vector<int> positions;
   for (int i = 0; i < std::ssize(spec.parameters); ++i) {
     ParameterSpec& parameter = spec.parameters[i];
-    if (!is_within(parameter.name, embedding_path) && !is_within(parameter.name, head_path))
+    if (!is_within(parameter.name, embedding_path) && !is_within(parameter.name, head_path)) {
       continue;
+    }
     parameter.shape[0] = vocabulary;
     positions.push_back(i);
   }

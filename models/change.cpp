@@ -18,8 +18,9 @@ void require_no_settings(const Value& entry) {
 }
 
 AddLora parse_add_lora(const Value& entry) {
-  if (entry.is_map())
+  if (entry.is_map()) {
     return {std::make_shared<const LoraConfig>(parse_lora_config(entry, /*written_by_hand=*/true))};
+  }
   if (!entry.is_scalar() || !std::filesystem::is_directory(entry.existing_path())) {
     entry.fail_expecting("the keys of an adapter_config.json, or the path of an adapter folder");
   }
@@ -31,8 +32,9 @@ AddLora parse_add_lora(const Value& entry) {
 
 SetTrainable parse_names(const Value& entry) {
   SetTrainable change{.trainable = entry.key() == "unfreeze"};
-  for (const Value& name : entry.is_scalar() ? std::span(&entry, 1) : entry.items())
+  for (const Value& name : entry.is_scalar() ? std::span(&entry, 1) : entry.items()) {
     change.names.push_back(name.text());
+  }
   return change;
 }
 
@@ -55,8 +57,9 @@ formats::Names change_names() {
 Change parse_change(const Value& entry) {
   const std::string& key = entry.key();
   const formats::Location location = entry.location();
-  if (key == "resize_embeddings")
+  if (key == "resize_embeddings") {
     return {ResizeEmbeddings{entry.integer(1, CausalLmSpec::max_width)}, location};
+  }
   if (key == "add_lora") return {parse_add_lora(entry), location};
   if (key == "freeze" || key == "unfreeze") return {parse_names(entry), location};
   if (key == "edit") return {parse_edit(entry), location};

@@ -60,14 +60,16 @@ void check_keys(const Value& config, bool written_by_hand) {
   if (const Value* task = config.find("task_type")) task->one_of({"CAUSAL_LM"});
   for (const std::string_view key : unsupported_keys()) {
     const Value* value = config.find(key);
-    if (value != nullptr && value->as_boolean() != false && !formats::to_json(*value).empty())
+    if (value != nullptr && value->as_boolean() != false && !formats::to_json(*value).empty()) {
       value->fail_unsupported();
+    }
   }
 }
 
 std::regex compile(const Value& where, const std::string& pattern) {
-  if (pattern.size() > max_pattern_length)
+  if (pattern.size() > max_pattern_length) {
     where.fail(concat("a pattern may have ", max_pattern_length, " characters at most"));
+  }
   try {
     return std::regex(pattern);
   } catch (const std::regex_error& error) {
@@ -112,20 +114,24 @@ void parse_targets(const Value& config, LoraConfig& lora) {
   lora.all_linear = targets != nullptr && targets->is("all-linear");
   lora.targets = targets != nullptr ? parse_selector(*targets)
                                     : ModuleSelector{.endings = {"q_proj", "v_proj"}};
-  if (const Value* excluded = config.find("exclude_modules"))
+  if (const Value* excluded = config.find("exclude_modules")) {
     lora.excluded = parse_selector(*excluded);
+  }
   if (const Value* saved = config.find("modules_to_save")) lora.modules_to_save = texts_of(*saved);
 
   const Value* layers = config.find("layers_to_transform");
   if (layers == nullptr) return;
-  if (lora.targets.pattern)
+  if (lora.targets.pattern) {
     layers->fail("'layers_to_transform' needs 'target_modules' to be a list");
-  for (const Value& layer : layers->is_list() ? layers->items() : std::span(layers, 1))
+  }
+  for (const Value& layer : layers->is_list() ? layers->items() : std::span(layers, 1)) {
     lora.layers.push_back(layer.integer(0));
+  }
   if (const Value* pattern = config.find("layers_pattern")) {
     const auto names = pattern->is_list() ? texts_of(*pattern) : std::vector{pattern->text()};
-    if (!names.empty() && std::ranges::count(names, "layers") == 0)
+    if (!names.empty() && std::ranges::count(names, "layers") == 0) {
       pattern->fail_expecting("'layers', as these models call them");
+    }
   }
 }
 
@@ -166,13 +172,15 @@ LoraConfig parse_lora_config(const Value& config, bool written_by_hand) {
   if (const Value* rank = config.find("r")) lora.rank = read_rank(*rank);
   if (const Value* alpha = config.find("lora_alpha")) lora.alpha = read_alpha(*alpha);
   if (const Value* dropout = config.find("lora_dropout")) lora.dropout = dropout->number(0, 1);
-  if (const Value* bias = config.find("bias"))
+  if (const Value* bias = config.find("bias")) {
     lora.bias = static_cast<LoraConfig::Bias>(bias->one_of({"none", "all", "lora_only"}));
+  }
   if (const Value* init = config.find("init_lora_weights");
       init != nullptr && init->as_boolean() != true) {
     // The other methods rewrite the base weights, or need data.
-    if (!init->as_boolean() && !init->is("gaussian"))
+    if (!init->as_boolean() && !init->is("gaussian")) {
       init->fail_expecting("true, false or gaussian");
+    }
     lora.init = init->as_boolean() ? LoraConfig::Init::random : LoraConfig::Init::gaussian;
   }
   if (lora.lora_bias && (lora.decomposed || lora.init == LoraConfig::Init::gaussian)) {

@@ -46,8 +46,9 @@ class Attachment {
     std::vector<std::string> unmatched;
     for (const auto* names : {&config_.targets.endings, &config_.modules_to_save}) {
       for (const std::string& name : *names) {
-        if (!matched_.contains(name))
+        if (!matched_.contains(name)) {
           unmatched.push_back(concat("LoRA's '", name, "' matches no module"));
+        }
       }
     }
     return unmatched;
@@ -77,8 +78,9 @@ class Attachment {
     bool selected = false;
     for (const std::string& path : lineage_of(module)) {
       if (!config_.targets.selects(path) || config_.excluded.selects(path) ||
-          !is_in_chosen_layer(path))
+          !is_in_chosen_layer(path)) {
         continue;
+      }
       if (path != module.path || module.kind == Kind::norm) {
         fail(concat("'target_modules' matches '", path,
                     "', which is neither a linear layer nor an embedding"));

@@ -82,8 +82,9 @@ void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
 }
 
 void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor> parameters) {
-  for (const std::string& name : model.module->named_children().keys())
+  for (const std::string& name : model.module->named_children().keys()) {
     model.module->unregister_module(name);
+  }
   model.parameters = std::move(parameters);
   const std::vector<ParameterSpec>& declared = parameters_of(spec);
   ModuleTree tree(model.module);

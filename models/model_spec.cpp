@@ -19,8 +19,9 @@ CausalLmSpec parse_language_model(const Value& model, DType dtype) {
   if ((path == nullptr) == (config == nullptr)) {
     model.fail("a causal_lm takes exactly one of 'path' and 'config'");
   }
-  if (config != nullptr && config->is_map())
+  if (config != nullptr && config->is_map()) {
     return parse_causal_lm(*config, dtype, /*written_by_hand=*/true);
+  }
 
   const std::filesystem::path place = (path != nullptr ? path : config)->existing_path();
   const bool is_folder = std::filesystem::is_directory(place);
@@ -118,8 +119,9 @@ Weights initial_weights(const ModelSpec& spec, uint64_t seed) {
   const auto* lm = std::get_if<CausalLmSpec>(&spec);
   Weights weights;
   if (lm != nullptr && !lm->stored.empty()) {
-    for (size_t i = 0; i < lm->stored.size(); ++i)
+    for (size_t i = 0; i < lm->stored.size(); ++i) {
       weights.push_back(read_weights(lm->stored[i], lm->parameters[i].dtype));
+    }
     return weights;
   }
   for (const ParameterSpec& parameter : parameters_of(spec)) {

@@ -29,8 +29,9 @@ TEST(Model, ShardedInitialisationNeverHoldsMoreThanTheLargestParameter) {
         grow_model(model, spec, &weights, [&] {
           int64_t whole = 0;
           for (const at::Tensor& tensor : model.parameters) {
-            if (!engine::is_locked(*tensor.storage().unsafeGetStorageImpl()))
+            if (!engine::is_locked(*tensor.storage().unsafeGetStorageImpl())) {
               whole += tensor.numel();
+            }
           }
           most = std::max(most, whole);
           engine.synchronise();

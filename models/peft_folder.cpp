@@ -63,8 +63,9 @@ void require_shape(const StoredTensor& tensor, const ParameterSpec& parameter, i
 FolderLayout adapter_layout(const CausalLmSpec& spec) {
   auto config = nlohmann::ordered_json::parse(spec.lora->json);
   config["base_model_name_or_path"] = nullptr;
-  if (!spec.stored.empty())
+  if (!spec.stored.empty()) {
     config["base_model_name_or_path"] = fs::weakly_canonical(fs::absolute(spec.source_folder));
+  }
   FolderLayout layout{.config_file = adapter_config_file,
                       .config_json = formats::format_json(config),
                       .weights_file = adapter_weights_file};
@@ -72,8 +73,9 @@ FolderLayout adapter_layout(const CausalLmSpec& spec) {
   for (int position = 0; position < std::ssize(spec.parameters); ++position) {
     if (!spec.parameters[position].in_adapter) continue;
     for (const std::string& name : spec.parameters[position].names()) {
-      if (const auto stored = name_in_file(name, position_of))
+      if (const auto stored = name_in_file(name, position_of)) {
         layout.tensors.push_back({*stored, position});
+      }
     }
   }
   return layout;

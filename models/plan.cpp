@@ -20,8 +20,9 @@ Draw initial_draw(const LoraConfig& config, const LmModule& module, const Shape&
   if (!all_random && is_a == is_embedding) return [](Random&) { return 0.0; };
   if (is_embedding) return [](Random& random) { return random.normal(); };
   const auto rank = static_cast<double>(shape_of_a[0]);
-  if (config.init == LoraConfig::Init::gaussian)
+  if (config.init == LoraConfig::Init::gaussian) {
     return [=](Random& random) { return random.normal() / rank; };
+  }
   const double limit = 1 / std::sqrt(is_a ? static_cast<double>(shape_of_a[1]) : rank);
   return [=](Random& random) { return limit * (2 * random.uniform() - 1); };
 }
@@ -102,8 +103,9 @@ class Planner {
     for (int index = 0; index < std::ssize(old.modules); ++index) {
       const LmModule& module = old.modules[index];
       const bool has_lora_bias = module.adapter && module.adapter->bias >= 0;
-      if (has_lora_bias && module.bias < 0)
+      if (has_lora_bias && module.bias < 0) {
         fail(concat("'", module.path, "' has no bias to merge its 'lora_bias' into"));
+      }
       // Merged into a tied weight, an adapter would also change the module at its other end.
       const LmModule& embedding = old.modules.front();
       const bool shared = index > 0 && module.weight == embedding.weight;
@@ -114,9 +116,10 @@ class Planner {
       add_merged(
           module.path + ".weight",
           {module.weight, !shared, module.adapter ? Action::merge : Action::none, {}, index});
-      if (module.bias >= 0)
+      if (module.bias >= 0) {
         add_merged(module.path + ".bias",
                    {module.bias, true, has_lora_bias ? Action::merge : Action::none, {}, index});
+      }
     }
     link_modules(lm);
   }
@@ -127,8 +130,9 @@ class Planner {
       bool found = false;
       for (ParameterSpec& parameter : parameters_of(plan_.after)) {
         if (std::ranges::none_of(parameter.names(),
-                                 [&](const std::string& name) { return is_within(name, path); }))
+                                 [&](const std::string& name) { return is_within(name, path); })) {
           continue;
+        }
         found = true;
         parameter.trainable = change.trainable;
         parameter.frozen_by_lora = false;
@@ -143,9 +147,10 @@ class Planner {
     if (position < 0) fail_unknown(change.parameter, "parameter");
     ParameterSpec& parameter = parameters_of(plan_.after)[position];
     const float fill = round_to(parameter.dtype, change.fill);
-    if (!std::isfinite(fill))
+    if (!std::isfinite(fill)) {
       fail(concat("'", parameter.name, "' is ", name_of(parameter.dtype), ", which cannot hold ",
                   change.fill));
+    }
     mark_changed(parameter);
     Origin& origin = plan_.origins[position];
     origin.action = Action::assign;
@@ -156,8 +161,9 @@ class Planner {
  private:
   CausalLmSpec& language_model(std::string_view operation) {
     auto* lm = std::get_if<CausalLmSpec>(&plan_.after);
-    if (lm == nullptr)
+    if (lm == nullptr) {
       fail(concat("'", operation, "' needs a causal_lm, and this model is a probe"));
+    }
     return *lm;
   }
 
@@ -196,8 +202,9 @@ class Planner {
       plan_.origins[position] = {.action = Action::assign,
                                  .values = seeded(parameter, parameter.numel(), draw)};
     }
-    if (adapter.magnitude >= 0)
+    if (adapter.magnitude >= 0) {
       plan_.origins[adapter.magnitude] = {.action = Action::measure, .module = index};
+    }
   }
 
   void add_merged(std::string name, const Origin& origin) {
@@ -223,8 +230,9 @@ class Planner {
 
   [[noreturn]] void fail_unknown(const std::string& name, std::string_view kind) const {
     formats::Names known;
-    for (const ParameterSpec& parameter : parameters_of(before_))
+    for (const ParameterSpec& parameter : parameters_of(before_)) {
       known.emplace_back(parameter.name);
+    }
     fail(concat("the model has no ", kind, " '", name, "' at this point; the nearest is '",
                 nearest(name, known), "'"));
   }

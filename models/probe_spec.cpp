@@ -98,8 +98,9 @@ class ProbeParser {
       if (!trainable) parameters_[position->second].trainable = false;
       if (dtype == nullptr) continue;
       const DType first = stated.try_emplace(position->second, parse_dtype(*dtype)).first->second;
-      if (first != parse_dtype(*dtype))
+      if (first != parse_dtype(*dtype)) {
         dtype->fail(concat("'", name, "' is tied to a parameter that is ", name_of(first)));
+      }
       parameters_[position->second].dtype = first;
     }
   }

@@ -80,8 +80,9 @@ Rope parse_rope(const Value& config, int64_t head_dim) {
   if (type == nullptr && scaling->find("factor") == nullptr) return rope;
   if (type == nullptr) type = &scaling->at("rope_type");
   type->one_of({"default", "linear", "llama3", "yarn"});
-  if (type->is("linear"))
+  if (type->is("linear")) {
     slow_down(rope, scaling->at("factor").number(1), [](double, double) { return 1.0; });
+  }
   if (type->is("llama3")) scale_like_llama3(rope, *scaling);
   if (type->is("yarn")) scale_like_yarn(rope, *scaling, config, theta);
   return rope;

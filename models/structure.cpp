@@ -38,8 +38,9 @@ ModelSpec with_structure(ModelSpec original, const formats::Value& structure) {
     set_vocabulary(*lm, structure.at("vocabulary").integer(1, CausalLmSpec::max_width));
     if (structure.find("padding_token") == nullptr) lm->padding_token.reset();
     if (!structure.at("tied").boolean()) untie_head(*lm);
-    if (const formats::Value* lora = structure.find("lora"))
+    if (const formats::Value* lora = structure.find("lora")) {
       attach_lora(*lm, parse_lora_config(*lora, /*written_by_hand=*/false));
+    }
   }
   std::vector<ParameterSpec>& parameters = parameters_of(original);
   const Positions position_of(parameters);

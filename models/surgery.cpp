@@ -19,8 +19,9 @@ struct Operation {
   std::vector<at::Tensor> run() const {
     const std::vector<Origin>& origins = plan.origins;
     std::vector<at::Tensor> tensors;
-    for (size_t i = 0; i < origins.size(); ++i)
+    for (size_t i = 0; i < origins.size(); ++i) {
       tensors.push_back(origins[i].in_place ? old[origins[i].from] : create(i));
+    }
     for (size_t i = 0; i < origins.size(); ++i) {
       if (origins[i].in_place) change(i, tensors[i]);
       if (origins[i].action == Action::measure) measure(i, tensors);

@@ -72,15 +72,18 @@ class ConfigParser {
       result_.engine.max_gradient_norm = clip->number(0);
     }
     if (const Value* optimizer = settings_.find(config, "optimizer")) parse_optimizer(*optimizer);
-    if (const Value* scheduler = settings_.find(config, "scheduler"))
+    if (const Value* scheduler = settings_.find(config, "scheduler")) {
       parse_schedule(*scheduler, settings_, result_.engine);
+    }
     if (const Value* zero = settings_.find(config, "zero_optimization")) parse_zero(*zero);
 
-    if (!settings_.automatic().empty())
+    if (!settings_.automatic().empty()) {
       result_.notes.push_back("\"auto\" was read as the default for " +
                               join(settings_.automatic()));
-    if (!ignored_.empty())
+    }
+    if (!ignored_.empty()) {
       result_.notes.push_back("settings that are not modelled: " + join(ignored_));
+    }
     return std::move(result_);
   }
 
@@ -130,8 +133,9 @@ class ConfigParser {
       parse_adam(*params);
       read("eps", optimizer.epsilon);
       // DeepSpeed's "Adam" decays as AdamW does, unless told otherwise.
-      if (type == "adam" && !settings_.enabled(*params, "adam_w_mode", true))
+      if (type == "adam" && !settings_.enabled(*params, "adam_w_mode", true)) {
         optimizer.kind = OptimizerKind::adam;
+      }
     }
     try {
       result_.engine.validate(1);
@@ -144,8 +148,9 @@ class ConfigParser {
     params.allow_only({"lr", "weight_decay", "betas", "eps", "adam_w_mode", "torch_adam",
                        "bias_correction", "amsgrad"});
     if (settings_.enabled(params, "amsgrad")) params.at("amsgrad").fail_unsupported();
-    if (!settings_.enabled(params, "bias_correction", true))
+    if (!settings_.enabled(params, "bias_correction", true)) {
       params.at("bias_correction").fail_unsupported();
+    }
     if (const Value* betas = settings_.find(params, "betas")) {
       if (betas->items().size() != 2) betas->fail("'betas' must be two numbers");
       result_.engine.optimizer.beta1 = betas->items()[0].number(0, 1);
@@ -195,8 +200,9 @@ class ConfigParser {
 
     Names known{"stage", "zero_hpz_partition_size", "reduce_bucket_size"};
     for (const auto& [key, size] : sizes) known.insert(known.end(), {key, unprefixed(key)});
-    for (const Names& names : {quantized, unmodelled})
+    for (const Names& names : {quantized, unmodelled}) {
       known.insert(known.end(), names.begin(), names.end());
+    }
     section.allow_only(known);
 
     if (const Value* stage = settings_.find(section, "stage");
@@ -207,8 +213,9 @@ class ConfigParser {
       zero.hpz = std::max(1, static_cast<int>(hpz->integer(0, sim::max_ranks)));
       result_.hpz_location = hpz->location();
     }
-    if (const Value* bucket = settings_.find(section, "reduce_bucket_size"))
+    if (const Value* bucket = settings_.find(section, "reduce_bucket_size")) {
       zero.reduce_bucket_numel = bucket->integer(0);
+    }
     for (const auto& [key, size] : sizes) {
       const Value* value = settings_.find(section, key);
       if (const Value* alias = settings_.find(section, unprefixed(key))) {

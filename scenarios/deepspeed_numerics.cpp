@@ -28,10 +28,12 @@ LossScaleConfig parse_loss_scale(const Value& fp16, Settings& settings) {
   if (const Value* power = settings.find(fp16, "initial_scale_power")) {
     scale.initial = std::exp2(power->integer(0, std::ilogb(LossScaleConfig::maximum)));
   }
-  if (const Value* window = settings.find(fp16, "loss_scale_window"))
+  if (const Value* window = settings.find(fp16, "loss_scale_window")) {
     scale.window = window->integer(1);
-  if (const Value* hysteresis = settings.find(fp16, "hysteresis"))
+  }
+  if (const Value* hysteresis = settings.find(fp16, "hysteresis")) {
     scale.hysteresis = hysteresis->integer(1);
+  }
   if (const Value* minimum = settings.find(fp16, "min_loss_scale")) {
     scale.minimum = minimum->number(0) == 0 ? 1 / LossScaleConfig::maximum : parse_scale(*minimum);
   }
@@ -62,12 +64,14 @@ DType parse_precision(const Value& config, Settings& settings, PrecisionConfig& 
     section->refuse_typos_of({"enabled"});
     if (settings.enabled(*section, "enabled")) section->fail_unsupported();
   }
-  if (const Value* type = settings.find(config, "communication_data_type"))
+  if (const Value* type = settings.find(config, "communication_data_type")) {
     precision.communication = formats::parse_dtype(*type);
+  }
   if (const Value* types = settings.find(config, "data_types")) {
     types->refuse_typos_of({"grad_accum_dtype"});
-    if (const Value* type = settings.find(*types, "grad_accum_dtype"))
+    if (const Value* type = settings.find(*types, "grad_accum_dtype")) {
       precision.accumulation = formats::parse_dtype(*type);
+    }
   }
 
   const DType otherwise = wants_bf16(config, settings) ? DType::bf16 : DType::f32;
@@ -108,10 +112,12 @@ void parse_schedule(const Value& section, Settings& settings, EngineConfig& engi
   params.allow_only(known);
 
   if (schedule.kind != Kind::warmup) schedule.total_steps = params.at("total_num_steps").integer(0);
-  if (const Value* steps = settings.find(params, "warmup_num_steps"))
+  if (const Value* steps = settings.find(params, "warmup_num_steps")) {
     schedule.warmup_steps = steps->integer(0);
-  if (const Value* type = settings.find(params, "warmup_type"))
+  }
+  if (const Value* type = settings.find(params, "warmup_type")) {
     schedule.linear_warmup = type->one_of({"log", "linear"}) == 1;
+  }
   if (const Value* last = settings.find(params, "last_batch_iteration");
       last != nullptr && last->integer(-1) != -1) {
     last->fail_unsupported();

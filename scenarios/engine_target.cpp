@@ -67,8 +67,9 @@ class EngineTarget final : public Target {
   Observation export_to(const std::filesystem::path& folder) override {
     const models::FolderLayout layout = models::export_layout(job_.model);
     std::vector<formats::TensorEntry> entries;
-    for (const auto& [name, parameter] : layout.tensors)
+    for (const auto& [name, parameter] : layout.tensors) {
       entries.push_back({name, job_.parameters()[parameter].shape});
+    }
     formats::SafetensorsWriter writer(folder / layout.weights_file, std::move(entries));
     std::exception_ptr write_error;  // The user's to fix, and so not a finding.
 
@@ -158,8 +159,9 @@ class EngineTarget final : public Target {
     rank.model =
         job_.sharded_init ? models::empty_model() : models::build_model(job_.model, weights);
     rank.engine.emplace(rank.model.module, job_.config, options_.wrap(platform));
-    if (job_.sharded_init)
+    if (job_.sharded_init) {
       models::grow_model(rank.model, job_.model, weights, [&] { rank.engine->synchronise(); });
+    }
   }
 
   at::Tensor loss_of(const Rank& rank, const models::Batch& batch) const {
@@ -179,8 +181,9 @@ class EngineTarget final : public Target {
     observation.incidents = std::move(outcome.incidents);
     observation.traffic = outcome.traffic;
     observation.collectives = outcome.collectives;
-    for (int rank = 0; rank < job_.dp(); ++rank)
+    for (int rank = 0; rank < job_.dp(); ++rank) {
       observation.ranks[rank].memory = cluster_->memory_usage(rank);
+    }
     // glibc keeps what a thread frees for that thread, and the checks need it on another.
     if (observation.ranks[0].memory.peak_bytes > large_rank_bytes) malloc_trim(0);
     return std::move(observation);

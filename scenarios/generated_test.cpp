@@ -64,8 +64,9 @@ class Generator {
          ", fp16: {enabled: true, initial_scale_power: 18, loss_scale_window: 1, hysteresis: 1}",
          ", fp16: {enabled: true, initial_scale_power: 17, consecutive_hysteresis: true}"});
     if (sometimes()) text += ", communication_data_type: " + pick({"fp32", "bf16", "fp16"});
-    if (sometimes())
+    if (sometimes()) {
       text += ", data_types: {grad_accum_dtype: " + pick({"fp32", "bf16", "fp16"}) + "}";
+    }
     if (sometimes()) {
       text += ", scheduler: {type: " + pick({"WarmupLR, params: {warmup_min_lr: 1e-5",
                                              "WarmupDecayLR, params: {total_num_steps: 4",
@@ -97,8 +98,9 @@ class Generator {
       if (leaf) layer += ", leaf: true";
       if (sometimes()) layer += ", frozen: true";
       // A tie takes the type of the parameter that it names.
-      if (sometimes() && own.find('.') == std::string::npos)
+      if (sometimes() && own.find('.') == std::string::npos) {
         layer += ", dtype: " + pick({"fp32", "bf16", "fp16"});
+      }
       if (sometimes()) layer += ", repeat: 2";
       if (sometimes()) layer += ", reads: [" + pick(names_) + "]";
       if (in_leaf && !sometimes()) {
@@ -134,14 +136,16 @@ class Generator {
             pick({"[]", "[]", "[lm_head]", "[embed_tokens]", "[norm, up_proj]"});
     keys += ", bias: " + pick({"none", "all", "lora_only"});
     keys += ", lora_dropout: " + pick({"0", "0.3"});
-    for (const char* key : {"use_dora", "use_rslora", "init_lora_weights", "ensure_weight_tying"})
+    for (const char* key : {"use_dora", "use_rslora", "init_lora_weights", "ensure_weight_tying"}) {
       keys += concat(", ", key, ": ", flag());
+    }
     return "add_lora: {" + keys + "}";
   }
 
   std::string surgery_on_a_language_model() {
-    if (has_adapters_ || random_.below(2) == 0)
+    if (has_adapters_ || random_.below(2) == 0) {
       return std::exchange(has_adapters_, !has_adapters_) ? "merge_lora: {}" : lora();
+    }
     return pick({"rebuild_head: {}", "resize_embeddings: 3", "resize_embeddings: 17"});
   }
 

@@ -53,8 +53,9 @@ struct Job {
   models::Batch batch(int64_t micro_batch, int rank) const {
     models::Batch batch{.step = step, .micro_batch = micro_batch, .rank = rank, .seed = seed};
     const uint64_t first = cursor + samples_in(micro_batch) + rank * micro_batch_size;
-    for (int64_t i = 0; i < micro_batch_size; ++i)
+    for (int64_t i = 0; i < micro_batch_size; ++i) {
       batch.rows.push_back(data.sample(first + i, models::vocabulary_of(model)));
+    }
     return batch;
   }
 

@@ -39,8 +39,9 @@ void ordered_loop(int64_t count, int jobs, const Compute& compute, const Consume
     }
   };
   std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < std::min<int64_t>(jobs, count); ++i)
+  for (int64_t i = 1; i < std::min<int64_t>(jobs, count); ++i) {
     helpers.push_back(std::async(std::launch::async, work));
+  }
   work();
   for (std::future<void>& helper : helpers) helper.get();
 }

@@ -46,8 +46,9 @@ class ProgramParser {
   Operation parse_entry(const Value& entry) {
     const std::string& key = entry.key();
     if (key == "train" || key == "evaluate") return parse_passes(entry);
-    if (key == "export")
+    if (key == "export") {
       return {.kind = Kind::export_model, .name = parse_name(entry, "a folder's name")};
+    }
     if (key == "save") return {.kind = Kind::save, .name = parse_name(entry, "a tag")};
     return key == "restart" ? parse_restart(entry) : parse_change(entry);
   }
@@ -83,8 +84,9 @@ class ProgramParser {
     if (const Value* hpz = setting("hpz")) {
       restart.hpz = std::max(1, static_cast<int>(hpz->integer(0, sim::max_ranks)));
       const bool follows_flag = wraps_ranks_ && dp == nullptr;
-      if (restart.dp % restart.hpz != 0 && !follows_flag)
+      if (restart.dp % restart.hpz != 0 && !follows_flag) {
         hpz->fail_expecting(concat("a divisor of dp ", restart.dp));
+      }
     }
     restart.hpz = std::gcd(restart.hpz, restart.dp);
     return restart;
@@ -98,8 +100,9 @@ class ProgramParser {
       if (edit->rank >= dp) entry.at("rank").fail_expecting(concat("a rank from 0 to ", dp - 1));
     }
     const models::Plan plan = timeline_.plan(change);
-    for (const std::string& note : plan.notes)
+    for (const std::string& note : plan.notes) {
       notes_.push_back(concat("line ", entry.location().line, ": ", note));
+    }
     // Reads an adapter's values, so that a bad one is refused before anything runs.
     const auto* lora = std::get_if<models::AddLora>(&change.what);
     if (lora != nullptr && !lora->folder.empty()) plan.values();

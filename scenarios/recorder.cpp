@@ -12,8 +12,9 @@ void Recording::begin(const Job& expected, UseListener* uses) {
   job = &expected;
   listener = uses;
   positions.clear();
-  for (const models::ParameterSpec& parameter : expected.parameters())
+  for (const models::ParameterSpec& parameter : expected.parameters()) {
     positions.emplace(parameter.name, positions.size());
+  }
   observation = {};
   observation.ranks.resize(expected.dp());
   observation.state.weights.resize(positions.size());
@@ -42,8 +43,9 @@ void Recorder::on_use(const ParameterUse& use) {
   const int position = recording_.positions.at(use.name);
   recording_.listener->on_use(rank_, position, use);
   const int64_t cached_bytes = cluster_.memory_usage(rank_)[MemoryKind::gathered] - pinned_bytes_;
-  if (cached_bytes > observation().cache_peak.bytes)
+  if (cached_bytes > observation().cache_peak.bytes) {
     observation().cache_peak = {cached_bytes, position};
+  }
 }
 
 void Recorder::on_shard(const ShardView& shard) {

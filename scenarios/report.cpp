@@ -37,8 +37,9 @@ Json to_json(const Report& report) {
                      {"loss_scale", step.loss_scale}});
   }
   Json evaluations = Json::array();
-  for (const auto& [step, loss] : report.evaluations)
+  for (const auto& [step, loss] : report.evaluations) {
     evaluations.push_back({{"step", step}, {"loss", loss}});
+  }
   Json checks = Json::object();
   for (size_t i = 0; i < check_names.size(); ++i) {
     const int64_t made = report.ledger.comparisons[i];

@@ -173,8 +173,9 @@ class Run {
 
   void take_state(Observation observed) {
     state_ = std::move(observed.state);
-    if (state_.optimizer.size() == job().parameters().size())
+    if (state_.optimizer.size() == job().parameters().size()) {
       check_memory(job(), state_, observed, ledger());
+    }
   }
 
   // Whether the ranks got to the end of the operation.
@@ -215,11 +216,13 @@ double expected_ticks(const Scenario& scenario) {
 
 void require_exportable(const Scenario& scenario, const fs::path& out) {
   std::vector<fs::path> sources;
-  if (const auto* lm = std::get_if<models::CausalLmSpec>(&scenario.job.model))
+  if (const auto* lm = std::get_if<models::CausalLmSpec>(&scenario.job.model)) {
     sources.push_back(lm->source_folder);
+  }
   for (const Operation& operation : scenario.program) {
-    if (const auto* lora = std::get_if<models::AddLora>(&operation.change.what))
+    if (const auto* lora = std::get_if<models::AddLora>(&operation.change.what)) {
       sources.push_back(lora->folder);
+    }
   }
   for (const Operation& operation : scenario.program) {
     if (operation.kind != Kind::export_model) continue;

@@ -83,8 +83,9 @@ Dataset parse_data(const Value* data, const Job& job) {
     data->allow_only({"sequence_length", "tokens"});
     const Value* stated = data->find("sequence_length");
     if (const Value* tokens = data->find("tokens")) {
-      if (stated != nullptr)
+      if (stated != nullptr) {
         stated->fail("'sequence_length' is for seeded samples, not for 'tokens'");
+      }
       return Dataset::read(tokens->existing_path(), min_length);
     }
     if (stated != nullptr) length = stated->integer(min_length, Dataset::max_length);

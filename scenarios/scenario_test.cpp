@@ -109,8 +109,9 @@ TEST(Scenario, BadInputGetsItsLineAndCause) {
 
       {{.program = "export: ../up"}, "5: 'export' must be a folder's name"},
       {{.more = "sead: 1"}, "6: unknown key 'sead'; did you mean 'seed'?"}};
-  for (const auto& [text, message] : cases)
+  for (const auto& [text, message] : cases) {
     EXPECT_THAT(error_of(text), StartsWith("s.yaml:" + message));
+  }
 }
 
 TEST(Scenario, SettingsThatAreNotModelledAreNamed) {

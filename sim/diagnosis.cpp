@@ -40,8 +40,9 @@ Incident explain_mismatch(const Exchange& exchange) {
   for (size_t i = 0; i < parties.size(); ++i) {
     const auto& [signature, ranks] = parties[i];
     if (i > 0) incident.ranks.insert(incident.ranks.end(), ranks.begin(), ranks.end());
-    if (i < max_shown)
+    if (i < max_shown) {
       incident.message += concat("\n", format_ranks(ranks), ": ", signature.describe());
+    }
   }
   if (parties.size() > max_shown) {
     incident.message += "\nand " + count_of(std::ssize(parties) - int64_t{max_shown}, "other");

@@ -57,8 +57,9 @@ Ticket Endpoint::start(const Collective& collective) {
   const bool sends = collective.kind != CollectiveKind::broadcast ||
                      collective.group.rank_at(collective.root) == rank_;
   Flight flight;
-  if (sends)
+  if (sends) {
     flight.input = Bytes(static_cast<const std::byte*>(collective.input), collective.input_bytes());
+  }
   flight.output = std::span(static_cast<std::byte*>(collective.output), collective.output_bytes());
   validate(collective, flight);
   throw_if_failed();
@@ -100,8 +101,9 @@ void Endpoint::abort() noexcept {
 void Endpoint::note_read(Bytes bytes, std::string_view parameter) {
   for (const auto& [ticket, flight] : flights_) {
     for (const auto part : outside(flight.output, flight.input)) {
-      if (overlap(bytes, part))
+      if (overlap(bytes, part)) {
         report_breach(flight, "the output was read", std::string(parameter));
+      }
     }
   }
   if (!memory_.owns(bytes)) {

@@ -45,10 +45,12 @@ std::vector<std::byte> OrderedSum::take(DType dtype) {
 void OrderedSum::add_next(std::span<const std::byte> term, DType dtype) {
   if (dtype == DType::f64) add_to<double, double>(total_, term, std::identity());
   if (dtype == DType::f32) add_to<float, float>(total_, term, std::identity());
-  if (dtype == DType::bf16)
+  if (dtype == DType::bf16) {
     add_to<float, uint16_t>(total_, term, [](uint16_t x) { return from_bf16(x); });
-  if (dtype == DType::f16)
+  }
+  if (dtype == DType::f16) {
     add_to<float, uint16_t>(total_, term, [](uint16_t x) { return from_f16(x); });
+  }
 }
 
 }  // namespace shardsim::sim

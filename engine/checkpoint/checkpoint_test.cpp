@@ -109,8 +109,9 @@ void expect_loads(Storage& storage, const fs::path& folder, int ranks, int saved
 
 // Never rewrite that folder: it stands for what users have stored.
 TEST(Checkpoint, OpensOneOfFormat1) {
-  for (const int ranks : {1, 4, 7})
+  for (const int ranks : {1, 4, 7}) {
     expect_loads(local_storage(), "engine/checkpoint/format_1", ranks);
+  }
 }
 
 TEST(Checkpoint, GoesThroughTheLocalDiskAndReplacesOnlyItsOwnFiles) {
@@ -258,8 +259,9 @@ TEST(Checkpoint, ASaveThatStopsAnywhereLeavesTheOldOneOrTheNewOneWhole) {
           rank.train();
           if (message_of<CheckpointError>([&] {
                 rank.engine.save("a");
-              }).ends_with("the disk is gone"))
+              }).ends_with("the disk is gone")) {
             ++refusals;
+          }
         },
         3, &failing);
     failed = failing.has_failed();

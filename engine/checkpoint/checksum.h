@@ -13,8 +13,9 @@ inline constexpr size_t checksum_digits = 16;
 inline std::string checksum_of(std::span<const std::byte> bytes) {
   uint64_t hash = XXH3_64bits(bytes.data(), bytes.size());
   std::string digits(checksum_digits, '0');
-  for (auto digit = digits.rbegin(); hash != 0; hash /= 16)
+  for (auto digit = digits.rbegin(); hash != 0; hash /= 16) {
     *digit++ = "0123456789abcdef"[hash % 16];
+  }
   return digits;
 }
 

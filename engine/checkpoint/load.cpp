@@ -75,13 +75,15 @@ class Staging {
   CheckpointMetadata commit() && {
     for (size_t i = 0; i < parameters_.size(); ++i) {
       auto& [shards, trainable] = parameters_[i];
-      if (!shards.master.empty())
+      if (!shards.master.empty()) {
         context_.kernels.copy({{{shards.master.elements(), shards.weight.elements()}}});
+      }
       live_.parameters[i]->shards = std::move(shards);
       live_.parameters[i]->trainable = trainable;
     }
-    for (size_t i = 0; i < live_.buffers.size(); ++i)
+    for (size_t i = 0; i < live_.buffers.size(); ++i) {
       std::ranges::copy(buffers_[i], live_.buffers[i].bytes.begin());
+    }
     live_.progress = progress_;
     return std::move(metadata_);
   }
@@ -119,9 +121,10 @@ class Staging {
     for (size_t i = 0; i < count; ++i) {
       std::vector<std::byte>& bytes = buffers_[first + i];
       bytes.resize(live_.buffers[i].bytes.size());
-      if (!bytes.empty())
+      if (!bytes.empty()) {
         pieces.push_back(
             {stored_name(live_.buffers[i]), 0, {bytes.data(), std::ssize(bytes), DType::byte}});
+      }
     }
   }
 

@@ -82,8 +82,9 @@ class LocalStorage final : public Storage {
       std::error_code ignored;
       if (!entry->is_directory(ignored)) names.push_back(entry->path().filename());
     }
-    if (error && error != std::errc::no_such_file_or_directory)
+    if (error && error != std::errc::no_such_file_or_directory) {
       fail(folder, "listed", error.value());
+    }
     std::ranges::sort(names);
     return names;
   }

@@ -93,8 +93,9 @@ Manifest decode(const Value& json) {
     manifest.buffers.push_back(
         {item.at("name").text(), parse_shape(item), item.at("dtype").text()});
   }
-  for (const Value& entry : json.at("metadata").entries())
+  for (const Value& entry : json.at("metadata").entries()) {
     manifest.metadata[entry.key()] = entry.text();
+  }
   return manifest;
 }
 
@@ -130,8 +131,9 @@ void write_manifest(Storage& storage, const fs::path& folder, const Manifest& ma
 Manifest read_manifest(Storage& storage, const fs::path& folder) {
   const fs::path path = folder / manifest_file;
   const std::unique_ptr<ReadableFile> file = storage.open(path);
-  if (file->size_bytes() > max_manifest_bytes)
+  if (file->size_bytes() > max_manifest_bytes) {
     throw StorageError(path, "is too large for a manifest");
+  }
   std::string text(file->size_bytes(), '\0');
   file->read(0, std::as_writable_bytes(std::span(text)));
 
@@ -143,8 +145,9 @@ Manifest read_manifest(Storage& storage, const fs::path& folder) {
   }
   const std::string_view body(text.data(),
                               text.size() - std::min(text.size(), ending_for("").size()));
-  if (!text.ends_with(ending_for(body)))
+  if (!text.ends_with(ending_for(body))) {
     throw StorageError(path, "does not match its checksum, so it was altered");
+  }
   return decode(json);
 }
 

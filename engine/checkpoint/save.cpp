@@ -106,8 +106,9 @@ void save_checkpoint(const Context& context, Storage& storage, const fs::path& f
     const std::vector<std::string> names = storage.list(folder);
     write_manifest(storage, folder, manifest);
     for (const std::string& name : names) {
-      if (generation_of(name).value_or(generation) != generation)
+      if (generation_of(name).value_or(generation) != generation) {
         try_to_remove(storage, folder / name);
+      }
     }
   });
 }

@@ -127,9 +127,10 @@ TEST_F(Checks, GradientsNeverPassesNaN) {
 
 TEST_F(Checks, GradientsSeesOneRankOf2048Missing) {
   saboteur.before_start = [](const Collective& collective) {
-    if (collective.purpose == "gradients")
+    if (collective.purpose == "gradients") {
       std::fill_n(output_of(collective) - collective.count,
                   collective.count * collective.group.size, 0);
+    }
   };
   EXPECT_EQ(first_finding(Check::gradients, {.dp = 2048}).step, 0);
 }
@@ -319,8 +320,9 @@ TEST_F(Checks, GradientsSeesAnOverflowThatIsHiddenOrInvented) {
   const auto wrap = [&](const Platform& platform) {
     Saboteur& each = saboteurs[platform.communicator.rank()];
     each.after_wait = [](const Collective& collective) {
-      if (collective.purpose == "gradients")
+      if (collective.purpose == "gradients") {
         std::memset(collective.output, 0, collective.output_bytes());
+      }
     };
     return each.wrap(platform);
   };
@@ -330,8 +332,9 @@ TEST_F(Checks, GradientsSeesAnOverflowThatIsHiddenOrInvented) {
               HasSubstr("the reduced one is finite"));
 
   saboteur.after_wait = [](const Collective& collective) {
-    if (collective.purpose == "gradients")
+    if (collective.purpose == "gradients") {
       Elements(collective.output, 1, collective.dtype).set(0, INFINITY);
+    }
   };
   EXPECT_THAT(first_finding(Check::gradients, calm).message, HasSubstr("is inf"));
 }
@@ -364,8 +367,9 @@ TEST_F(Checks, SurgerySeesAnEditThatOneRankMissed) {
 TEST_F(Checks, SurgerySeesAMomentThatAResizeLost) {
   int gathers = 0;
   saboteur.before_start = [&](const Collective& collective) {
-    if (collective.purpose == "shards" && ++gathers == 3)
+    if (collective.purpose == "shards" && ++gathers == 3) {
       std::fill_n(input_of(collective), collective.count, 0);
+    }
   };
   EXPECT_THAT(first_finding(Check::surgery, small_llama("train: 1, resize_embeddings: 13")).message,
               HasSubstr("kept second moment"));

@@ -7,16 +7,18 @@ namespace shardsim::scenarios {
 
 bool Mismatches::same_length(size_t parameter, std::string_view what, size_t found,
                              size_t expected) {
-  if (found != expected)
+  if (found != expected) {
     add(parameter, concat("the ", what, " has ", found, " elements, expected ", expected));
+  }
   return found == expected;
 }
 
 void Mismatches::compare_exactly(size_t parameter, std::string_view what,
                                  std::span<const float> found, std::span<const float> expected) {
   if (!same_length(parameter, what, found.size(), expected.size())) return;
-  for (int64_t i = 0; i < std::ssize(found); ++i)
+  for (int64_t i = 0; i < std::ssize(found); ++i) {
     compare(parameter, what, i, found[i], expected[i], 0);
+  }
 }
 
 void Mismatches::add(size_t parameter, const std::string& message) {

@@ -34,8 +34,9 @@ class Mismatches {
 
   void compare(size_t parameter, std::string_view what, int64_t element, float found,
                double expected, double bound) {
-    if (!within(found, expected, bound))
+    if (!within(found, expected, bound)) {
       add_element(parameter, what, element, found, expected, bound);
+    }
   }
   // Also false, with a mismatch, for tensors of different lengths.
   bool same_length(size_t parameter, std::string_view what, size_t found, size_t expected);

@@ -61,12 +61,14 @@ Expected compare_gradients(const Job& job, const ReferencePass& expected,
                          : "it was used, but has no gradient");
     }
     if (!found || !reference ||
-        !wrong.same_length(p, "gradient", found->size(), reference->mean.size()))
+        !wrong.same_length(p, "gradient", found->size(), reference->mean.size())) {
       continue;
+    }
     const bool must_overflow = !all_finite(reference->mean);
     if (must_overflow || (reference->may_overflow && !all_finite(*found))) {
-      if (all_finite(*found))
+      if (all_finite(*found)) {
         wrong.add(p, "its gradient overflowed on a rank, but the reduced one is finite");
+      }
       squares = std::numeric_limits<double>::infinity();
       continue;
     }
@@ -100,8 +102,9 @@ void check_losses(const Job& job, const ReferencePass& expected, const Observati
       const double seen = i < found.size() ? found[i] : std::nan("");
       ledger.count(Check::gradients);
       if (within(seen, loss, loss_bound(job, loss))) continue;
-      if (message.empty())
+      if (message.empty()) {
         message = describe(concat("on rank ", rank, ", the loss of micro-batch ", i), seen, {loss});
+      }
       return true;
     }
     return false;

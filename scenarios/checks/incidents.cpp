@@ -22,14 +22,16 @@ std::vector<Branch> first_fork(const Observation& observed) {
     std::map<std::pair<Phase, std::vector<int>>, std::vector<int>> ranks_by_request;
     for (int rank = 0; rank < std::ssize(observed.ranks); ++rank) {
       const std::vector<Request>& requests = observed.ranks[rank].requests;
-      if (at < requests.size())
+      if (at < requests.size()) {
         ranks_by_request[{requests[at].phase, requests[at].parameters}].push_back(rank);
+      }
     }
     if (ranks_by_request.size() == 1) continue;
     std::vector<Branch> branches;
     branches.reserve(ranks_by_request.size());
-    for (auto& [request, ranks] : ranks_by_request)
+    for (auto& [request, ranks] : ranks_by_request) {
       branches.push_back({request.second, std::move(ranks)});
+    }
     return branches;
   }
 }
@@ -45,8 +47,9 @@ void trace_to_fork(const Job& job, const Observation& observed, Finding& finding
     return branch.parameters.empty() ? std::numeric_limits<int>::max() : branch.parameters[0];
   };
   std::ranges::stable_sort(branches, {}, earliest);
-  if (!branches[0].parameters.empty())
+  if (!branches[0].parameters.empty()) {
     finding.parameter = job.parameters()[branches[0].parameters[0]].name;
+  }
 
   // The largest branch is taken to be right; in a tie, the one that has gone on furthest.
   std::ranges::stable_sort(branches, {}, [](const Branch& branch) { return branch.ranks.size(); });

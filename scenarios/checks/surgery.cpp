@@ -33,9 +33,10 @@ class SurgeryCheck {
     if (origin.action == Action::measure) {
       // From the new matrices, which are checked in their own right.
       const auto& lm = std::get<models::CausalLmSpec>(job_.model);
-      if (wrong_.empty())
+      if (wrong_.empty()) {
         compare(p, "DoRA magnitude",
                 reference_norms(lm, lm.modules[origin.module], after_.weights));
+      }
     } else if (origin.action == Action::merge) {
       const auto& lm = std::get<models::CausalLmSpec>(surgery_.model_before);
       const models::LmModule& module = lm.modules[origin.module];
@@ -62,8 +63,9 @@ class SurgeryCheck {
     for (size_t i = 0; i < weight.size(); ++i) {
       const float visible = reference_rounding(dtype(p), weight[i]);
       if (!origin.in_place) weight[i] = visible;
-      if (origin.action == Action::assign && !same_bits({&visible, 1}, {&given[i], 1}))
+      if (origin.action == Action::assign && !same_bits({&visible, 1}, {&given[i], 1})) {
         weight[i] = given[i];
+      }
     }
     return weight;
   }

@@ -74,12 +74,14 @@ class UpdateCheck {
       for (int64_t i = 0; i < std::ssize(bounds); ++i) {
         const int64_t at = offset + i;
         wrong_.compare(p, "new weight", at, weight[at], expected.weight[i], bounds[i].weight);
-        if (moments > 0)
+        if (moments > 0) {
           wrong_.compare(p, "first moment", at, state.first_moment[at], expected.first_moment[i],
                          bounds[i].first_moment);
-        if (moments > 1)
+        }
+        if (moments > 1) {
           wrong_.compare(p, "second moment", at, state.second_moment[at], expected.second_moment[i],
                          bounds[i].second_moment);
+        }
       }
     };
     ordered_loop((std::ssize(weight) + chunk_numel - 1) / chunk_numel, jobs_,
@@ -166,8 +168,9 @@ void check_update(const Job& job, const State& before, const Observation& observ
       return overflowed ? "the step was applied, though a gradient is not finite"
                         : "the step was skipped, though its gradients are finite";
     }
-    if (summary.loss_scale != scale)
+    if (summary.loss_scale != scale) {
       return concat("the loss scale was ", summary.loss_scale, ", expected ", scale);
+    }
     if (within(summary.learning_rate, rate, rate_bound)) return "";
     return concat("the learning rate was ", std::setprecision(17), summary.learning_rate,
                   ", expected ", rate);

@@ -33,8 +33,9 @@ void check_initial_weights(const Job& job, const models::Weights& given, const S
                            Ledger& ledger) {
   if (!check_declarations(job, observed, Check::weights, ledger)) return;
   Mismatches wrong(job, Check::weights);
-  for (size_t i = 0; i < given.size(); ++i)
+  for (size_t i = 0; i < given.size(); ++i) {
     wrong.compare_exactly(i, "initial weight", observed.weights[i], given[i]);
+  }
   ledger.count(Check::weights, std::ssize(given));
   wrong.report(ledger);
 }

@@ -7,8 +7,16 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub import snapshot_download
-from testing import ADAMW, SIZES, assert_same_steps, loss_of, noisy_model, train_plainly, write_tokens
 from safetensors.torch import load_file
+from testing import (
+    ADAMW,
+    SIZES,
+    assert_same_steps,
+    loss_of,
+    noisy_model,
+    train_plainly,
+    write_tokens,
+)
 from transformers import AutoModelForCausalLM
 
 HERE = Path(__file__).parent

@@ -9,8 +9,16 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from testing import ADAMW, SIZES, assert_same_steps, loss_of, noisy_model, train_plainly, write_tokens
 from safetensors.torch import load_file, save_file
+from testing import (
+    ADAMW,
+    SIZES,
+    assert_same_steps,
+    loss_of,
+    noisy_model,
+    train_plainly,
+    write_tokens,
+)
 from transformers import AutoModelForCausalLM
 
 STORED = Path(__file__).parent / "llama_lora"

@@ -58,5 +58,3 @@ def train_plainly(model, rows, steps, micro_batches, micro_batch_size):
         optimizer.step()
         history.append({"loss": loss.item(), "grad_norm": norm.item()})
     return history
-
-

@@ -58,8 +58,9 @@ void GradientSum::add_quantized(std::span<const float> gradient) {
   const double weight = 1.0 / job_.dp();
   for_each_block([&](int64_t begin, int64_t end) {
     double largest = 0;
-    for (int64_t i = begin; i < end; ++i)
+    for (int64_t i = begin; i < end; ++i) {
       largest = std::max(largest, weight * std::abs(gradient[i]));
+    }
     for (int64_t i = begin; i < end; ++i) {
       const double size = weight * std::abs(gradient[i]);
       node_sum_[i] += weight * gradient[i];
@@ -73,8 +74,9 @@ void GradientSum::end_node() {
   for_each_block([&](int64_t begin, int64_t end) {
     const auto slack = [&](int64_t i) { return node_bound_[i] * (1 + fp32_share_); };
     double largest = 0;
-    for (int64_t i = begin; i < end; ++i)
+    for (int64_t i = begin; i < end; ++i) {
       largest = std::max(largest, std::abs(node_sum_[i]) + slack(i));
+    }
     for (int64_t i = begin; i < end; ++i) {
       const double size = std::abs(node_sum_[i]);
       sum_.bound[i] += static_cast<float>(
@@ -108,8 +110,9 @@ ReferenceGradient GradientSum::finish() && {
   // The errors meet the roundings in fp32 too, and the bounds were themselves summed in fp32.
   const int64_t terms = (int64_t{2} * job_.dp() + 1) * job_.config.accumulation_steps;
   const double growth = (1 + fp32_share_) * (1 + relative_bound<float>(2 * terms));
-  for (float& bound : sum_.bound)
+  for (float& bound : sum_.bound) {
     bound = static_cast<float>(growth * bound + underflow_bound(terms));
+  }
   return std::move(sum_);
 }
 

@@ -35,8 +35,9 @@ class GradientSums {
         sum->add(std::span(dense.const_data_ptr<float>(), dense.numel()));
       }
       if (sum && ends_node) sum->end_node();
-      if (sum && ends_micro_batch)
+      if (sum && ends_micro_batch) {
         sum->end_micro_batch(micro_batch + 1 == job_.config.accumulation_steps);
+      }
     }
   }
 
@@ -58,8 +59,9 @@ class GradientSums {
 
 double ReferencePass::mean_loss() const {
   double sum = 0;
-  for (const std::vector<double>& of_rank : losses)
+  for (const std::vector<double>& of_rank : losses) {
     sum += std::accumulate(of_rank.begin(), of_rank.end(), 0.0);
+  }
   return sum / static_cast<double>(losses.size() * losses[0].size());
 }
 

@@ -32,8 +32,9 @@ std::optional<models::Weights> computing_weights(const Job& job, const models::W
   const auto is_fp32 = [](const models::ParameterSpec& parameter) {
     return parameter.dtype == DType::f32;
   };
-  if (!job.quantizes_weights() && std::ranges::all_of(job.parameters(), is_fp32))
+  if (!job.quantizes_weights() && std::ranges::all_of(job.parameters(), is_fp32)) {
     return std::nullopt;
+  }
   models::Weights weights = masters;
   for (size_t p = 0; p < weights.size(); ++p) {
     const DType dtype = job.parameters()[p].dtype;
