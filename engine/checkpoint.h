@@ -13,7 +13,8 @@ namespace shardsim {
 // The program's own part of a checkpoint, such as its position in the data. UTF-8.
 using CheckpointMetadata = std::map<std::string, std::string>;
 
-// A save or a load did not happen. The message names the file or the parameter.
+// A load did not happen, or a save cannot be relied on: its folder holds the earlier checkpoint or
+// the new one. The message names the file or the parameter.
 class CheckpointError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -22,8 +22,8 @@ Coordinator::Coordinator(const Context& context, ModelLink& link, Observer* obse
       gatherer_(context),
       policy_(context.config.zero, {}) {}
 
-void Coordinator::synchronise() {
-  if (link_.synchronise()) start_afresh();
+void Coordinator::synchronise(ModelLink::Removed removed) {
+  if (link_.synchronise(removed)) start_afresh();
 }
 
 void Coordinator::start_afresh() {

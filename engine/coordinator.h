@@ -18,7 +18,7 @@ class Coordinator final : public TouchHandler {
   Coordinator(const Context& context, ModelLink& link, Observer* observer);
 
   // Follows the module tree, and starts afresh if it changed. Collective.
-  void synchronise();
+  void synchronise(ModelLink::Removed removed = ModelLink::Removed::drop);
   // Releases everything, and forgets the traces.
   void start_afresh();
 

@@ -33,6 +33,8 @@ void Engine::Impl::collectively(const std::function<void()>& work) {
   require_usable();
   try {
     work();
+  } catch (const engine::UnshardableError&) {
+    throw;
   } catch (...) {
     failed = true;
     context.communicator.abort();
@@ -62,7 +64,8 @@ std::vector<int> Engine::Impl::find(const std::vector<at::Tensor>& tensors) {
   // the tree for each would be quadratic.
   const auto is_unknown = [&](const at::Tensor& tensor) { return link.find(tensor) < 0; };
   if (micro_batches == 0 && std::ranges::any_of(tensors, is_unknown)) {
-    collectively([&] { coordinator.synchronise(); });
+    // A module that was just replaced may be about to give its values to the new one.
+    collectively([&] { coordinator.synchronise(engine::ModelLink::Removed::keep); });
   }
   std::vector<int> ids;
   ids.reserve(tensors.size());

@@ -53,13 +53,29 @@ std::span<std::byte> bytes_of(const at::Tensor& contiguous) {
 
 void require_shardable(const std::string& name, const at::Tensor& tensor) {
   if (!dtype_of(tensor) || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
-    throw std::invalid_argument(
-        concat("'", name, "' must be a dense fp32, bf16 or fp16 tensor on the CPU, found ",
-               tensor.toString()));
+    throw UnshardableError(concat("'", name,
+                                  "' must be a dense fp32, bf16 or fp16 tensor on the CPU, found ",
+                                  tensor.toString()));
   }
   if (is_locked(*storage_of(tensor))) {
-    throw std::invalid_argument(concat(
+    throw UnshardableError(concat(
         "'", name, "' uses the storage of a sharded parameter; clone it inside with_gathered"));
+  }
+}
+
+// Parameters may be cut from one flat tensor. If they overlap, sharding would untie them.
+void require_shardable(std::span<const Declared* const> fresh) {
+  std::unordered_map<const c10::StorageImpl*, std::vector<const Declared*>> sharers;
+  for (const Declared* each : fresh) {
+    require_shardable(each->name, each->tensor);
+    auto& others = sharers[storage_of(each->tensor)];
+    for (const Declared* other : others) {
+      if (at::get_overlap_status(each->tensor, other->tensor) != at::MemOverlapStatus::No) {
+        throw UnshardableError(concat("'", other->name, "' and '", each->name,
+                                      "' share memory; to tie them, register one tensor twice"));
+      }
+    }
+    others.push_back(each);
   }
 }
 
@@ -118,15 +134,26 @@ ModelLink::ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& co
 
 ModelLink::~ModelLink() = default;
 
-bool ModelLink::synchronise() {
+bool ModelLink::is_known(const at::Tensor& tensor) const {
+  const int id = find(tensor);
+  return id >= 0 && is_registered(id, tensor);
+}
+
+bool ModelLink::synchronise(Removed removed) {
+  const std::vector<Declared> declared = declared_parameters(*model_);
+  std::vector<const Declared*> unknown;
+  for (const Declared& each : declared) {
+    if (!is_known(each.tensor)) unknown.push_back(&each);
+  }
+  require_shardable(unknown);
+  adopt_buffers();
+
   std::vector<std::unique_ptr<Record>> records;
   std::vector<Record*> fresh;
-  for (const auto& [name, tensor, module] : declared_parameters(*model_)) {
-    const int id = find(tensor);
-    if (id >= 0 && records_[id] && records_[id]->tensor.is_same(tensor)) {
+  for (const auto& [name, tensor, module] : declared) {
+    if (const int id = find(tensor); id >= 0) {
       records.push_back(std::move(records_[id]));
     } else {
-      require_shardable(name, tensor);
       fresh.push_back(records.emplace_back(std::make_unique<Record>(tensor)).get());
     }
     Record& record = *records.back();
@@ -134,12 +161,17 @@ bool ModelLink::synchronise() {
     if (renamed && record.storage) record.take_storage();
     record.module = module;
   }
-  adopt_buffers();
-  adopt(fresh);
-  records_.swap(records);
-
+  for (std::unique_ptr<Record>& record : records_) {
+    if (!record || removed == Removed::drop) continue;
+    record->module = records.empty() ? 0 : records.back()->module + 1;
+    records.push_back(std::move(record));
+  }
+  // Until the lists are whole again they are empty, so that an error leaves nothing dangling.
   const std::vector<Parameter*> before = std::exchange(parameters_, {});
   ids_.clear();
+  records_.swap(records);
+  adopt(fresh);
+
   ids_by_module_.assign(records_.empty() ? 0 : records_.back()->module + 1, {});
   for (const auto& record : records_) {
     const int id = static_cast<int>(parameters_.size());
@@ -171,20 +203,6 @@ void ModelLink::set_trainable(int id, bool trainable) {
 
 void ModelLink::adopt(std::span<Record* const> records) {
   const at::NoGradGuard no_grad;
-  // Parameters may be cut from one flat tensor. If they overlap, sharding would untie them.
-  std::unordered_map<const c10::StorageImpl*, std::vector<const Record*>> sharers;
-  for (const Record* record : records) {
-    auto& others = sharers[storage_of(record->tensor)];
-    for (const Record* other : others) {
-      if (at::get_overlap_status(record->tensor, other->tensor) != at::MemOverlapStatus::No) {
-        throw std::invalid_argument(
-            concat("'", other->parameter.name, "' and '", record->parameter.name,
-                   "' share memory; to tie them, register one tensor twice"));
-      }
-    }
-    others.push_back(record);
-  }
-
   std::vector<NamedBytes> tensors;
   for (Record* record : records) {
     at::Tensor& tensor = record->tensor;

@@ -17,10 +17,17 @@ class Module;
 
 namespace shardsim::engine {
 
+// The model has gained a parameter that cannot be sharded. Nothing has been changed or sent.
+class UnshardableError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
 // Ties a module's tensors to the engine's records. It attaches nothing to the modules: a tensor is
 // known by its storage, which its views share. Ids follow the order of declaration.
 class ModelLink {
  public:
+  enum class Removed { drop, keep };
   using GradientHandler = std::function<void(Parameter&, Reducer::Gradient)>;
 
   ModelLink(std::shared_ptr<torch::nn::Module> model, const Context& context);
@@ -28,10 +35,9 @@ class ModelLink {
   ModelLink& operator=(const ModelLink&) = delete;
   ~ModelLink();
 
-  // Collective. Compares the module tree with the records: new buffers are broadcast, new
-  // parameters broadcast and sharded, and removed ones dropped. True if the ids changed. Nothing
-  // may be in flight.
-  bool synchronise();
+  // Collective. Compares the module tree with the records: new buffers are broadcast, and new
+  // parameters broadcast and sharded. True if the ids changed. Nothing may be in flight.
+  bool synchronise(Removed removed);
   // Gives the tensor a new shape, for which the caller has made the shards.
   void reshape(int id, const Shape& shape);
   void set_trainable(int id, bool trainable);
@@ -55,6 +61,7 @@ class ModelLink {
  private:
   struct Record;
 
+  bool is_known(const at::Tensor& tensor) const;
   void adopt(std::span<Record* const> records);
   void adopt_buffers();
   void watch_gradient(Record& record);

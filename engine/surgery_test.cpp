@@ -94,6 +94,21 @@ TEST(Surgery, AResizedLayerTrainsOn) {
   });
 }
 
+TEST(Surgery, AReplacedModuleCanStillGiveItsValues) {
+  expect_no_incident([](const Platform& platform) {
+    Trained job(platform);
+    const at::Tensor old = job.net->head->weight;
+    const at::Tensor expected = job.engine.master_weights(old).to(at::kBFloat16).to(at::kFloat);
+    job.net->head =
+        job.net->replace_module("head", Trained::in_bf16(seeded<TwoLayers>(job.rank))->head);
+    const at::Tensor fresh = job.net->head->weight;
+    job.engine.edit({fresh, old}, [&] { fresh.copy_(old); });
+    EXPECT_TRUE(job.engine.master_weights(fresh).equal(expected));
+    job.train();
+    EXPECT_THAT(message_of<c10::Error>([&] { old.sum(); }), HasSubstr("has no values"));
+  });
+}
+
 TEST(Surgery, AWrongCallChangesNothing) {
   expect_no_incident([](const Platform& platform) {
     Trained job(platform);
@@ -107,6 +122,11 @@ TEST(Surgery, AWrongCallChangesNothing) {
                 HasSubstr("not a parameter"));
     EXPECT_THAT(refusal([&] { job.engine.edit({weight}, [] {}, 6); }), HasSubstr("from 0 to 5"));
     EXPECT_THAT(refusal([&] { job.engine.save("a"); }), HasSubstr("local_storage"));
+    job.net->register_module("wide", std::make_shared<torch::nn::Module>())
+        ->register_parameter("w", torch::ones({1}, at::kDouble));
+    EXPECT_THAT(refusal([&] { job.train(); }),
+                HasSubstr("'wide.w' must be a dense fp32, bf16 or fp16"));
+    job.net->unregister_module("wide");
     job.engine.forward_backward([&] { return job.net->loss(0, 0); });
     EXPECT_THAT(refusal([&] { job.engine.edit({weight}, [] {}); }), HasSubstr("inside a step"));
     EXPECT_FALSE(job.engine.step().skipped);

@@ -177,11 +177,12 @@ LoraConfig parse_lora_config(const Value& config, bool written_by_hand) {
   }
   if (const Value* init = config.find("init_lora_weights");
       init != nullptr && init->as_boolean() != true) {
-    // The other methods rewrite the base weights, or need data.
-    if (!init->as_boolean() && !init->is("gaussian")) {
+    // Stored values make these two irrelevant. The other methods rewrite the base weights.
+    const bool is_moot = !written_by_hand && (init->is("orthogonal") || init->is("eva"));
+    if (!init->as_boolean() && !init->is("gaussian") && !is_moot) {
       init->fail_expecting("true, false or gaussian");
     }
-    lora.init = init->as_boolean() ? LoraConfig::Init::random : LoraConfig::Init::gaussian;
+    lora.init = init->is("gaussian") ? LoraConfig::Init::gaussian : LoraConfig::Init::random;
   }
   if (lora.lora_bias && (lora.decomposed || lora.init == LoraConfig::Init::gaussian)) {
     config.at("lora_bias").fail("PEFT has no 'lora_bias' with DoRA or with gaussian weights");

@@ -36,8 +36,14 @@ class Attachment {
       if (!saved && !adapted && module.path == head_path) tie_to_copy();
     }
     if (adapters_ == 0) {
-      fail(concat("'target_modules' matches no module that can take an adapter; this model has ",
-                  join(adaptable_names())));
+      const bool narrowed = !config_.layers.empty() || !config_.modules_to_save.empty() ||
+                            config_.excluded.pattern || !config_.excluded.endings.empty();
+      fail(concat(
+          "'target_modules' matches no module",
+          narrowed
+              ? " that is left after 'layers_to_transform', 'exclude_modules' and 'modules_to_save'"
+              : "",
+          "; those that can take an adapter are ", join(adaptable_names())));
     }
     return std::move(list_);
   }
@@ -106,8 +112,8 @@ class Attachment {
                                                       (config_.bias == Bias::lora_only && adapted));
       own.frozen_by_lora = std::exchange(own.trainable, trains);
       // PEFT stores an adapted embedding or head with its adapter.
-      own.in_adapter = own.in_adapter || trains ||
-                       (adapted && (module.kind == Kind::embedding || module.path == head_path));
+      own.in_adapter =
+          trains || (adapted && (module.kind == Kind::embedding || module.path == head_path));
     }
   }
 

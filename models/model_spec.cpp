@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/document.h"
-#include "models/peft_folder.h"
+
 #include "support/random.h"
 #include "support/text.h"
 
@@ -26,11 +26,11 @@ CausalLmSpec parse_language_model(const Value& model, DType dtype) {
   const std::filesystem::path place = (path != nullptr ? path : config)->existing_path();
   const bool is_folder = std::filesystem::is_directory(place);
   if (path != nullptr && !is_folder) path->fail_expecting("a Hugging Face model folder");
+  if (path != nullptr) return open_model_folder(place, dtype);
   CausalLmSpec spec =
       parse_causal_lm(formats::read_document(is_folder ? place / config_file : place), dtype,
                       /*written_by_hand=*/false);
   spec.source_folder = is_folder ? place : place.parent_path();
-  if (path != nullptr) spec.stored = locate_weights(place, spec.parameters);
   return spec;
 }
 
@@ -74,6 +74,14 @@ ModelSpec parse_model(const Value& model, DType dtype) {
   return parse_language_model(model, dtype);
 }
 
+CausalLmSpec open_model_folder(const std::filesystem::path& folder, DType dtype) {
+  CausalLmSpec spec = parse_causal_lm(formats::read_document(folder / config_file), dtype,
+                                      /*written_by_hand=*/false);
+  spec.source_folder = folder;
+  spec.stored = locate_weights(folder, spec.parameters);
+  return spec;
+}
+
 const std::vector<ParameterSpec>& parameters_of(const ModelSpec& spec) {
   return std::visit([](const auto& kind) -> const auto& { return kind.parameters; }, spec);
 }
@@ -92,9 +100,8 @@ int64_t vocabulary_of(const ModelSpec& spec) {
   return lm != nullptr ? lm->vocabulary : int64_t{1} << 31;
 }
 
-FolderLayout export_layout(const ModelSpec& spec) {
+FolderLayout model_layout(const ModelSpec& spec) {
   const auto* lm = std::get_if<CausalLmSpec>(&spec);
-  if (has_adapters(spec)) return adapter_layout(*lm);
   FolderLayout layout{config_file,
                       lm != nullptr ? config_json_of(*lm) : "{\"model_type\": \"probe\"}\n",
                       weights_file};

@@ -16,13 +16,16 @@ using ModelSpec = std::variant<ProbeSpec, CausalLmSpec>;
 // From a scenario's `model`. Parameters have `dtype`, unless a probe's layer states another.
 ModelSpec parse_model(const formats::Value& model, DType dtype);
 
+// Reads the configuration, and locates the weights.
+CausalLmSpec open_model_folder(const std::filesystem::path& folder, DType dtype);
+
 const std::vector<ParameterSpec>& parameters_of(const ModelSpec& spec);
 std::vector<ParameterSpec>& parameters_of(ModelSpec& spec);
 bool has_adapters(const ModelSpec& spec);
 // Token ids are below this.
 int64_t vocabulary_of(const ModelSpec& spec);
-// A PEFT folder while there are adapters, and otherwise a Hugging Face one.
-FolderLayout export_layout(const ModelSpec& spec);
+// Of a Hugging Face folder, for a model without adapters.
+FolderLayout model_layout(const ModelSpec& spec);
 
 // About what one row of that many tokens keeps for the backward pass.
 double activation_bytes(const ModelSpec& spec, int64_t tokens);

@@ -22,7 +22,7 @@ struct ParameterSpec {
   bool trainable = true;
   Fill fill = Fill::random;  // For a model that has no stored weights.
 
-  bool in_adapter = false;      // An adapter folder holds it.
+  bool in_adapter = false;      // An adapter folder holds it, even if it is as in the base.
   bool frozen_by_lora = false;  // Merging the adapters will unfreeze it.
 
   int64_t numel() const { return numel_of(shape); }

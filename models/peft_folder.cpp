@@ -4,6 +4,7 @@
 
 #include "formats/document.h"
 #include "models/lora_spec.h"
+#include "models/model_spec.h"
 #include "support/text.h"
 
 namespace shardsim::models {
@@ -60,19 +61,51 @@ void require_shape(const StoredTensor& tensor, const ParameterSpec& parameter, i
 
 }  // namespace
 
-FolderLayout adapter_layout(const CausalLmSpec& spec) {
-  auto config = nlohmann::ordered_json::parse(spec.lora->json);
+AdapterBase::AdapterBase(CausalLmSpec spec, uint64_t seed)
+    : spec_(std::move(spec)),
+      position_of_(spec_.parameters),
+      weights_(initial_weights(spec_, seed)) {}
+
+bool AdapterBase::holds(const ParameterSpec& parameter, std::span<const float> values) const {
+  const auto rounded = [&](float value) { return round_to(parameter.dtype, value); };
+  return std::ranges::all_of(parameter.names(), [&](const std::string& name) {
+    const int position = position_of_(name);
+    return position >= 0 && std::ranges::equal(values, weights_[position], {}, rounded);
+  });
+}
+
+FolderLayout AdapterBase::layout(const CausalLmSpec& live, std::vector<bool> differs,
+                                 const fs::path& folder) const {
+  auto config = nlohmann::ordered_json::parse(live.lora->json);
   config["base_model_name_or_path"] = nullptr;
-  if (!spec.stored.empty()) {
-    config["base_model_name_or_path"] = fs::weakly_canonical(fs::absolute(spec.source_folder));
+  if (!spec_.stored.empty()) config["base_model_name_or_path"] = fs::canonical(spec_.source_folder);
+
+  const LmModule& embedding = live.modules.front();
+  const LmModule& head = live.modules.back();
+  const bool head_is_copy = is_added(live.parameters[head.weight].name);
+  // PEFT cannot load this setting where it has nothing to tie.
+  if (!head_is_copy || head.weight != embedding.weight) config.erase("ensure_weight_tying");
+  // In a tied base, PEFT would write both weights into one tensor. A module to save is its own.
+  if (spec_.tied() && !live.tied() && !head_is_copy) {
+    if (!head.adapter) {
+      config["modules_to_save"].push_back(head_path);
+      differs[head.weight] = true;
+    } else if (differs[head.weight] || differs[0]) {
+      throw InputError({folder},
+                       "an adapter cannot give a tied base a head of its own, and adapt it too; "
+                       "'export' the model just before 'add_lora'");
+    }
   }
-  FolderLayout layout{.config_file = adapter_config_file,
-                      .config_json = formats::format_json(config),
-                      .weights_file = adapter_weights_file};
-  const Positions position_of(spec.parameters);
-  for (int position = 0; position < std::ssize(spec.parameters); ++position) {
-    if (!spec.parameters[position].in_adapter) continue;
-    for (const std::string& name : spec.parameters[position].names()) {
+  if (!spec_.tied() && head_is_copy && head.weight == embedding.weight) {
+    config["modules_to_save"].push_back(head_path);
+  }
+
+  const Positions position_of(live.parameters);
+
+  FolderLayout layout{adapter_config_file, formats::format_json(config), adapter_weights_file};
+  for (int position = 0; position < std::ssize(live.parameters); ++position) {
+    if (!live.parameters[position].in_adapter && !differs[position]) continue;
+    for (const std::string& name : live.parameters[position].names()) {
       if (const auto stored = name_in_file(name, position_of)) {
         layout.tensors.push_back({*stored, position});
       }

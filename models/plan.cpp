@@ -49,8 +49,7 @@ class Planner {
     }
     const int64_t added_numel = std::max<int64_t>(change.vocabulary - lm.vocabulary, 0) * lm.hidden;
     for (const int position : set_vocabulary(lm, change.vocabulary)) {
-      ParameterSpec& parameter = lm.parameters[position];
-      parameter.in_adapter = true;
+      const ParameterSpec& parameter = lm.parameters[position];
       plan_.origins[position].action = Action::resize;
       plan_.origins[position].values = seeded(
           parameter, added_numel,
@@ -69,7 +68,7 @@ class Planner {
     const int position = lm.modules.back().weight;
     plan_.origins[position] = {.from = head.weight};
     lm.parameters[position].trainable = true;
-    if (lm.lora) lm.parameters[position].in_adapter = true;
+    lm.parameters[position].in_adapter = false;
   }
 
   void operator()(const AddLora& change) {
@@ -89,7 +88,6 @@ class Planner {
       origin.values = [tensor = *stored[position], dtype = lm.parameters[position].dtype] {
         return read_weights(tensor, dtype);
       };
-      lm.parameters[position].in_adapter = true;
     }
   }
 
@@ -136,7 +134,6 @@ class Planner {
         found = true;
         parameter.trainable = change.trainable;
         parameter.frozen_by_lora = false;
-        if (change.trainable) mark_changed(parameter);
       }
       if (!found) fail_unknown(given, "parameter or module");
     }
@@ -145,13 +142,12 @@ class Planner {
   void operator()(const Edit& change) {
     const int position = old_position_(own_spelling(change.parameter));
     if (position < 0) fail_unknown(change.parameter, "parameter");
-    ParameterSpec& parameter = parameters_of(plan_.after)[position];
+    const ParameterSpec& parameter = parameters_of(before_)[position];
     const float fill = round_to(parameter.dtype, change.fill);
     if (!std::isfinite(fill)) {
       fail(concat("'", parameter.name, "' is ", name_of(parameter.dtype), ", which cannot hold ",
                   change.fill));
     }
-    mark_changed(parameter);
     Origin& origin = plan_.origins[position];
     origin.action = Action::assign;
     origin.values = [numel = parameter.numel(), fill] { return std::vector<float>(numel, fill); };
@@ -209,19 +205,12 @@ class Planner {
 
   void add_merged(std::string name, const Origin& origin) {
     const ParameterSpec& source = parameters_of(before_)[origin.from];
-    const bool has_rows_for_tokens = is_within(name, embedding_path) || is_within(name, head_path);
     parameters_of(plan_.after)
         .push_back({.name = std::move(name),
                     .shape = source.shape,
                     .dtype = source.dtype,
-                    .trainable = source.trainable || source.frozen_by_lora,
-                    .in_adapter = source.in_adapter && has_rows_for_tokens});
+                    .trainable = source.trainable || source.frozen_by_lora});
     plan_.origins.push_back(origin);
-  }
-
-  // Otherwise an export of the adapters would lose the change.
-  void mark_changed(ParameterSpec& parameter) const {
-    if (has_adapters(before_)) parameter.in_adapter = true;
   }
 
   std::string own_spelling(const std::string& name) const {

@@ -11,7 +11,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr auto flags = std::to_array<std::pair<const char*, bool ParameterSpec::*>>(
     {{"trainable", &ParameterSpec::trainable},
-     {"in_adapter", &ParameterSpec::in_adapter},
+
      {"frozen_by_lora", &ParameterSpec::frozen_by_lora}});
 
 }  // namespace

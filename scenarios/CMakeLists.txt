@@ -6,7 +6,7 @@ shardsim_layer(scenarios
     reference/adapters.cpp reference/gradient_sum.cpp reference/optimizer.cpp reference/passes.cpp
     reference/schedules.cpp reference/weights.cpp
     dataset.cpp deepspeed_config.cpp deepspeed_numerics.cpp digest.cpp engine_target.cpp
-    footprint.cpp program.cpp recorder.cpp report.cpp runner.cpp scenario.cpp
+    exporter.cpp footprint.cpp program.cpp recorder.cpp report.cpp runner.cpp scenario.cpp
   LAYERS models sim
   PRIVATE PkgConfig::xxhash)
 shardsim_test(scenarios_test

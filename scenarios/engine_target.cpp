@@ -4,11 +4,9 @@
 #include <optional>
 #include <system_error>
 
-#include "engine/tensor_elements.h"
 #include "formats/document.h"
-#include "formats/file.h"
-#include "models/peft_folder.h"
 #include "models/surgery.h"
+#include "scenarios/exporter.h"
 #include "scenarios/recorder.h"
 #include "scenarios/scenario.h"
 #include "scenarios/target.h"
@@ -22,7 +20,10 @@ constexpr int64_t large_rank_bytes = int64_t{16} << 20;
 class EngineTarget final : public Target {
  public:
   EngineTarget(const Scenario& scenario, EngineTargetOptions options)
-      : scenario_(scenario), options_(std::move(options)), job_(scenario.job) {
+      : scenario_(scenario),
+        options_(std::move(options)),
+        job_(scenario.job),
+        exporter_(job_.model) {
     launch(scenario.dp_location);
   }
 
@@ -65,33 +66,18 @@ class EngineTarget final : public Target {
 
   // One parameter at a time, so that no rank holds the whole model.
   Observation export_to(const std::filesystem::path& folder) override {
-    const models::FolderLayout layout = models::export_layout(job_.model);
-    std::vector<formats::TensorEntry> entries;
-    for (const auto& [name, parameter] : layout.tensors) {
-      entries.push_back({name, job_.parameters()[parameter].shape});
-    }
-    formats::SafetensorsWriter writer(folder / layout.weights_file, std::move(entries));
-    std::exception_ptr write_error;  // The user's to fix, and so not a finding.
-
-    Observation observation = observe(nullptr, [&](Rank& rank, const Platform& /*platform*/) {
-      for (const auto& [name, parameter] : layout.tensors) {
-        const at::Tensor whole = rank.engine->master_weights(rank.model.parameters[parameter]);
-        if (rank.index != 0 || write_error) continue;
-        try {
-          writer.append(std::span(whole.const_data_ptr<float>(), whole.numel()));
-        } catch (const formats::InputError&) {
-          write_error = std::current_exception();
+    Observation observation;
+    exporter_.write(job_, folder, [&](std::span<const int> positions, const Exporter::Take& take) {
+      observation = observe(nullptr, [&](Rank& rank, const Platform& /*platform*/) {
+        for (const int position : positions) {
+          const at::Tensor whole = rank.engine->master_weights(rank.model.parameters[position]);
+          if (rank.index == 0) {
+            take(position, std::span(whole.const_data_ptr<float>(), whole.numel()));
+          }
         }
-      }
+      });
+      return observation.incidents.empty();
     });
-    if (write_error) std::rethrow_exception(write_error);
-    if (!observation.incidents.empty()) return observation;
-    writer.commit();
-    formats::write_text(folder / layout.config_file, layout.config_json);
-    if (!models::has_adapters(job_.model)) {
-      // transformers would apply an earlier export's adapter on top of this model.
-      std::filesystem::remove(folder / models::adapter_config_file);
-    }
     return observation;
   }
 
@@ -206,6 +192,7 @@ class EngineTarget final : public Target {
   const Scenario& scenario_;
   EngineTargetOptions options_;
   Job job_;
+  Exporter exporter_;
   sim::Disk disk_;
   std::optional<sim::Cluster> cluster_;
   Recording recording_;

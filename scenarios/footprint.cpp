@@ -78,7 +78,7 @@ double estimate_at(const Job& job, int dp, int jobs) {
   // After it: the reference's model, sums and gradients.
   const double judging_bytes =
       sizeof(float) * (sizes.whole +
-                       ((job.config.quantization.gradients ? 7 : 3) + running) * sizes.trainable) +
+                       ((job.config.quantization.gradients ? 11 : 3) + running) * sizes.trainable) +
       running * activation_bytes;
 
   const double rank_bytes =

@@ -144,7 +144,11 @@ class Generator {
 
   std::string surgery_on_a_language_model() {
     if (has_adapters_ || random_.below(2) == 0) {
-      return std::exchange(has_adapters_, !has_adapters_) ? "merge_lora: {}" : lora();
+      // Without a base of its own, PEFT cannot express an adapter on a head that was untied.
+      if (std::exchange(has_adapters_, !has_adapters_)) return "merge_lora: {}";
+      const std::string adapters = lora();
+      return (adapters.find("[lm_head, k_proj]") != std::string::npos ? "export: base, " : "") +
+             adapters;
     }
     return pick({"rebuild_head: {}", "resize_embeddings: 3", "resize_embeddings: 17"});
   }

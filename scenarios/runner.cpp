@@ -132,7 +132,7 @@ class Run {
     const Observation observed = target_.export_to(folder);
     if (!completed(observed)) return;
     report_.exports.push_back(folder);
-    check_export(job(), state_.weights, folder, ledger());
+    check_export(job(), scenario_.job.model, state_.weights, folder, ledger());
     check_memory(job(), state_, observed, ledger());
   }
 

@@ -91,8 +91,9 @@ void check_memory(const Job& job, const State& state, const Observation& observe
 // `memory`: a job that has ended holds nothing.
 void check_memory_returned(const Job& job, const Observation& observed, Ledger& ledger);
 
-// `export`: the folder's tensors are the live ones, in name, shape and value.
-void check_export(const Job& job, const models::Weights& live, const std::filesystem::path& folder,
-                  Ledger& ledger);
+// `export`: the folder's tensors are the live ones, in name, shape and value. An adapter must
+// turn the base that it names, or else the `original` model, into the live one.
+void check_export(const Job& job, const models::ModelSpec& original, const models::Weights& live,
+                  const std::filesystem::path& folder, Ledger& ledger);
 
 }  // namespace shardsim::scenarios

@@ -247,9 +247,40 @@ TEST_F(Checks, ExportSeesAWrongShape) {
       ScenarioText{.layers = "{name: a, params: {w: [1]}}", .program = "export: m"}.parse(),
       {.out = out.path()});
   Ledger ledger;
-  check_export(ScenarioText{.layers = "{name: a, params: {w: []}}"}.parse().job, {{0}},
+  check_export(ScenarioText{.layers = "{name: a, params: {w: []}}"}.parse().job, {}, {{0}},
                out.path() / "m", ledger);
   EXPECT_THAT(ledger.findings.at(0).message, HasSubstr("'a.w' is [1]"));
+}
+
+TEST_F(Checks, ExportSeesAnAdapterThatLeavesOutAChangedWeight) {
+  const Scenario scenario = small_llama("add_lora: {}, export: m").parse();
+  run_scenario(scenario, {.out = out.path()});
+  Timeline timeline(scenario.job);
+  const models::Plan plan = timeline.plan(scenario.program[0].change);
+  timeline.follow(scenario.program[0], 1);
+  const models::Weights base = models::initial_weights(scenario.job.model, 0);
+  models::Weights live = plan.values();
+  for (size_t p = 0; p < live.size(); ++p) {
+    if (plan.origins[p].in_place) live[p] = base[plan.origins[p].from];
+  }
+  live.back()[3] += 1;
+  Ledger ledger;
+  check_export(timeline.job(), scenario.job.model, live, out.path() / "m", ledger);
+  EXPECT_EQ(ledger.findings.at(0).parameter, "lm_head.weight");
+}
+
+// In blocks of 256, the quantizer's bound alone is wider than this mean.
+TEST_F(Checks, GradientsSeesOneWrongCodeOfQgz) {
+  saboteur.after_wait = [](const Collective& collective) {
+    if (collective.purpose == "gradients across nodes") {
+      *static_cast<std::byte*>(collective.output) ^= std::byte{1};
+    }
+  };
+  const ScenarioText text{.dp = 64,
+                          .zero = "zero_quantized_gradients: true",
+                          .layers = "{name: a, params: {w: [64, 256]}}"};
+  EXPECT_THAT(first_finding(Check::gradients, text).message,
+              HasSubstr("element 257 of the quantized gradient"));
 }
 
 TEST_F(Checks, WeightsSeesAWrongShape) {

@@ -75,8 +75,13 @@ Expected compare_gradients(const Job& job, const ReferencePass& expected,
     for (int64_t i = 0; i < std::ssize(*found); ++i) {
       const double bound = reference->bound[i];
       wrong.compare(p, "gradient", i, (*found)[i], reference->mean[i], bound);
-      squares += reference->mean[i] * reference->mean[i];
-      bound_squares += bound * bound;
+      const double expected_value =
+          job.quantizes_gradients() ? reference->quantized[i] : reference->mean[i];
+      squares += expected_value * expected_value;
+      if (!job.quantizes_gradients()) bound_squares += bound * bound;
+    }
+    if (job.quantizes_gradients()) {
+      wrong.compare_exactly(p, "quantized gradient", *found, reference->quantized);
     }
     elements += std::ssize(*found);
   }

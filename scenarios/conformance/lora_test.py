@@ -24,6 +24,7 @@ from transformers import AutoModelForCausalLM
 STORED = Path(__file__).parent / "llama_lora"
 WEIGHTS = "adapter_model.safetensors"
 TIED = {"tie_word_embeddings": True}
+MERGE = {"merge_lora": {}}
 BIASED = {"attention_bias": True, "mlp_bias": True}
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -128,6 +129,28 @@ def test_an_adapter_carries_resized_and_unfrozen_weights(shardsim, rows, setting
     base.resize_token_embeddings(41)
     model = PeftModel.from_pretrained(base, shardsim.folder / "out/adapter")
     assert evaluation["loss"] == pytest.approx(loss_of(model, rows).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, TIED])
+@pytest.mark.parametrize(
+    "program",
+    [
+        [{"train": 2}, {"add_lora": {}}],
+        [{"train": 2}, {"export": "base"}, {"add_lora": {}}],
+        [{"edit": {"parameter": "model.norm.weight", "fill": 2}}, {"add_lora": {}}],
+        [{"add_lora": {"target_modules": ["lm_head"]}}, {"train": 2}, MERGE, {"add_lora": {}}],
+        [{"add_lora": {}}, {"rebuild_head": {}}],
+        [{"add_lora": {"modules_to_save": ["lm_head"], "ensure_weight_tying": True}}],
+    ],
+)
+def test_an_adapter_turns_the_base_that_it_names_into_the_model(shardsim, rows, settings, program):
+    noisy_model("llama", settings).save_pretrained(shardsim.folder / "model")
+    report = run(shardsim, [*program, {"train": 2}, {"evaluate": 1}, {"export": "adapter"}])
+    config = json.loads((shardsim.folder / "out/adapter/adapter_config.json").read_text())
+    base = config["base_model_name_or_path"]
+    assert base.endswith("/out/base" if {"export": "base"} in program else "/model")
+    loss = loss_of(load(shardsim, base, "out/adapter"), rows).item()
+    assert report["evaluations"][0]["loss"] == pytest.approx(loss, rel=1e-5)
 
 
 def test_transformers_loads_a_model_after_surgery(shardsim, rows):

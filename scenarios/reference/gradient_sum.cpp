@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "scenarios/reference/blocks.h"
+#include "scenarios/reference/reference.h"
+
 namespace shardsim::scenarios {
 namespace {
 
@@ -14,30 +17,29 @@ double quantization_error(double low, double high, double largest) {
          std::min(high, smallest_scalable);
 }
 
+// Moves the values into the receiver's sum, through the quantizer.
+void send(const Job& job, std::span<float> values, std::span<float> sum) {
+  pass_through_quantizer(job, values, 7);
+  for (size_t i = 0; i < values.size(); ++i) sum[i] += std::exchange(values[i], 0);
+}
+
 }  // namespace
 
 GradientSum::GradientSum(const Job& job, const models::ParameterSpec& parameter)
     : job_(job),
+      accumulator_type_(job.config.precision.accumulation.value_or(parameter.dtype)),
       wire_(job.quantizes_gradients()
                 ? DType::f32
                 : job.config.precision.communication.value_or(parameter.dtype)),
-      accumulator_(job.config.precision.accumulation.value_or(parameter.dtype)),
+      accumulator_(accumulator_type_),
       // 1/dp rounded, that product, and the additions over ranks and micro-batches.
       fp32_share_(relative_bound<float>(job.dp() + job.config.accumulation_steps)),
       sum_{std::vector<double>(parameter.numel()), std::vector<float>(parameter.numel())},
       node_sum_(job.quantizes_gradients() ? parameter.numel() : 0),
-      node_bound_(node_sum_.size()) {}
-
-template <typename Visit>
-void GradientSum::for_each_block(const Visit& visit) const {
-  const int64_t numel = std::ssize(sum_.mean);
-  const int64_t shard_numel = job_.shard_numel(numel);
-  for (int64_t shard = 0; shard < numel; shard += shard_numel) {
-    const int64_t shard_end = std::min(shard + shard_numel, numel);
-    for (int64_t begin = shard; begin < shard_end; begin += QuantizationConfig::block_numel) {
-      visit(begin, std::min(begin + QuantizationConfig::block_numel, shard_end));
-    }
-  }
+      node_bound_(node_sum_.size()),
+      first_hop_(node_sum_.size()),
+      second_hop_(node_sum_.size()) {
+  sum_.quantized.resize(node_sum_.size());
 }
 
 void GradientSum::add(std::span<const float> gradient) {
@@ -55,8 +57,12 @@ void GradientSum::add(std::span<const float> gradient) {
 }
 
 void GradientSum::add_quantized(std::span<const float> gradient) {
+  std::vector<float> sent(gradient.begin(), gradient.end());
+  for (float& value : sent) value *= 1 / static_cast<float>(job_.dp());
+  send(job_, sent, first_hop_);
+
   const double weight = 1.0 / job_.dp();
-  for_each_block([&](int64_t begin, int64_t end) {
+  for_each_block(job_, std::ssize(sum_.mean), [&](int64_t begin, int64_t end) {
     double largest = 0;
     for (int64_t i = begin; i < end; ++i) {
       largest = std::max(largest, weight * std::abs(gradient[i]));
@@ -71,7 +77,8 @@ void GradientSum::add_quantized(std::span<const float> gradient) {
 
 void GradientSum::end_node() {
   if (!job_.quantizes_gradients()) return;
-  for_each_block([&](int64_t begin, int64_t end) {
+  send(job_, first_hop_, second_hop_);
+  for_each_block(job_, std::ssize(sum_.mean), [&](int64_t begin, int64_t end) {
     const auto slack = [&](int64_t i) { return node_bound_[i] * (1 + fp32_share_); };
     double largest = 0;
     for (int64_t i = begin; i < end; ++i) {
@@ -90,6 +97,10 @@ void GradientSum::end_node() {
 // A micro-batch's mean is rounded for the wire. It is the difference of two running sums, so each
 // of those is charged for the micro-batches on both its sides.
 void GradientSum::end_micro_batch(bool is_last) {
+  for (size_t i = 0; i < second_hop_.size(); ++i) {
+    sum_.quantized[i] =
+        reference_rounding(accumulator_type_, std::exchange(second_hop_[i], 0) + sum_.quantized[i]);
+  }
   double largest = 0;
   for (size_t i = 0; i < sum_.mean.size(); ++i) {
     const double size = std::abs(sum_.mean[i]);

@@ -9,8 +9,11 @@
 namespace shardsim::scenarios {
 
 struct ReferenceGradient {
-  std::vector<double> mean;   // Over ranks, and summed over micro-batches, in fp64.
-  std::vector<float> bound;   // How far a correct reduction may be from it.
+  std::vector<double> mean;  // Over ranks, and summed over micro-batches, in fp64.
+  std::vector<float> bound;  // How far a correct reduction may be from it.
+  // Under qgZ: the bits that its two hops must give. In large blocks at a large dp, the bound is
+  // wider than the mean, and could not tell a halved gradient by itself.
+  std::vector<float> quantized;
   bool may_overflow = false;  // A correct reduction may leave the range of one of its types.
 };
 
@@ -27,12 +30,10 @@ class GradientSum {
   ReferenceGradient finish() &&;
 
  private:
-  // Calls visit(begin, end) for each block of the quantizer.
-  template <typename Visit>
-  void for_each_block(const Visit& visit) const;
   void add_quantized(std::span<const float> gradient);
 
   const Job& job_;
+  DType accumulator_type_;
   Narrowing wire_;
   Narrowing accumulator_;
   double fp32_share_;  // Of each term's size, for all the roundings in fp32 that it meets.
@@ -42,6 +43,9 @@ class GradientSum {
   // Under qgZ: the current node's sum, and the first hop's error in it.
   std::vector<double> node_sum_;
   std::vector<double> node_bound_;
+  // And the sums that the two hops themselves form.
+  std::vector<float> first_hop_;
+  std::vector<float> second_hop_;
 };
 
 }  // namespace shardsim::scenarios
