@@ -4,9 +4,12 @@
 #include <filesystem>
 #include <iostream>
 
+#include "cli/fuzz_command.h"
 #include "cli/interrupt.h"
 #include "cli/run_command.h"
+#include "cli/sweep_command.h"
 #include "formats/input_error.h"
+#include "property_tests/worker.h"
 #include "sim/cluster.h"
 
 namespace shardsim::cli {
@@ -19,21 +22,59 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-void describe_run(CLI::App& run, RunArguments& arguments) {
-  const CLI::Range ranks(1, sim::max_ranks);
-  run.add_option("FILE", arguments.paths, "Scenario files, or folders of them")->required();
-  run.add_option("--dp", arguments.overrides.dp, "Number of ranks, in place of the file's")
-      ->check(ranks);
-  run.add_option("--hpz", arguments.overrides.hpz, "Ranks in an hpZ group; 1 is off")->check(ranks);
-  run.add_option("--seed", arguments.overrides.seed, "Seed, in place of the file's")
-      ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
-  run.add_option("--jobs", arguments.jobs, "Ranks that run at a time (default: all cores)")
+void describe_common(CLI::App& command, CommonArguments& common) {
+  command.add_option("--jobs", common.jobs, "Cores to use (default: all)")
       ->check(CLI::Range(1, max_jobs));
-  run.add_option("--out", arguments.out,
-                 "Folder for report.json and exports (exports default to out/)")
+  command
+      .add_option("--out", common.out,
+                  "Folder for report.json, and for other files in place of out/")
       ->type_name("DIR");
-  run.add_option("--target", "What runs the scenario")->check(CLI::IsMember({"engine"}));
-  run.add_flag("--json", arguments.json, "Print only the report, as JSON");
+  command.add_option("--target", "What runs a scenario")->check(CLI::IsMember({"engine"}));
+  command.add_flag("--json", common.json, "Print only the report, as JSON");
+}
+
+void describe_overrides(CLI::App& command, scenarios::Overrides& overrides) {
+  const CLI::Range ranks(1, sim::max_ranks);
+  command.add_option("--dp", overrides.dp, "Number of ranks, in place of the file's")->check(ranks);
+  command.add_option("--hpz", overrides.hpz, "Ranks in an hpZ group; 1 is off")->check(ranks);
+  command.add_option("--seed", overrides.seed, "Seed, in place of the file's")
+      ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
+}
+
+void describe_run(CLI::App& run, RunArguments& arguments) {
+  run.add_option("FILE", arguments.paths, "Scenario files, or folders of them")->required();
+  describe_overrides(run, arguments.overrides);
+}
+
+void describe_sweep(CLI::App& sweep, SweepArguments& arguments) {
+  sweep.add_option("FILE", arguments.path, "A scenario")->required();
+  sweep.add_option("--fault", arguments.fault, "The kind of fault")
+      ->required()
+      ->check(CLI::IsMember(
+          std::vector<std::string>(sim::fault_names.begin(), sim::fault_names.end())));
+  sweep.add_option("--ranks", arguments.ranks, "Strike only these, such as 0,37")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, sim::max_ranks - 1));
+  describe_overrides(sweep, arguments.overrides);
+}
+
+void describe_fuzz(CLI::App& fuzz, FuzzArguments& arguments) {
+  const std::map<std::string, double> units{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
+  fuzz.add_option("--time", arguments.seconds,
+                  "How long to run, such as 90s, 10m or 2h (default: 60s)")
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->check(CLI::Range(1e-3, 1e9).description(""))
+      ->type_name("TIME");
+  fuzz.add_option("--cases", arguments.cases, "How many cases to run")
+      ->check(CLI::Range(int64_t{1}, formats::Value::max_integer).description(""));
+  fuzz.add_option("--seed", arguments.seed, "Picks the cases (default: 0)")
+      ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
+  fuzz.add_flag("--fail-fast", arguments.until_first_failure, "Stop at the first failure");
+}
+
+void describe_shrink(CLI::App& shrink, ShrinkArguments& arguments) {
+  shrink.add_option("FILE", arguments.path, "A scenario that fails")->required();
 }
 
 ExitCode fail(ExitCode code, std::string_view message) {
@@ -42,13 +83,35 @@ ExitCode fail(ExitCode code, std::string_view message) {
 }
 
 ExitCode dispatch(int argc, char** argv) {
+  if (argc == 2 && argv[1] == fuzz::worker_argument) {
+    fuzz::serve();
+    return ExitCode::pass;
+  }
   CLI::App app("Runs ZeRO-3 training on simulated ranks, and checks it against unsharded training.",
                "shardsim");
   app.footer("Exit codes: 0 pass, 1 a finding, 2 bad input, 3 inconclusive.");
   app.set_version_flag("--version", "shardsim " SHARDSIM_VERSION);
-  RunArguments arguments{.program = argv[0], .jobs = usable_cores()};
-  CLI::App* run = app.add_subcommand("run", "Run scenarios under every check");
-  describe_run(*run, arguments);
+  CommonArguments common{.program = argv[0], .jobs = usable_cores()};
+  std::optional<std::function<ExitCode()>> chosen;
+  const auto add = [&]<typename Arguments>(
+                       const char* name, const char* summary,
+                       void (*describe)(CLI::App&, Arguments&),
+                       ExitCode (*command)(const CommonArguments&, const Arguments&)) {
+    const auto arguments = std::make_shared<Arguments>();
+    CLI::App& subcommand = *app.add_subcommand(name, summary);
+    describe(subcommand, *arguments);
+    describe_common(subcommand, common);
+    subcommand.callback([&, arguments, command] {
+      chosen = [&, arguments, command] { return command(common, *arguments); };
+    });
+  };
+  add("run", "Run scenarios under every check", describe_run, run_command);
+  add("fuzz", "Generate, run and shrink scenarios", describe_fuzz, fuzz_command);
+  add("shrink", "Reduce a failing scenario to a smallest one that fails the same way",
+      describe_shrink, shrink_command);
+  add("sweep", "Inject a fault at every point where it can strike, one run each", describe_sweep,
+      sweep_command);
+  app.require_subcommand(0, 1);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -57,10 +120,10 @@ ExitCode dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return fail(ExitCode::bad_input, std::string(error.what()) + "; see --help");
   }
-  if (!run->parsed()) {
+  if (!chosen) {
     return fail(ExitCode::bad_input, "expected a command, such as 'run'; see --help");
   }
-  return run_command(arguments);
+  return (*chosen)();
 }
 
 ExitCode guarded_dispatch(int argc, char** argv) {

@@ -24,6 +24,12 @@ ProgressBar::ProgressBar(std::string label, double total_ticks)
   }
 }
 
+void ProgressBar::update(double ticks, std::string label) {
+  const std::scoped_lock lock(label_mutex_);
+  ticks_ = static_cast<int64_t>(ticks);
+  label_ = std::move(label);
+}
+
 void ProgressBar::draw_until(const std::stop_token& stop) const {
   using Clock = std::chrono::steady_clock;
   constexpr std::string_view erase_line = "\r\x1b[K";
@@ -41,6 +47,7 @@ void ProgressBar::draw_until(const std::stop_token& stop) const {
 
 std::string ProgressBar::line(double seconds) const {
   constexpr size_t cells = 30;
+  const std::scoped_lock lock(label_mutex_);
   const double share = std::min(static_cast<double>(ticks_.load()) / total_ticks_, 1.0);
   const auto filled = static_cast<size_t>(share * cells);
   const std::string text =

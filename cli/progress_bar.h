@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <string>
 #include <thread>
 
@@ -18,10 +19,13 @@ class ProgressBar {
   // From any thread.
   void tick() { ticks_.fetch_add(1, std::memory_order_relaxed); }
 
+  void update(double ticks, std::string label);
+
  private:
   void draw_until(const std::stop_token& stop) const;
   std::string line(double seconds) const;
 
+  mutable std::mutex label_mutex_;
   std::string label_;
   double total_ticks_;
   std::atomic<int64_t> ticks_ = 0;

@@ -65,42 +65,30 @@ std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
   return files;
 }
 
-std::vector<Task> prepare_tasks(const RunArguments& arguments) {
+std::vector<Task> prepare_tasks(const CommonArguments& common, const RunArguments& arguments) {
   const std::vector<fs::path> files = find_scenarios(arguments.paths);
-  if (arguments.out) formats::require_writable_folder(*arguments.out);
+  if (common.out) formats::require_writable_folder(*common.out);
   std::vector<Task> tasks;
   std::set<std::string> names;
   for (const fs::path& file : files) {
     Task& task = tasks.emplace_back(
         Task{scenarios::parse_scenario(formats::read_document(file), arguments.overrides),
-             arguments.out.value_or("out")});
+             common.out.value_or("out")});
     // Several scenarios get a folder each, so that their exports cannot collide.
     std::string name = file.stem();
     for (int copy = 2; !names.insert(name).second; ++copy) {
       name = concat(file.stem().string(), "-", copy);
     }
     if (files.size() > 1) task.out /= name;
-    scenarios::require_fit(task.scenario, arguments.jobs, scenarios::available_memory_bytes());
+    scenarios::require_fit(task.scenario, common.jobs, scenarios::available_memory_bytes());
     scenarios::require_exportable(task.scenario, task.out);
   }
   return tasks;
 }
 
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-./").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) {
-    quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  }
-  return quoted + "'";
-}
-
-std::string replay_command(const RunArguments& arguments, const std::string& file) {
-  std::string command = shell_word(arguments.program) + " run " + shell_word(file);
+std::string replay_command(const CommonArguments& common, const RunArguments& arguments,
+                           const std::string& file) {
+  std::string command = shell_word(common.program) + " run " + shell_word(file);
   const auto& [dp, hpz, seed] = arguments.overrides;
   if (dp) command += concat(" --dp ", *dp);
   if (hpz) command += concat(" --hpz ", *hpz);
@@ -117,35 +105,31 @@ scenarios::Report run_with_progress(const Task& task, int threads) {
 
 }  // namespace
 
-ExitCode run_command(const RunArguments& arguments) {
-  const std::vector<Task> tasks = prepare_tasks(arguments);
+ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
+  const std::vector<Task> tasks = prepare_tasks(common, arguments);
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
   std::multiset<Verdict> verdicts;
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
-    const scenarios::Report report = run_with_progress(task, arguments.jobs);
+    const scenarios::Report report = run_with_progress(task, common.jobs);
+    scenarios::require_fired(task.scenario, report);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    if (!arguments.json) {
+    if (!common.json) {
       std::cout << (reports.empty() ? "" : "\n")
-                << summarise(task.scenario, report, replay_command(arguments, report.scenario),
-                             elapsed.count())
+                << summarise(task.scenario, report,
+                             replay_command(common, arguments, report.scenario), elapsed.count())
                 << std::flush;
     }
     reports.push_back(to_json(report));
     verdicts.insert(report.verdict());
   }
 
-  const std::string json = formats::format_json(tasks.size() == 1 ? reports[0] : reports);
-  if (arguments.json) {
-    std::cout << json;
-  } else if (tasks.size() > 1) {
+  if (!common.json && tasks.size() > 1) {
     std::cout << "\n"
               << verdicts.count(Verdict::pass) << " of " << tasks.size() << " scenarios passed\n";
   }
-  if (arguments.out) formats::write_text(fs::path(*arguments.out) / "report.json", json);
-  if (!std::cout.flush()) throw formats::InputError({"standard output"}, "cannot be written");
-  if (verdicts.contains(Verdict::fail)) return ExitCode::finding;
-  return verdicts.contains(Verdict::inconclusive) ? ExitCode::inconclusive : ExitCode::pass;
+  return conclude(common, tasks.size() == 1 ? reports[0] : reports,
+                  verdicts.contains(Verdict::fail) ? Verdict::fail : *verdicts.rbegin());
 }
 
 }  // namespace shardsim::cli

@@ -60,6 +60,10 @@ void print_results(std::ostream& out, const Report& report) {
     const auto& [step, loss] = report.evaluations[i];
     print_row(out, "evaluate", concat("loss ", number(loss), "  after ", count_of(step, "step")));
   });
+  for (const auto& [step, ranks, cause, message] : report.stops) {
+    print_row(out, "stop",
+              concat("step ", step, ", ", cause, ": ", message.substr(0, message.find('\n'))));
+  }
   for (const std::string& folder : report.exports) print_row(out, "export", folder);
 
   std::vector<std::string> checks;
@@ -76,16 +80,32 @@ void print_results(std::ostream& out, const Report& report) {
   for (const std::string& note : report.notes) print_row(out, "note", note);
 }
 
-void print_finding(std::ostream& out, const scenarios::Finding& finding, bool expected) {
-  out << (expected ? "EXPECTED " : "FAIL ") << name_of(finding.check) << "  step " << finding.step;
+}  // namespace
+
+std::string shout(Verdict verdict) {
+  std::string word;
+  for (const char letter : name_of(verdict)) word += static_cast<char>(std::toupper(letter));
+  return word;
+}
+
+std::string indented(const std::string& text, int spaces) {
+  std::istringstream lines(text);
+  std::string result;
+  for (std::string line; std::getline(lines, line);) {
+    result += concat(std::string(spaces, ' '), line, "\n");
+  }
+  return result;
+}
+
+std::string describe(const scenarios::Finding& finding, std::string_view label) {
+  std::ostringstream out;
+  out << label << " " << name_of(finding.check) << "  step " << finding.step;
   if (!finding.parameter.empty()) out << ", " << finding.parameter;
   if (finding.shape) out << " " << format_shape(*finding.shape);
   out << ", " << format_ranks(finding.ranks) << "\n";
-  std::istringstream lines(finding.message);
-  for (std::string line; std::getline(lines, line);) out << "  " << line << "\n";
+  out << indented(finding.message, 2);
+  return out.str();
 }
-
-}  // namespace
 
 std::string summarise(const Scenario& scenario, const Report& report,
                       const std::string& replay_command, double seconds) {
@@ -95,12 +115,11 @@ std::string summarise(const Scenario& scenario, const Report& report,
   print_results(out, report);
   const Verdict verdict = report.verdict();
   for (const auto& finding : report.ledger.findings) {
-    print_finding(out, finding, /*expected=*/verdict == Verdict::pass);
+    out << describe(finding, verdict == Verdict::pass ? "EXPECTED" : "FAIL");
   }
   if (verdict == Verdict::fail) out << "  replay: " << replay_command << "\n";
-  for (const char letter : name_of(verdict)) out << static_cast<char>(std::toupper(letter));
-  out << " in " << std::fixed << std::setprecision(1) << seconds << " s, digest " << report.digest
-      << "\n";
+  out << shout(verdict) << " in " << std::fixed << std::setprecision(1) << seconds << " s, digest "
+      << report.digest << "\n";
   return out.str();
 }
 

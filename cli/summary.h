@@ -7,6 +7,15 @@
 
 namespace shardsim::cli {
 
+// "PASS", "FAIL".
+std::string shout(scenarios::Verdict verdict);
+
+// Each line, with a final newline.
+std::string indented(const std::string& text, int spaces);
+
+// Several lines, of which the first begins with the label.
+std::string describe(const scenarios::Finding& finding, std::string_view label);
+
 // A run's report for a person to read. The verdict comes last.
 std::string summarise(const scenarios::Scenario& scenario, const scenarios::Report& report,
                       const std::string& replay_command, double seconds);

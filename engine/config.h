@@ -95,6 +95,7 @@ struct EngineConfig {
   PrecisionConfig precision;
   QuantizationConfig quantization;
   ScheduleConfig schedule;
+  double timeout_seconds = 600;  // For each collective.
 
   // Throws std::invalid_argument, naming the setting.
   void validate(int ranks) const;

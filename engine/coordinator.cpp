@@ -15,12 +15,8 @@ void sort_and_deduplicate(std::vector<int>& ids) {
 
 }  // namespace
 
-Coordinator::Coordinator(const Context& context, ModelLink& link, Observer* observer)
-    : context_(context),
-      link_(link),
-      observer_(observer),
-      gatherer_(context),
-      policy_(context.config.zero, {}) {}
+Coordinator::Coordinator(const Context& context, ModelLink& link)
+    : context_(context), link_(link), gatherer_(context), policy_(context.config.zero, {}) {}
 
 void Coordinator::synchronise(ModelLink::Removed removed) {
   if (link_.synchronise(removed)) start_afresh();
@@ -147,7 +143,11 @@ void Coordinator::require_allowed(const Touch& touch) const {
 
 void Coordinator::pin(std::vector<int> ids) {
   sort_and_deduplicate(ids);
-  if (observer_ != nullptr) observer_->on_pin(names_of(select(ids)));
+  if (context_.observer != nullptr) context_.observer->on_pin(names_of(select(ids)));
+  const auto is_in_flight = [&](int id) {
+    return parameter(id).state == Parameter::State::in_flight;
+  };
+  if (std::ranges::any_of(ids, is_in_flight)) context_.report(Event::read_in_flight);
   conceal_pinned();
   carry_out(policy_.request(ids));
   expose(std::move(ids));
@@ -168,14 +168,14 @@ void Coordinator::carry_out(const FetchPolicy::Decision& decision) {
 }
 
 void Coordinator::report_use(const Parameter& used) const {
-  if (observer_ == nullptr) return;
+  if (context_.observer == nullptr) return;
   const Communicator& communicator = context_.communicator;
-  observer_->on_use({.name = used.name,
-                     .values = used.whole.elements(),
-                     .gathered_from = used.gathered_from_secondary
-                                          ? used.layout.secondary_group(communicator.rank())
-                                          : communicator.world(),
-                     .from_secondary_shards = used.gathered_from_secondary});
+  context_.observer->on_use({.name = used.name,
+                             .values = used.whole.elements(),
+                             .gathered_from = used.gathered_from_secondary
+                                                  ? used.layout.secondary_group(communicator.rank())
+                                                  : communicator.world(),
+                             .from_secondary_shards = used.gathered_from_secondary});
 }
 
 }  // namespace shardsim::engine

@@ -15,7 +15,7 @@ class Coordinator final : public TouchHandler {
  public:
   enum class Scope { read, edit };
 
-  Coordinator(const Context& context, ModelLink& link, Observer* observer);
+  Coordinator(const Context& context, ModelLink& link);
 
   // Follows the module tree, and starts afresh if it changed. Collective.
   void synchronise(ModelLink::Removed removed = ModelLink::Removed::drop);
@@ -56,7 +56,6 @@ class Coordinator final : public TouchHandler {
 
   Context context_;
   ModelLink& link_;
-  Observer* observer_;
   Gatherer gatherer_;
   FetchPolicy policy_;
 

@@ -18,15 +18,15 @@ using engine::Parameter;
 Engine::Impl::Impl(std::shared_ptr<torch::nn::Module> model, const EngineConfig& settings,
                    const Platform& platform)
     : config(settings),
-      observer(platform.observer),
       storage(platform.storage),
-      context{platform.communicator, platform.memory, kernels::cpu(), config},
+      context{platform.communicator, platform.memory, kernels::cpu(), config, platform.observer},
       link(std::move(model), context),
-      coordinator(context, link, observer),
+      coordinator(context, link),
       reducer(context),
       optimizer(context),
       progress{.loss_scale = engine::initial_loss_scale(config.precision.loss_scale)} {
   config.validate(context.ranks());
+  context.communicator.set_timeout(Seconds(config.timeout_seconds));
 }
 
 void Engine::Impl::collectively(const std::function<void()>& work) {
@@ -92,7 +92,7 @@ void Engine::Impl::begin_pass(engine::Pass pass) {
 }
 
 void Engine::Impl::report_phase(Phase phase) const {
-  if (observer != nullptr) observer->on_phase(progress.steps, phase);
+  if (context.observer != nullptr) context.observer->on_phase(progress.steps, phase);
 }
 
 Engine::Engine(std::shared_ptr<torch::nn::Module> model, const EngineConfig& config,
@@ -160,8 +160,8 @@ StepResult Engine::step() {
     progress.loss_scale = engine::next_loss_scale(self.config.precision.loss_scale,
                                                   progress.loss_scale, result.skipped);
     ++progress.steps;
-    if (self.observer != nullptr) {
-      visit_shards([&](const ShardView& shard) { self.observer->on_shard(shard); });
+    if (self.context.observer != nullptr) {
+      visit_shards([&](const ShardView& shard) { self.context.observer->on_shard(shard); });
     }
 
     for (int id = 0; id < std::ssize(parameters); ++id) {

@@ -30,7 +30,6 @@ class Engine::Impl {
   void report_phase(Phase phase) const;
 
   const EngineConfig config;
-  Observer* observer;
   Storage* storage;
   engine::Context context;
   engine::ModelLink link;

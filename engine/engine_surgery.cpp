@@ -31,9 +31,10 @@ Storage& required(Storage* storage) {
 
 // A CheckpointError leaves the ranks in step, so it must not end the job.
 template <typename Impl, typename Transfer>
-void run_transfer(Impl& self, const Transfer& transfer) {
+void run_transfer(Impl& self, Phase phase, const Transfer& transfer) {
   std::exception_ptr refusal;
   self.collectively([&] {
+    self.report_phase(phase);
     self.coordinator.synchronise();
     try {
       transfer(engine::LiveState{self.link.parameters(), self.link.buffers(), self.progress});
@@ -131,7 +132,7 @@ void Engine::synchronise() {
 void Engine::save(const std::filesystem::path& folder, const CheckpointMetadata& metadata) {
   impl_->require_between_steps("save");
   Storage& storage = required(impl_->storage);
-  run_transfer(*impl_, [&](const engine::LiveState& live) {
+  run_transfer(*impl_, Phase::save, [&](const engine::LiveState& live) {
     save_checkpoint(impl_->context, storage, folder, live, metadata);
   });
 }
@@ -141,7 +142,7 @@ CheckpointMetadata Engine::load(const std::filesystem::path& folder) {
   self.require_between_steps("load");
   Storage& storage = required(self.storage);
   CheckpointMetadata metadata;
-  run_transfer(self, [&](const engine::LiveState& live) {
+  run_transfer(self, Phase::load, [&](const engine::LiveState& live) {
     metadata = load_checkpoint(self.context, storage, folder, live);
     for (int id = 0; id < std::ssize(live.parameters); ++id) {
       self.coordinator.invalidate(id);

@@ -20,6 +20,11 @@ struct Context {
   Memory& memory;
   const kernels::Kernels& kernels;
   const EngineConfig& config;
+  Observer* observer;
+
+  void report(Event event) const {
+    if (observer != nullptr) observer->on_event(event);
+  }
 
   int rank() const { return communicator.rank(); }
   int ranks() const { return communicator.world().size; }

@@ -9,6 +9,7 @@ void Reducer::add(Parameter& parameter, Gradient gradient) {
   parameter.used = parameter.used || gradient.owner != nullptr;
   const int64_t numel = parameter.layout.numel;
   if (numel == 0) return;
+  if (!gradient.owner) context_.report(Event::gradient_missing);
   const DType wire_dtype = context_.quantizes_gradients()
                                ? DType::byte
                                : context_.config.precision.communication.value_or(parameter.dtype);
@@ -19,7 +20,10 @@ void Reducer::add(Parameter& parameter, Gradient gradient) {
   bucket.gradients.push_back(gradient.values);
   bucket.owners.push_back(std::move(gradient.owner));
   bucket.numel += numel;
-  if (bucket.numel >= max_numel) send(wire_dtype);
+  if (bucket.numel < max_numel) return;
+  context_.report(bucket.numel == max_numel ? Event::bucket_exactly_full
+                                            : Event::gradient_larger_than_bucket);
+  send(wire_dtype);
 }
 
 void Reducer::finish() {

@@ -22,6 +22,9 @@ Value parse_json(std::string_view text, const Location& start);
 
 nlohmann::ordered_json to_json(const Value& value);
 
+// For people: what fits on a line is kept on one.
+std::string format_yaml(const nlohmann::ordered_json& json);
+
 // Indented, with a final newline. Bytes that are not UTF-8 are replaced.
 std::string format_json(const nlohmann::ordered_json& json);
 

@@ -178,8 +178,9 @@ TEST_P(VectorKernels, ConvertsEveryEdge) {
     const ConstElements all(patterns.data(), std::ssize(patterns), dtype);
     std::vector<float> values(patterns.size());
     cpu().copy({{{all, values}}});
-    EXPECT_TRUE(
-        std::ranges::equal(std::as_bytes(std::span(values)), ConstElements(widened(all)).bytes()));
+    for (int64_t i = 0; i < all.numel; ++i) {
+      ASSERT_EQ(std::bit_cast<uint32_t>(values[i]), std::bit_cast<uint32_t>(all.get(i))) << i;
+    }
 
     for (size_t i = 1; i < patterns.size(); ++i) {
       const float tie = values[i - 1] / 2 + values[i] / 2;

@@ -1,15 +1,16 @@
 shardsim_layer(scenarios
   SOURCES
     checks/comparison.cpp checks/export.cpp checks/gradients.cpp checks/incidents.cpp
-    checks/memory.cpp checks/resume.cpp checks/state.cpp checks/surgery.cpp checks/update.cpp
-    checks/weights.cpp
+    checks/memory.cpp checks/recovery.cpp checks/resume.cpp checks/state.cpp checks/surgery.cpp
+    checks/update.cpp checks/weights.cpp
     reference/adapters.cpp reference/gradient_sum.cpp reference/optimizer.cpp reference/passes.cpp
     reference/schedules.cpp reference/weights.cpp
     dataset.cpp deepspeed_config.cpp deepspeed_numerics.cpp digest.cpp engine_target.cpp
-    exporter.cpp footprint.cpp program.cpp recorder.cpp report.cpp runner.cpp scenario.cpp
+    exporter.cpp faults.cpp footprint.cpp program.cpp recorder.cpp report.cpp run.cpp
+    run_checkpoints.cpp runner.cpp scenario.cpp situations.cpp sweep.cpp
   LAYERS models sim
   PRIVATE PkgConfig::xxhash)
 shardsim_test(scenarios_test
-  SOURCES checks/checks_test.cpp generated_test.cpp runner_test.cpp scenario_test.cpp
+  SOURCES checks/checks_test.cpp faults_test.cpp runner_test.cpp scenario_test.cpp
   LIBRARIES shardsim::scenarios)
 shardsim_benchmark(rank_step_bench SOURCES rank_step_bench.cpp LIBRARIES shardsim::scenarios)

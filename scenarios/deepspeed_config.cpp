@@ -19,20 +19,7 @@ constexpr int64_t max_batch = 1 << 20;
 class ConfigParser {
  public:
   TrainingConfig parse(const Value& config, int dp, bool written_by_hand) && {
-    const Names known{"train_batch_size",
-                      "train_micro_batch_size_per_gpu",
-                      "gradient_accumulation_steps",
-                      "gradient_clipping",
-                      "optimizer",
-                      "scheduler",
-                      "zero_optimization",
-                      "fp16",
-                      "bf16",
-                      "bfloat16",
-                      "amp",
-                      "torch_autocast",
-                      "communication_data_type",
-                      "data_types"};
+    const Names known = modelled_config_keys();
     if (written_by_hand) {
       Names allowed{"steps_per_print",
                     "wall_clock_breakdown",
@@ -237,6 +224,23 @@ class ConfigParser {
 };
 
 }  // namespace
+
+Names modelled_config_keys() {
+  return {"train_batch_size",
+          "train_micro_batch_size_per_gpu",
+          "gradient_accumulation_steps",
+          "gradient_clipping",
+          "optimizer",
+          "scheduler",
+          "zero_optimization",
+          "fp16",
+          "bf16",
+          "bfloat16",
+          "amp",
+          "torch_autocast",
+          "communication_data_type",
+          "data_types"};
+}
 
 TrainingConfig parse_deepspeed_config(const Value& config, int dp, bool written_by_hand) {
   return ConfigParser().parse(config, dp, written_by_hand);

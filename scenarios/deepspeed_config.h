@@ -16,6 +16,9 @@ struct TrainingConfig {
   std::vector<std::string> notes;  // What was assumed or ignored.
 };
 
+// The top-level keys that have an effect.
+formats::Names modelled_config_keys();
+
 // Reads a DeepSpeed configuration for a job of `dp` ranks. A setting that would change results and
 // is not modelled is an InputError. So is an unknown top-level key, which DeepSpeed would ignore,
 // but only if the configuration was `written_by_hand` for this scenario.

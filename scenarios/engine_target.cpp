@@ -10,7 +10,8 @@
 #include "scenarios/recorder.h"
 #include "scenarios/scenario.h"
 #include "scenarios/target.h"
-#include "sim/disk.h"
+#include "sim/faults/faulty_platform.h"
+#include "sim/faults/injector.h"
 
 namespace shardsim::scenarios {
 namespace {
@@ -23,7 +24,8 @@ class EngineTarget final : public Target {
       : scenario_(scenario),
         options_(std::move(options)),
         job_(scenario.job),
-        exporter_(job_.model) {
+        exporter_(job_.model),
+        injector_(scenario.faults.list, options_.survey) {
     launch(scenario.dp_location);
   }
 
@@ -44,7 +46,7 @@ class EngineTarget final : public Target {
       own.summary = {result.loss, result.gradient_norm, result.skipped, result.learning_rate,
                      result.loss_scale};
     });
-    job_.advance(1);
+    if (observed.incidents.empty()) job_.advance(1);
     return with_position(std::move(observed));
   }
 
@@ -82,7 +84,8 @@ class EngineTarget final : public Target {
   }
 
   Observation save(const std::string& tag) override {
-    const CheckpointMetadata metadata{{"cursor", std::to_string(job_.cursor)},
+    const CheckpointMetadata metadata{{"step", std::to_string(job_.step)},
+                                      {"cursor", std::to_string(job_.cursor)},
                                       {"structure", models::structure_of(job_.model)}};
     return observe_state(
         [&](Rank& rank, const Platform& /*platform*/) { rank.engine->save(tag, metadata); });
@@ -96,24 +99,13 @@ class EngineTarget final : public Target {
   }
 
   Observation restart(const Operation& operation) override {
-    job_ = scenario_.job;
-    job_.topology.ranks = operation.dp;
-    job_.config.zero.hpz = operation.hpz;
-    launch(operation.location);
-    try {
-      CheckpointMetadata metadata = read_checkpoint_metadata(disk_, operation.name);
-      job_.cursor = std::stoull(metadata["cursor"]);
-      job_.model = models::with_structure(
-          job_.model, formats::parse_json(metadata["structure"], {operation.name}));
-    } catch (const CheckpointError&) {
-      // The ranks are about to refuse it, and to say why.
-      job_.cursor = 0;
-    }
-    Observation observed = observe_state([&](Rank& rank, const Platform& platform) {
-      build(rank, platform, nullptr);
-      rank.engine->load(operation.name);
-    });
-    job_.step = observed.state.progress.steps;
+    return load(operation, /*disturbed=*/true);
+  }
+
+  Observation inspect(const std::string& tag) override {
+    const int64_t step = job_.step;
+    Observation observed = load({.name = tag}, /*disturbed=*/false);
+    job_.step = step;
     return observed;
   }
 
@@ -124,27 +116,55 @@ class EngineTarget final : public Target {
 
     int index;
     Recorder recorder;
+    std::optional<sim::FaultyPlatform> faulty;
     models::Model model;
     std::optional<Engine> engine;
   };
   using Task = std::function<void(Rank&, const Platform&)>;
 
+  Observation load(const Operation& operation, bool disturbed) {
+    const int64_t step_before = job_.step;
+    job_ = scenario_.job;
+    job_.topology.ranks = operation.dp;
+    job_.config.zero.hpz = operation.hpz;
+    launch(operation.location);
+    try {
+      CheckpointMetadata metadata = read_checkpoint_metadata(disk_, operation.name);
+      job_.step = std::stoll(metadata["step"]);
+      job_.cursor = std::stoull(metadata["cursor"]);
+      job_.model = models::with_structure(
+          job_.model, formats::parse_json(metadata["structure"], {operation.name}));
+    } catch (const CheckpointError&) {
+      // The ranks are about to refuse it, and to say why.
+      job_.step = step_before;
+    }
+    step_left_ = step_before;
+    return observe_state([&](Rank& rank, const Platform& platform) {
+      build(rank, platform, nullptr, disturbed);
+      rank.engine->load(operation.name);
+    });
+  }
+
   void launch(const formats::Location& dp_location) {
     ranks_.clear();
     try {
-      cluster_.emplace(sim::ClusterOptions{job_.topology, options_.jobs, job_.seed, &disk_});
+      cluster_.emplace(sim::ClusterOptions{job_.topology, options_.jobs,
+                                           job_.seed + (options_.other_poison ? 1 : 0), &disk_});
     } catch (const std::system_error& error) {
       throw formats::InputError(dp_location, error.what());
     }
     for (int rank = 0; rank < job_.dp(); ++rank) ranks_.emplace_back(rank, *cluster_, recording_);
   }
 
-  void build(Rank& rank, Platform platform, const models::Weights* weights) const {
+  void build(Rank& rank, Platform platform, const models::Weights* weights, bool disturbed = true) {
     models::compute_on_this_thread_only();
     platform.observer = &rank.recorder;
+    sim::Trigger* trigger = disturbed ? injector_.trigger_of(rank.index) : nullptr;
+    const Platform given =
+        trigger != nullptr ? rank.faulty.emplace(platform, *trigger).platform() : platform;
     rank.model =
         job_.sharded_init ? models::empty_model() : models::build_model(job_.model, weights);
-    rank.engine.emplace(rank.model.module, job_.config, options_.wrap(platform));
+    rank.engine.emplace(rank.model.module, job_.config, options_.wrap(given));
     if (job_.sharded_init) {
       models::grow_model(rank.model, job_.model, weights, [&] { rank.engine->synchronise(); });
     }
@@ -156,17 +176,40 @@ class EngineTarget final : public Target {
     return loss;
   }
 
+  sim::Outcome on_ranks(const Task& task) {
+    return cluster_->run([&](const Platform& platform) {
+      Rank& rank = ranks_[platform.communicator.rank()];
+      try {
+        task(rank, platform);
+      } catch (const std::exception& error) {
+        rank.recorder.observation().error = error.what();
+        throw;
+      }
+    });
+  }
+
+  // A rank that got through an operation hears of a stop at its next collective.
+  static void meet_the_others(Rank& rank, const Platform& platform) {
+    if (!rank.recorder.observation().finished) return;
+    platform.communicator.run(
+        {.kind = CollectiveKind::all_reduce, .group = platform.communicator.world()});
+  }
+
   Observation observe(UseListener* listener, const Task& task) {
     recording_.begin(job_, listener);
-    sim::Outcome outcome = cluster_->run([&](const Platform& platform) {
-      Rank& rank = ranks_[platform.communicator.rank()];
+    injector_.begin(job_.dp(), job_.step,
+                    std::exchange(step_left_, std::nullopt).value_or(job_.step));
+    sim::Outcome outcome = on_ranks([&](Rank& rank, const Platform& platform) {
       task(rank, platform);
+      rank.recorder.observation().finished = true;
       if (rank.engine) rank.recorder.observation().progress = rank.engine->progress();
     });
     Observation& observation = recording_.observation;
     observation.incidents = std::move(outcome.incidents);
     observation.traffic = outcome.traffic;
     observation.collectives = outcome.collectives;
+    observation.strikes = injector_.end(disk_, Random(job_.seed));
+    if (!observation.incidents.empty()) on_ranks(meet_the_others);
     for (int rank = 0; rank < job_.dp(); ++rank) {
       observation.ranks[rank].memory = cluster_->memory_usage(rank);
     }
@@ -193,6 +236,8 @@ class EngineTarget final : public Target {
   EngineTargetOptions options_;
   Job job_;
   Exporter exporter_;
+  sim::Injector injector_;
+  std::optional<int64_t> step_left_;  // By the restart that is about to run.
   sim::Disk disk_;
   std::optional<sim::Cluster> cluster_;
   Recording recording_;

@@ -21,13 +21,14 @@ enum class Check {
   update,
   surgery,
   resume,
+  recovery,
   memory,
   exported
 };
 
-inline constexpr auto check_names =
-    std::to_array<std::string_view>({"buffers", "error", "collectives", "weights", "gradients",
-                                     "update", "surgery", "resume", "memory", "export"});
+inline constexpr auto check_names = std::to_array<std::string_view>(
+    {"buffers", "error", "collectives", "weights", "gradients", "update", "surgery", "resume",
+     "recovery", "memory", "export"});
 
 inline std::string_view name_of(Check check) {
   return check_names[static_cast<size_t>(check)];

@@ -2,6 +2,7 @@
 // after the operation.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -9,6 +10,7 @@
 
 #include "engine/platform/observer.h"
 #include "models/parameter_spec.h"
+#include "sim/faults/fault.h"
 #include "sim/incident.h"
 #include "sim/memory_usage.h"
 #include "sim/traffic.h"
@@ -71,16 +73,22 @@ struct RankObservation {
   StepSummary summary;
   std::vector<Request> requests;
   CachePeak cache_peak;
+  std::bitset<32> events;  // By Event.
   // Afterwards.
   Progress progress;
   sim::MemoryUsage memory;
+
+  bool finished = false;  // It got to the end of the operation.
+  std::string error;      // With which it stopped, there or at its next collective.
 };
 
 // One operation of the program, or the start or end of the job.
 struct Observation {
-  // If there are any, the job has stopped, and only the ranks' requests mean anything.
+  // If there are any, the job has stopped, and only the ranks' requests and errors, and
+  // the strikes, mean anything.
   std::vector<sim::Incident> incidents;
   std::vector<RankObservation> ranks;
+  std::vector<sim::Strike> strikes;  // The faults that fired.
   sim::Traffic traffic;
   int64_t collectives = 0;  // Summed over ranks.
   // After anything but an evaluation, an export or the end.

@@ -70,7 +70,10 @@ class ProgramParser {
     if (entry.kind() != Value::Kind::null) entry.allow_only({"from", "dp", "hpz"});
     if (timeline_.newest_tag().empty()) entry.fail("a restart needs a 'save' before it");
     const Job& job = timeline_.job();
-    Operation restart{.kind = Kind::restart, .name = timeline_.newest_tag(), .dp = job.dp()};
+    Operation restart{.kind = Kind::restart,
+                      .name = timeline_.newest_tag(),
+                      .dp = job.dp(),
+                      .from_newest = setting("from") == nullptr};
     if (const Value* from = setting("from")) {
       restart.name = from->text();
       if (!timeline_.has_saved(restart.name)) {
@@ -128,11 +131,13 @@ void Timeline::follow(const Operation& operation, int64_t count) {
   if (operation.kind == Kind::train) job_.advance(count);
   if (operation.kind == Kind::change) job_.model = plan(operation.change).after;
   if (operation.kind == Kind::save) saved_[newest_tag_ = operation.name] = job_;
-  if (operation.kind == Kind::restart) {
-    job_ = saved_.at(operation.name);
-    job_.topology.ranks = operation.dp;
-    job_.config.zero.hpz = operation.hpz;
-  }
+  if (operation.kind == Kind::restart) restart(operation, saved_.at(operation.name));
+}
+
+void Timeline::restart(const Operation& operation, Job from) {
+  job_ = std::move(from);
+  job_.topology.ranks = operation.dp;
+  job_.config.zero.hpz = operation.hpz;
 }
 
 void walk_program(const Job& start, std::span<const Operation> program,

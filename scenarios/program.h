@@ -20,6 +20,7 @@ struct Operation {
   // Of the job that a restart begins.
   int dp = 1;
   int hpz = 1;
+  bool from_newest = false;  // `name` is then only the tag that it takes if nothing goes wrong.
   formats::Location location;
 };
 
@@ -37,6 +38,8 @@ class Timeline {
   models::Plan plan(const models::Change& change) const;
   // Moves past the operation, or past `count` steps of it.
   void follow(const Operation& operation, int64_t count);
+  // A restart from this job, which is a checkpoint's.
+  void restart(const Operation& operation, Job from);
 
  private:
   Job job_;

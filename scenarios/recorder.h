@@ -30,6 +30,7 @@ class Recorder final : public Observer {
 
   void on_phase(int64_t step, Phase phase) override;
   void on_pin(std::span<const std::string_view> names) override;
+  void on_event(Event event) override { observation().events.set(static_cast<size_t>(event)); }
   void on_use(const ParameterUse& use) override;
   void on_shard(const ShardView& shard) override;
 

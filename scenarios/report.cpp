@@ -21,9 +21,17 @@ Verdict Report::verdict() const {
   }
   if (!ledger.findings.empty()) return Verdict::fail;
   const bool judged = std::ranges::any_of(
-      std::array{Check::gradients, Check::surgery, Check::resume, Check::exported},
+      std::array{Check::gradients, Check::surgery, Check::resume, Check::recovery, Check::exported},
       [&](Check check) { return ledger.comparisons[static_cast<size_t>(check)] > 0; });
   return judged ? Verdict::pass : Verdict::inconclusive;
+}
+
+Json to_json(const Finding& finding) {
+  return {{"check", name_of(finding.check)},
+          {"step", finding.step},
+          {"ranks", finding.ranks},
+          {"parameter", finding.parameter.empty() ? Json() : Json(finding.parameter)},
+          {"message", finding.message}};
 }
 
 Json to_json(const Report& report) {
@@ -46,12 +54,10 @@ Json to_json(const Report& report) {
     if (made > 0) checks[std::string(check_names[i])] = made;
   }
   Json findings = Json::array();
-  for (const auto& [check, step, ranks, parameter, message, shape] : report.ledger.findings) {
-    findings.push_back({{"check", name_of(check)},
-                        {"step", step},
-                        {"ranks", ranks},
-                        {"parameter", parameter.empty() ? Json() : Json(parameter)},
-                        {"message", message}});
+  for (const Finding& finding : report.ledger.findings) findings.push_back(to_json(finding));
+  Json stops = Json::array();
+  for (const auto& [step, ranks, cause, message] : report.stops) {
+    stops.push_back({{"step", step}, {"ranks", ranks}, {"cause", cause}, {"message", message}});
   }
   return {{"format", 1},
           {"scenario", report.scenario},
@@ -65,7 +71,7 @@ Json to_json(const Report& report) {
           {"exports", report.exports},
           {"checks", checks},
           {"findings", findings},
-          {"stops", Json::array()},
+          {"stops", stops},
           {"traffic",
            {{"cross_node_bytes", report.traffic.cross_node_bytes},
             {"in_node_bytes", report.traffic.in_node_bytes}}},

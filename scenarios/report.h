@@ -23,6 +23,14 @@ struct Evaluation {
   double loss = 0;   // The mean over ranks.
 };
 
+// A fault stopped the job, or a restart could not use a checkpoint.
+struct Stop {
+  int64_t step = 0;
+  std::vector<int> ranks;
+  std::string cause;    // The kind of fault, or "no_checkpoint".
+  std::string message;  // The error that the other ranks stopped with.
+};
+
 struct Report {
   std::string scenario;
   uint64_t seed = 0;
@@ -35,6 +43,9 @@ struct Report {
   std::vector<Step> steps;
   std::vector<Evaluation> evaluations;
   std::vector<std::string> exports;
+  std::vector<Stop> stops;
+  std::vector<size_t> unfired_faults;  // As positions in the scenario's list.
+  std::set<std::string> situations;
   Ledger ledger;
   sim::Traffic traffic;    // Of the training steps.
   int64_t peak_bytes = 0;  // Of the rank that held the most.
@@ -45,5 +56,6 @@ struct Report {
 
 // The format of docs/running.md.
 nlohmann::ordered_json to_json(const Report& report);
+nlohmann::ordered_json to_json(const Finding& finding);
 
 }  // namespace shardsim::scenarios

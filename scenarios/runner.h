@@ -23,7 +23,10 @@ void require_exportable(const Scenario& scenario, const std::filesystem::path& o
 // Runs the program under every check, and stops after the first operation with a finding.
 Report run_scenario(const Scenario& scenario, Target& target, const RunOptions& options);
 
-// The same, on our engine in the simulator.
+// Throws InputError if the run got to its end, and yet a fault has not fired.
+void require_fired(const Scenario& scenario, const Report& report);
+
+// Runs the program under every check, on our engine in the simulator.
 Report run_scenario(const Scenario& scenario, const RunOptions& options = {});
 
 }  // namespace shardsim::scenarios

@@ -95,6 +95,12 @@ Dataset parse_data(const Value* data, const Job& job) {
 
 }  // namespace
 
+int largest_dp(const Scenario& scenario) {
+  int dp = scenario.job.dp();
+  for (const Operation& operation : scenario.program) dp = std::max(dp, operation.dp);
+  return dp;
+}
+
 Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   if (!document.is_map()) document.fail_expecting("a scenario, which starts with 'format: 1'");
   // First, because a newer format may have keys that this one lacks.
@@ -122,9 +128,8 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   scenario.program =
       parse_program(document.at("program"), scenario.job, overrides.dp.has_value(), scenario.notes);
 
-  if (const Value* faults = document.find("faults");
-      faults != nullptr && !faults->items().empty()) {
-    faults->fail_unsupported();
+  if (const Value* faults = document.find("faults")) {
+    scenario.faults = parse_faults(*faults, largest_dp(scenario), overrides.dp);
   }
   if (const Value* expect = document.find("expect")) {
     expect->allow_only({"finding"});

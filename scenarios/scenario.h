@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/value.h"
+#include "scenarios/faults.h"
 #include "scenarios/finding.h"
 #include "scenarios/job.h"
 #include "scenarios/program.h"
@@ -18,9 +19,13 @@ struct Scenario {
   Job job;  // As it starts.
   formats::Location dp_location;
   std::vector<Operation> program;
+  Faults faults;
   std::optional<Check> expected_finding;
   std::vector<std::string> notes;
 };
+
+// Of all the jobs in its program.
+int largest_dp(const Scenario& scenario);
 
 // From the command line.
 struct Overrides {

@@ -7,6 +7,7 @@
 #include "engine/platform/platform.h"
 #include "scenarios/observation.h"
 #include "scenarios/program.h"
+#include "sim/faults/trigger.h"
 
 namespace shardsim::scenarios {
 
@@ -29,6 +30,8 @@ class Target {
   virtual Observation stop() = 0;
   // After `stop`: begins a new job from a checkpoint.
   virtual Observation restart(const Operation& operation) = 0;
+  // The same on one rank and without faults, to see what a checkpoint holds.
+  virtual Observation inspect(const std::string& tag) = 0;
 };
 
 // Told, from any thread, that one more micro-batch has been computed.
@@ -39,6 +42,8 @@ struct EngineTargetOptions {
   Tick tick = [] {};
   // Called once on each rank of each job, to put something between its engine and the simulator.
   std::function<Platform(const Platform&)> wrap = std::identity();
+  sim::Trigger::Survey survey;
+  bool other_poison = false;  // Than the one that the seed picks.
 };
 
 struct Scenario;

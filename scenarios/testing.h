@@ -50,6 +50,7 @@ inline Report expect_pass(const ScenarioText& text, int jobs = 2) {
     ADD_FAILURE() << name_of(finding.check) << ", step " << finding.step << ", "
                   << finding.parameter << ": " << finding.message;
   }
+  EXPECT_THAT(report.unfired_faults, testing::IsEmpty());
   EXPECT_EQ(name_of(report.verdict()), "pass") << join(report.notes) << "\n" << text.yaml();
   return report;
 }

@@ -1,5 +1,7 @@
 #include "sim/cluster.h"
 
+#include <algorithm>
+#include <cmath>
 #include <deque>
 #include <map>
 #include <stdexcept>
@@ -15,7 +17,10 @@ namespace {
 void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoint,
               Storage* storage) noexcept {
   try {
-    task({.communicator = endpoint, .memory = endpoint.memory(), .storage = storage});
+    task({.communicator = endpoint,
+          .memory = endpoint.memory(),
+          .storage = storage,
+          .clock = &endpoint});
   } catch (const std::exception& error) {
     // LibTorch appends a stack trace, which differs from build to build.
     const std::string_view message = error.what();
@@ -25,6 +30,17 @@ void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoi
     endpoint.report(Incident::Kind::error, "an exception of an unknown type was thrown");
   }
   endpoint.finish();
+}
+
+// What the ranks that are left are told.
+std::string reason_for(std::span<const Incident> incidents, Seconds timeout) {
+  const Incident& first = incidents[0];
+  const std::string culprit = concat("rank ", first.ranks[0]);
+  if (first.kind == Incident::Kind::hang) {
+    return concat(culprit, " did not answer within ", timeout.count(), " s; ", first.message);
+  }
+  return first.message.starts_with(culprit + " ") ? first.message
+                                                  : concat(culprit, " failed: ", first.message);
 }
 
 // Equal incidents fold into one, with all their ranks.
@@ -57,6 +73,35 @@ struct Cluster::State {
     }
   }
 
+  // Lets the ranks run, and the clock jump to the end of each sleep, until a wait would time out
+  // first or a rank has failed. Returns those that are blocked then.
+  std::vector<int> settle() {
+    while (true) {
+      std::vector<int> blocked = scheduler.settle();
+      if (blocked.empty() || std::ranges::any_of(endpoints, &Endpoint::has_incident)) {
+        return blocked;
+      }
+      const auto next = [&](int rank) {
+        return std::pair(endpoints[rank].alarm(), !endpoints[rank].is_asleep());
+      };
+      const auto [time, times_out] = next(std::ranges::min(blocked, {}, next));
+      if (std::isinf(time.count())) return blocked;
+      network.advance_to(time);
+      if (times_out) return blocked;
+      std::erase_if(blocked,
+                    [&](int rank) { return next(rank) != std::pair(network.now(), false); });
+      scheduler.wake(blocked);
+    }
+  }
+
+  Incident explain(std::span<const int> blocked) const {
+    const auto is_waiting = [&](int rank) {
+      return std::ranges::binary_search(blocked, rank) && !endpoints[rank].is_asleep();
+    };
+    if (!network.stuck().empty()) return diagnose(network.stuck(), is_waiting);
+    return {Incident::Kind::hang, {blocked.begin(), blocked.end()}, "", "it never finishes"};
+  }
+
   Scheduler scheduler;
   Network network;
   Storage* storage;
@@ -81,16 +126,18 @@ Cluster::~Cluster() = default;
 Outcome Cluster::run(const std::function<void(const Platform&)>& task) {
   State& state = *state_;
   state.scheduler.start([&](int rank) { run_task(task, state.endpoints[rank], state.storage); });
-  const std::vector<int> blocked = state.scheduler.settle();
+  const std::vector<int> blocked = state.settle();
 
   Outcome outcome{take_incidents(state.endpoints), state.network.take_traffic(),
                   state.network.take_joins()};
-  if (outcome.incidents.empty() && !state.stopped && !state.network.stuck().empty()) {
-    outcome.incidents.push_back(diagnose(state.network.stuck()));
+  if (outcome.incidents.empty() && !state.stopped &&
+      (!blocked.empty() || !state.network.stuck().empty())) {
+    outcome.incidents.push_back(state.explain(blocked));
   }
   if (!outcome.incidents.empty()) {
-    state.stopped = true;
-    state.network.stop();
+    if (!std::exchange(state.stopped, true)) {
+      state.network.stop(reason_for(outcome.incidents, state.endpoints[0].timeout()));
+    }
     state.scheduler.wake(blocked);
     state.scheduler.settle();
     take_incidents(state.endpoints);  // Consequences.

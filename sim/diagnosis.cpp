@@ -51,14 +51,21 @@ Incident explain_mismatch(const Exchange& exchange) {
   return incident;
 }
 
-Incident explain_hang(const Exchange& exchange, std::span<const Exchange* const> stuck) {
-  const auto [signature, present] = sorted_parties(exchange)[0];
-  Incident incident{.kind = Incident::Kind::hang};
-  if (!signature.parameters.empty()) incident.parameter = signature.parameters[0];
+std::vector<int> absent_from(const Exchange& exchange) {
+  const std::vector<int> present = sorted_parties(exchange)[0].ranks;
+  std::vector<int> absent;
   for (int i = 0; i < exchange.group().size; ++i) {
     const int rank = exchange.group().rank_at(i);
-    if (!std::ranges::binary_search(present, rank)) incident.ranks.push_back(rank);
+    if (!std::ranges::binary_search(present, rank)) absent.push_back(rank);
   }
+  return absent;
+}
+
+Incident explain_hang(const Exchange& exchange, std::vector<int> culprits,
+                      std::span<const Exchange* const> stuck) {
+  const auto [signature, present] = sorted_parties(exchange)[0];
+  Incident incident{.kind = Incident::Kind::hang, .ranks = std::move(culprits)};
+  if (!signature.parameters.empty()) incident.parameter = signature.parameters[0];
   incident.message = concat("no rank can run\n", format_ranks(present), " started ",
                             signature.describe(), "\n", format_ranks(incident.ranks), " never did");
   for (const Exchange* other : stuck) {
@@ -72,16 +79,23 @@ Incident explain_hang(const Exchange& exchange, std::span<const Exchange* const>
 
 }  // namespace
 
-Incident diagnose(std::span<const Exchange* const> stuck) {
+Incident diagnose(std::span<const Exchange* const> stuck,
+                  const std::function<bool(int)>& is_waiting) {
   // A disagreement is a cause, and the waiting around it a consequence.
   for (const Exchange* exchange : stuck) {
     if (exchange->parties().size() > 1) return explain_mismatch(*exchange);
   }
   // One absent rank holds up its small groups, and through them the large ones.
-  const auto missing = [](const Exchange* exchange) {
+  std::vector<const Exchange*> by_absences(stuck.begin(), stuck.end());
+  std::ranges::stable_sort(by_absences, {}, [](const Exchange* exchange) {
     return exchange->group().size - std::ssize(exchange->parties()[0].ranks);
-  };
-  return explain_hang(*std::ranges::min(stuck, {}, missing), stuck);
+  });
+  for (const Exchange* exchange : by_absences) {
+    std::vector<int> idle = absent_from(*exchange);
+    std::erase_if(idle, is_waiting);
+    if (!idle.empty()) return explain_hang(*exchange, std::move(idle), stuck);
+  }
+  return explain_hang(*by_absences[0], absent_from(*by_absences[0]), stuck);
 }
 
 }  // namespace shardsim::sim

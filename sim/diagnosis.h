@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "sim/exchange.h"
@@ -9,6 +10,8 @@ namespace shardsim::sim {
 
 // Explains why no rank can run, from the exchanges that are stuck, of which there is at least one.
 // Of members that disagree, the minority is blamed; in a tie, the side without the lowest rank.
-Incident diagnose(std::span<const Exchange* const> stuck);
+// Of those that are absent, the ones that are not themselves waiting for others.
+Incident diagnose(std::span<const Exchange* const> stuck,
+                  const std::function<bool(int)>& is_waiting);
 
 }  // namespace shardsim::sim

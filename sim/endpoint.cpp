@@ -77,7 +77,8 @@ void Endpoint::wait(Ticket ticket) {
   const auto node = flights_.extract(ticket);
   if (node.empty()) throw std::invalid_argument("waited for a collective that is not in flight");
   const Flight& flight = node.mapped();
-  if (!network_.await(rank_, *flight.exchange)) abort();
+  alarm_ = now() + timeout_;
+  heard_of_stop_ = !network_.await(rank_, *flight.exchange);
   throw_if_failed();
 
   if (hash(flight.input) != flight.input_hash) report_breach(flight, "the input was changed");
@@ -91,6 +92,15 @@ void Endpoint::wait(Ticket ticket) {
                   flight.exchange->signature_of(rank_).describe()));
     throw_if_failed();
   }
+}
+
+void Endpoint::sleep(Seconds duration) {
+  throw_if_failed();
+  alarm_ = now() + duration;
+  asleep_ = true;
+  heard_of_stop_ = !network_.sleep(rank_);
+  asleep_ = false;
+  throw_if_failed();
 }
 
 void Endpoint::abort() noexcept {
@@ -165,8 +175,11 @@ void Endpoint::report_breach(const Flight& flight, std::string_view what, std::s
 }
 
 void Endpoint::throw_if_failed() {
-  if (incident_) abort();
-  if (aborted_) throw CommunicationError(incident_ ? incident_->message : "the job has stopped");
+  if (incident_ || heard_of_stop_) abort();
+  if (!aborted_) return;
+  if (incident_) throw CommunicationError(incident_->message);
+  throw CommunicationError(heard_of_stop_ ? network_.reason()
+                                          : concat("rank ", rank_, " has left the job"));
 }
 
 }  // namespace shardsim::sim

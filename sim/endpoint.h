@@ -14,11 +14,11 @@
 
 namespace shardsim::sim {
 
-// One rank's communicator and memory, which are as hostile as the contract allows: an output holds
-// poison until its wait, and every breach of the rules for buffers is an incident.
+// One rank's communicator, clock and memory, which are as hostile as the contract allows: an output
+// holds poison until its wait, and every breach of the rules for buffers is an incident.
 //
 // What it finds depends only on the rank's own calls, never on how the ranks were scheduled.
-class Endpoint final : public Communicator {
+class Endpoint final : public Communicator, public Clock {
  public:
   Endpoint(int rank, Network& network, Poison poison);
   Endpoint(const Endpoint&) = delete;
@@ -26,9 +26,18 @@ class Endpoint final : public Communicator {
 
   int rank() const override { return rank_; }
   Topology topology() const override { return network_.topology(); }
+  void set_timeout(Seconds timeout) override { timeout_ = timeout; }
   Ticket start(const Collective& collective) override;
   void wait(Ticket ticket) override;
   void abort() noexcept override;
+
+  Seconds now() const override { return network_.now(); }
+  void sleep(Seconds duration) override;
+
+  // While it is blocked: when its sleep ends, or its wait times out.
+  Seconds alarm() const { return alarm_; }
+  bool is_asleep() const { return asleep_; }
+  Seconds timeout() const { return timeout_; }
 
   RankMemory& memory() { return memory_; }
 
@@ -37,6 +46,7 @@ class Endpoint final : public Communicator {
   void finish();
   // Only the first is kept, since the rest are its consequences.
   void report(Incident::Kind kind, std::string message, std::string parameter = {});
+  bool has_incident() const { return incident_.has_value(); }
   std::optional<Incident> take_incident() { return std::exchange(incident_, std::nullopt); }
 
  private:
@@ -58,7 +68,11 @@ class Endpoint final : public Communicator {
   std::map<RankGroup, int64_t> started_by_group_;
   std::map<Ticket, Flight> flights_;
   int64_t tickets_ = 0;
+  Seconds timeout_{600};
+  Seconds alarm_{};
+  bool asleep_ = false;
   bool aborted_ = false;
+  bool heard_of_stop_ = false;
   std::optional<Incident> incident_;
 };
 

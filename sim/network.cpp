@@ -27,6 +27,11 @@ bool Network::await(int rank, Exchange& exchange) {
   return !stopped_;
 }
 
+bool Network::sleep(int rank) {
+  if (!stopped_) scheduler_.block(rank);
+  return !stopped_;
+}
+
 std::vector<const Exchange*> Network::stuck() const {
   std::vector<const Exchange*> firsts;
   for (const auto& [key, exchange] : open_) {

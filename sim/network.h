@@ -25,8 +25,20 @@ class Network {
   // Blocks the rank until the exchange is complete. False if the job was stopped first.
   bool await(int rank, Exchange& exchange);
 
+  // The same until the cluster wakes it.
+  bool sleep(int rank);
+
+  // Virtual time, which moves only while the ranks are at rest.
+  Seconds now() const { return now_; }
+  // Once the job has been stopped.
+  const std::string& reason() const { return reason_; }
+
   // The rest is for use while the ranks are at rest.
-  void stop() { stopped_ = true; }
+  void advance_to(Seconds time) { now_ = time; }
+  void stop(std::string reason) {
+    reason_ = std::move(reason);
+    stopped_ = true;
+  }
   // Each group's first exchange that is not complete.
   std::vector<const Exchange*> stuck() const;
   Traffic take_traffic() { return std::exchange(traffic_, {}); }
@@ -36,6 +48,8 @@ class Network {
   Topology topology_;
   Scheduler& scheduler_;
   std::atomic<bool> stopped_ = false;
+  std::string reason_;
+  Seconds now_{};
 
   std::mutex mutex_;
   std::map<std::pair<RankGroup, int64_t>, std::shared_ptr<Exchange>> open_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/resharding.h"
+#include "support/text.h"
 
 namespace shardsim::engine {
 
@@ -11,8 +12,7 @@ void succeed_together(const Context& context, const std::function<void()>& work)
   try {
     work();
   } catch (const std::exception& error) {
-    message = error.what();
-    if (message.empty()) message = "the storage failed";
+    message = concat("on rank ", context.rank(), ": ", error.what());
   }
   const Buffer<int64_t> lengths(context.memory, context.ranks(), MemoryKind::communication);
   lengths.span()[context.rank()] = std::ssize(message);

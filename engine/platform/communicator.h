@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "engine/platform/clock.h"
 #include "support/dtype.h"
 
 namespace shardsim {
@@ -67,7 +68,7 @@ struct Collective {
   int64_t output_bytes() const;
 };
 
-// The job cannot go on: a peer failed, or the ranks disagree.
+// The job cannot go on: a peer failed or is late, or the ranks disagree. It names the culprit.
 class CommunicationError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -83,6 +84,8 @@ class Communicator {
 
   virtual int rank() const = 0;
   virtual Topology topology() const = 0;
+  // A wait that takes longer stops the job, with an error that names the late ranks.
+  virtual void set_timeout(Seconds timeout) = 0;
 
   // Until the wait, both buffers must stay alive, the input unchanged and the output untouched.
   [[nodiscard]] virtual Ticket start(const Collective& collective) = 0;

@@ -9,7 +9,15 @@
 
 namespace shardsim {
 
-enum class Phase { forward, backward, optimizer };
+enum class Phase { forward, backward, optimizer, save, load };
+
+// Edges in the engine's own bookkeeping, which nothing else shows.
+enum class Event {
+  bucket_exactly_full,
+  gradient_larger_than_bucket,
+  gradient_missing,
+  read_in_flight
+};
 
 struct LossScale {
   double value = 1;
@@ -62,6 +70,7 @@ class Observer {
   virtual void on_phase(int64_t /*step*/, Phase /*phase*/) {}
   // The engine is about to pin these parameters in place of the ones before, and may wait for them.
   virtual void on_pin(std::span<const std::string_view> /*names*/) {}
+  virtual void on_event(Event /*event*/) {}
   virtual void on_use(const ParameterUse& /*use*/) {}
   // For every parameter, after each step.
   virtual void on_shard(const ShardView& /*shard*/) {}

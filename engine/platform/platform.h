@@ -13,6 +13,7 @@ struct Platform {
   Memory& memory;
   Observer* observer = nullptr;
   Storage* storage = nullptr;  // Needed only for checkpoints.
+  Clock* clock = nullptr;
 };
 
 }  // namespace shardsim

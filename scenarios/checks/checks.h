@@ -71,18 +71,19 @@ struct Surgery {
 void check_surgery(const Job& job, const Surgery& surgery, const Observation& observed,
                    Ledger& ledger);
 
-// `resume`: a save changes nothing, a restart restores exactly what was saved, and a step that is
-// taken again from the same state and at the same size gives the same bits.
-class ResumeCheck {
+// `resume`: a save changes nothing, and a restart restores exactly what was saved.
+void check_unchanged_by_save(const Job& job, const State& before, const Observation& observed,
+                             Ledger& ledger);
+void check_restored(const Job& job, const State& saved, const Observation& observed,
+                    Ledger& ledger);
+
+// `resume`: a step that is taken again from the same state and at the same size gives the same
+// bits.
+class RepeatCheck {
  public:
-  void on_save(const Job& job, const std::string& tag, const State& before,
-               const Observation& observed, Ledger& ledger);
-  void on_restart(const Job& job, const std::string& tag, const Observation& observed,
-                  Ledger& ledger) const;
   void on_step(const Job& job, const State& before, const Observation& observed, Ledger& ledger);
 
  private:
-  std::map<std::string, State> saved_;
   std::map<std::string, std::string> results_;  // By all that decides a step.
 };
 

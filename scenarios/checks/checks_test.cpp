@@ -32,6 +32,7 @@ class Saboteur final : public Communicator, public Memory {
 
   int rank() const override { return real_->communicator.rank(); }
   Topology topology() const override { return real_->communicator.topology(); }
+  void set_timeout(Seconds timeout) override { real_->communicator.set_timeout(timeout); }
   void abort() noexcept override { real_->communicator.abort(); }
 
   Ticket start(const Collective& collective) override {

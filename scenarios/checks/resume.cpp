@@ -27,20 +27,18 @@ void check_same_state(const Job& job, const State& expected, const Observation& 
 
 }  // namespace
 
-void ResumeCheck::on_save(const Job& job, const std::string& tag, const State& before,
-                          const Observation& observed, Ledger& ledger) {
+void check_unchanged_by_save(const Job& job, const State& before, const Observation& observed,
+                             Ledger& ledger) {
   check_same_state(job, before, observed, "saved", ledger);
-  saved_[tag] = before;
 }
 
-void ResumeCheck::on_restart(const Job& job, const std::string& tag, const Observation& observed,
-                             Ledger& ledger) const {
-  check_same_state(job, saved_.at(tag), observed, "restored", ledger);
+void check_restored(const Job& job, const State& saved, const Observation& observed,
+                    Ledger& ledger) {
+  check_same_state(job, saved, observed, "restored", ledger);
 }
 
-void ResumeCheck::on_step(const Job& job, const State& before, const Observation& observed,
+void RepeatCheck::on_step(const Job& job, const State& before, const Observation& observed,
                           Ledger& ledger) {
-  if (saved_.empty()) return;
   Digest start;
   start.add(before);
   Digest result;

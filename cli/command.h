@@ -1,0 +1,28 @@
+// What the commands share.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+
+#include "scenarios/report.h"
+
+namespace shardsim::cli {
+
+enum class ExitCode { pass = 0, finding = 1, bad_input = 2, inconclusive = 3 };
+
+struct CommonArguments {
+  std::string program;  // As the user called it.
+  std::optional<std::string> out;
+  int jobs = 1;
+  bool json = false;
+};
+
+// Quoted, if a shell would need that.
+std::string shell_word(const std::string& word);
+
+// Prints the report under --json, and writes it under --out. Throws InputError if either is lost.
+ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
+                  scenarios::Verdict verdict);
+
+}  // namespace shardsim::cli

@@ -1,0 +1,151 @@
+#include "cli/fuzz_command.h"
+
+#include <iomanip>
+#include <iostream>
+
+#include "cli/progress_bar.h"
+#include "cli/summary.h"
+#include "formats/document.h"
+#include "formats/file.h"
+#include "property_tests/campaign.h"
+#include "property_tests/worker.h"
+#include "support/text.h"
+
+namespace shardsim::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+using scenarios::Verdict;
+
+constexpr double default_seconds = 60;
+constexpr double ticks = 1000;
+
+// Beside any that an earlier run left, unless one of them is the same.
+fs::path write_scenario(const fs::path& folder, const std::string& stem, const std::string& text) {
+  fs::path file = folder / (stem + ".yaml");
+  for (int copy = 2;
+       fs::exists(file) && formats::read_text(file, formats::max_document_bytes) != text; ++copy) {
+    file = folder / concat(stem, "-", copy, ".yaml");
+  }
+  formats::write_text(file, text);
+  return file;
+}
+
+// Writes the scenario, prints the finding, and returns its entry in a report.
+Json present(const CommonArguments& common, const fuzz::Failure& failure, const std::string& stem,
+             const std::string& origin) {
+  const std::string text = formats::format_yaml(failure.scenario);
+  const fs::path file = write_scenario(common.out.value_or("out"), stem, text);
+  const std::string replay = concat(shell_word(common.program), " run ", shell_word(file));
+  if (!common.json) {
+    std::cout << "FAIL " << failure.trial.check << "  " << origin
+              << (failure.is_minimal ? "" : "; shrinking ran out of time") << "\n"
+              << indented(failure.trial.message, 2) << indented(text, 4) << "  replay: " << replay
+              << std::endl;
+  }
+  return {{"check", failure.trial.check},
+          {"message", failure.trial.message},
+          {"scenario", file},
+          {"replay", replay},
+          {"minimal", failure.is_minimal}};
+}
+
+fuzz::Campaign hunt(const CommonArguments& common, const FuzzArguments& arguments) {
+  fuzz::CampaignOptions options{.seed = arguments.seed,
+                                .cases = arguments.cases,
+                                .until_first_failure = arguments.until_first_failure,
+                                .jobs = common.jobs};
+  if (arguments.seconds || !arguments.cases) {
+    options.time = fuzz::Duration(arguments.seconds.value_or(default_seconds));
+  }
+  ProgressBar progress("", ticks);
+  options.on_case = [&](const fuzz::Tally& tally) {
+    const double by_cases =
+        options.cases ? static_cast<double>(tally.cases) / static_cast<double>(*options.cases) : 0;
+    progress.update(ticks * std::max(by_cases, options.time ? tally.elapsed / *options.time : 0),
+                    concat(count_of(tally.cases, "case"), ", ", count_of(tally.causes, "finding")));
+  };
+  return fuzz::run_campaign(options);
+}
+
+void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unreached,
+                 Verdict verdict) {
+  const double seconds = tally.elapsed.count();
+  std::cout << std::fixed << std::setprecision(0) << count_of(tally.cases, "case") << " in "
+            << seconds << " s (" << 60 * static_cast<double>(tally.cases) / std::max(seconds, 1e-3)
+            << " a minute): " << tally.failures << " failed, " << tally.inconclusive
+            << " could not be judged, " << tally.repeated << " were run twice\n"
+            << tally.coverage.size() - unreached.size() << " of " << tally.coverage.size()
+            << " situations reached\n";
+  for (const std::string& name : unreached) std::cout << "  never reached: " << name << "\n";
+  std::cout << shout(verdict) << "\n";
+}
+
+}  // namespace
+
+ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& arguments) {
+  formats::require_writable_folder(common.out.value_or("out"));
+  auto [tally, bugs] = hunt(common, arguments);
+  if (has_terminal() && !bugs.empty()) {
+    std::cerr << "shrinking " << count_of(std::ssize(bugs), "finding") << "\n";
+  }
+  Json findings = Json::array();
+  fuzz::shrink_bugs(bugs, common.jobs, [&](const fuzz::Bug& bug) {
+    Json finding =
+        present(common, bug.failure, bug.failure.trial.check,
+                concat(count_of(bug.cases, "case"), ", the first of them number ", bug.index));
+    finding.update(Json{
+        {"cases", bug.cases}, {"first_case", bug.index}, {"seconds", bug.found_after.count()}});
+    findings.push_back(std::move(finding));
+  });
+
+  std::vector<std::string> unreached;
+  for (const auto& [name, cases] : tally.coverage) {
+    if (cases == 0) unreached.push_back(name);
+  }
+  Verdict verdict = tally.cases > tally.inconclusive ? Verdict::pass : Verdict::inconclusive;
+  if (!bugs.empty()) verdict = Verdict::fail;
+  if (!common.json) print_tally(tally, unreached, verdict);
+  return conclude(common,
+                  {{"format", 1},
+                   {"verdict", name_of(verdict)},
+                   {"seed", arguments.seed},
+                   {"cases", tally.cases},
+                   {"inconclusive", tally.inconclusive},
+                   {"repeated", tally.repeated},
+                   {"seconds", tally.elapsed.count()},
+                   {"coverage", tally.coverage},
+                   {"unreached", unreached},
+                   {"findings", findings}},
+                  verdict);
+}
+
+ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& arguments) {
+  formats::require_writable_folder(common.out.value_or("out"));
+  scenarios::parse_scenario(
+      formats::read_document(arguments.path));  // For errors with its own lines.
+  std::vector<fuzz::Bug> bugs(1);
+  fuzz::Failure& failure = bugs[0].failure;
+  failure.scenario = fuzz::self_contained(arguments.path);
+  failure.trial = fuzz::Worker(fuzz::patience).run(failure.scenario, /*twice=*/true);
+  if (failure.trial.outcome != fuzz::Trial::Outcome::fail) {
+    throw formats::InputError({arguments.path},
+                              failure.trial.outcome == fuzz::Trial::Outcome::invalid
+                                  ? failure.trial.message
+                                  : "does not fail, so there is nothing to shrink");
+  }
+  Json findings = Json::array();
+  fuzz::shrink_bugs(bugs, 1, [&](const fuzz::Bug& bug) {
+    findings.push_back(present(
+        common, bug.failure, fs::path(arguments.path).stem().string() + "-shrunk", arguments.path));
+  });
+  return conclude(common,
+                  {{"format", 1},
+                   {"verdict", "fail"},
+                   {"scenario", findings[0]["scenario"]},
+                   {"findings", findings}},
+                  Verdict::fail);
+}
+
+}  // namespace shardsim::cli

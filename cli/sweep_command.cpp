@@ -1,0 +1,71 @@
+#include "cli/sweep_command.h"
+
+#include <algorithm>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/progress_bar.h"
+#include "cli/summary.h"
+#include "formats/document.h"
+#include "formats/file.h"
+#include "scenarios/footprint.h"
+#include "scenarios/sweep.h"
+#include "sim/cluster.h"
+#include "support/text.h"
+
+namespace shardsim::cli {
+namespace {
+
+using scenarios::Sweep;
+
+constexpr size_t max_shown = 5;
+
+void print(const Sweep::Result& result) {
+  std::cout << result.undisturbed.scenario << "\n  " << name_of(result.kind) << " at "
+            << count_of(result.points, "point") << ", of which " << result.stops
+            << " stopped the job or a load\n";
+  if (result.undisturbed.verdict() != scenarios::Verdict::pass) {
+    std::cout << "  the scenario does not pass without a fault; see what 'run' says of it\n";
+  } else if (result.points == 0) {
+    std::cout << "  the program makes no call that this fault can strike\n";
+  }
+  for (const Sweep::Miss& miss :
+       std::span(result.misses).first(std::min(result.misses.size(), max_shown))) {
+    std::cout << describe(miss.finding, shout(miss.verdict)) << "  replay it with: faults: ["
+              << scenarios::format_fault(miss.fault) << "]\n";
+  }
+  if (result.misses.size() > max_shown) {
+    std::cout << "and " << result.misses.size() - max_shown << " more, which the report lists\n";
+  }
+  std::cout << shout(result.verdict()) << "\n";
+}
+
+}  // namespace
+
+ExitCode sweep_command(const CommonArguments& common, const SweepArguments& arguments) {
+  if (common.out) formats::require_writable_folder(*common.out);
+  const scenarios::Scenario scenario =
+      scenarios::parse_scenario(formats::read_document(arguments.path), arguments.overrides);
+  const int dp = scenarios::largest_dp(scenario);
+  if (std::ranges::any_of(arguments.ranks, [&](int rank) { return rank >= dp; })) {
+    throw formats::InputError(scenario.dp_location, concat("--ranks must be from 0 to ", dp - 1));
+  }
+  const double available_bytes = scenarios::available_memory_bytes();
+  scenarios::require_fit(scenario, common.jobs, available_bytes);
+  const double room = std::min<double>(
+      available_bytes / scenarios::estimate_footprint_bytes(scenario, 1), sim::max_ranks / dp);
+
+  const auto kind = static_cast<sim::FaultKind>(
+      std::ranges::find(sim::fault_names, arguments.fault) - sim::fault_names.begin());
+  const Sweep sweep(scenario, kind, arguments.ranks, common.jobs);
+  std::optional<ProgressBar> progress(
+      std::in_place, concat(count_of(sweep.points(), "run"), " with ", arguments.fault),
+      static_cast<double>(sweep.points()));
+  const Sweep::Result result =
+      sweep.run(std::clamp(static_cast<int>(room), 1, common.jobs), [&] { progress->tick(); });
+  progress.reset();
+  if (!common.json) print(result);
+  return conclude(common, to_json(result), result.verdict());
+}
+
+}  // namespace shardsim::cli

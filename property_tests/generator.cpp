@@ -1,0 +1,80 @@
+#include "property_tests/generator.h"
+
+#include <mutex>
+
+#include "property_tests/draft.h"
+#include "property_tests/simplify.h"
+#include "support/random.h"
+
+namespace shardsim::fuzz {
+namespace {
+
+int draw_dp() {
+  const int64_t share = between(1, 1000);
+  if (share <= 1) return one_of({2048, 2048, 2053, 3072});
+  if (share <= 14) return one_of({256, 256, 257, 264, 288, 512});
+  if (share <= 60) return one_of({24, 31, 32, 48, 64, 104});
+  if (share <= 250) return static_cast<int>(between(7, 16));
+  return one_of({1, 2, 2, 3, 4, 4, 5, 6, 6});
+}
+
+Json draw_scenario() {
+  Draft draft{.dp = draw_dp()};
+  if (draft.features.hpz) draft.hpz = draw_hpz(draft.dp);
+  draft.is_language_model = draft.dp <= 8 && one_in(6);
+
+  Json scenario{{"format", 1}};
+  scenario["seed"] = between(0, 999);
+  scenario["topology"] = {
+      {"dp", draft.dp},
+      {"ranks_per_node", draft.is_large() ? one_of({8, 16, 7}) : one_of({1, 2, 3, 4, 8})}};
+  const Json model = draw_model(draft);
+  scenario["config"] = draw_config(draft);
+  scenario["model"] = model;
+  if (draft.is_language_model) scenario["data"] = {{"sequence_length", between(2, 4)}};
+  draw_program(draft, scenario);
+  return scenario;
+}
+
+}  // namespace
+
+int draw_hpz(int dp) {
+  std::vector<int> divisors;
+  for (int hpz = std::min(dp, 2); hpz <= dp; ++hpz) {
+    if (dp % hpz == 0) divisors.push_back(hpz);
+  }
+  return one_of(divisors);
+}
+
+rc::Gen<Json> any_scenario() {
+  return rc::gen::shrink(rc::gen::noShrink(rc::gen::exec(draw_scenario)), [](const Json& scenario) {
+    return rc::seq::map(rc::seq::fromContainer(simplifications(scenario)),
+                        [scenario](const Simplification& simplify) {
+                          Json simpler = scenario;
+                          simplify(simpler);
+                          return simpler;
+                        });
+  });
+}
+
+rc::Gen<Json> equivalent_of(const Json& scenario) {
+  return rc::gen::noShrink(rc::gen::exec([scenario] {
+    Json other = scenario;
+    Draft draft{.dp = scenario["topology"]["dp"], .sizes = {1, 7, 30}};
+    Json& zero = other["config"]["zero_optimization"];
+    zero["zero_hpz_partition_size"] = one_in(3) ? 1 : draw_hpz(draft.dp);
+    draw_caching(draft, zero);
+    other["model"]["recompute"] = one_in(2);
+    other["model"]["sharded_init"] = one_in(2);
+    return other;
+  }));
+}
+
+Json generate_case(uint64_t seed, int64_t index) {
+  // RapidCheck keeps the state of a draw in static variables.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return any_scenario()(rc::Random(Random(seed).fork(index).next()), rc::kNominalSize).value();
+}
+
+}  // namespace shardsim::fuzz

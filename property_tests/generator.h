@@ -1,0 +1,19 @@
+#pragma once
+
+#include <rapidcheck/Gen.h>
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace shardsim::fuzz {
+
+// Whole scenarios, as documents, which a correct engine passes. They shrink by simplifications().
+rc::Gen<nlohmann::ordered_json> any_scenario();
+
+// The same scenario with all that must not change its result drawn anew: hpZ, caching, buckets,
+// recomputation and sharded initialisation.
+rc::Gen<nlohmann::ordered_json> equivalent_of(const nlohmann::ordered_json& scenario);
+
+// Case `index` of the campaign with this seed.
+nlohmann::ordered_json generate_case(uint64_t seed, int64_t index);
+
+}  // namespace shardsim::fuzz

@@ -1,0 +1,70 @@
+#include "property_tests/shrinker.h"
+
+#include <filesystem>
+#include <utility>
+
+#include "formats/document.h"
+#include "property_tests/simplify.h"
+#include "scenarios/deepspeed_config.h"
+
+namespace shardsim::fuzz {
+
+using Json = nlohmann::ordered_json;
+
+Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
+               std::chrono::duration<double> limit) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::string cause = failure.trial.cause();
+  std::vector<Simplification> edits = simplifications(failure.scenario);
+  // Goes round and round, and after a success tries the same place again: what failed before it
+  // will mostly fail again.
+  for (size_t next = 0, refused = 0; refused < edits.size();) {
+    if (std::chrono::steady_clock::now() - start > limit) return failure;
+    next %= edits.size();
+    Json simpler = failure.scenario;
+    edits[next](simpler);
+    Trial trial = run(simpler);
+    if (trial.outcome == Trial::Outcome::fail && trial.cause() == cause) {
+      failure = {std::move(simpler), std::move(trial)};
+      const size_t before = std::exchange(edits, simplifications(failure.scenario)).size();
+      next -= std::min(next, before - std::min(before, edits.size()));
+      refused = 0;
+    } else {
+      ++next;
+      ++refused;
+    }
+  }
+  failure.is_minimal = true;
+  return failure;
+}
+
+Json self_contained(const std::string& file) {
+  const formats::Value document = formats::read_document(file);
+  Json json = formats::to_json(document);
+  const auto anchor = [](const formats::Value* path, Json& parent) {
+    if (path != nullptr && path->is_scalar()) {
+      parent[path->key()] = std::filesystem::absolute(path->existing_path());
+    }
+  };
+  if (const formats::Value* config = document.find("config");
+      config != nullptr && config->is_scalar()) {
+    // Inline, a key that DeepSpeed would ignore is an error, so only those with an effect come
+    // along.
+    const Json whole = formats::to_json(formats::read_document(config->existing_path()));
+    json["config"] = Json::object();
+    for (const std::string_view key : scenarios::modelled_config_keys()) {
+      if (whole.contains(key)) json["config"][std::string(key)] = whole[std::string(key)];
+    }
+  }
+  anchor(document.at("model").find("path"), json["model"]);
+  anchor(document.at("model").find("config"), json["model"]);
+  if (const formats::Value* data = document.find("data")) {
+    anchor(data->find("tokens"), json["data"]);
+  }
+  for (size_t i = 0; i < json["program"].size(); ++i) {
+    anchor(document.at("program").items()[i].find("add_lora"), json["program"][i]);
+  }
+  return json;
+}
+
+}  // namespace shardsim::fuzz

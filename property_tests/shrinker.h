@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "property_tests/trial.h"
+
+namespace shardsim::fuzz {
+
+struct Failure {
+  nlohmann::ordered_json scenario;
+  Trial trial;
+  bool is_minimal = false;  // No simplification of it fails in the same way.
+};
+
+// Simplifies the scenario for as long as `run` gives the same cause, or until the time is up.
+Failure shrink(Failure failure, const std::function<Trial(const nlohmann::ordered_json&)>& run,
+               std::chrono::duration<double> limit);
+
+// The document of a scenario file, with its configuration inline and its other paths absolute, so
+// that it can be changed and written anywhere.
+nlohmann::ordered_json self_contained(const std::string& file);
+
+}  // namespace shardsim::fuzz

@@ -1,0 +1,69 @@
+#include "property_tests/trial.h"
+
+#include <regex>
+
+#include "formats/document.h"
+#include "scenarios/footprint.h"
+#include "scenarios/runner.h"
+#include "support/temporary_folder.h"
+
+namespace shardsim::fuzz {
+namespace {
+
+using Outcome = Trial::Outcome;
+using scenarios::Report;
+using scenarios::Verdict;
+
+Report run_once(const scenarios::Scenario& scenario, int jobs) {
+  const TemporaryFolder out;
+  Report report = scenarios::run_scenario(scenario, {.jobs = jobs, .out = out.path()});
+  report.exports.clear();
+  return report;
+}
+
+Trial judge(const Report& report) {
+  Trial trial{.outcome = Outcome::pass,
+              .situations = {report.situations.begin(), report.situations.end()}};
+  const std::vector<scenarios::Finding>& findings = report.ledger.findings;
+  const bool excused = findings.empty() && !report.unfired_faults.empty();
+  if (report.verdict() == Verdict::inconclusive) trial.outcome = Outcome::inconclusive;
+  if (report.verdict() != Verdict::fail || excused) return trial;
+  trial.outcome = Outcome::fail;
+  trial.check = findings.empty() ? "expect" : name_of(findings[0].check);
+  trial.message = findings.empty() ? report.notes.back() : findings[0].message;
+  return trial;
+}
+
+}  // namespace
+
+std::string Trial::cause() const {
+  // Numbers, lists of ranks, names and paths differ from case to case.
+  static const std::regex particulars(
+      R"('[^']*'|\(.*|ranks? [-0-9, ]+|\S*[0-9./]\S*|-?\b(nan|inf)\b,?)");
+  constexpr size_t max_gist = 70;
+  const std::string first_line = message.substr(0, std::min(message.find('\n'), 4 * max_gist));
+  return check + ": " + std::regex_replace(first_line, particulars, "#").substr(0, max_gist);
+}
+
+Trial run_trial(const nlohmann::ordered_json& scenario, bool twice) {
+  try {
+    const scenarios::Scenario parsed = scenarios::parse_scenario(
+        formats::parse_json(formats::format_json(scenario), {"the case", 1}));
+    scenarios::require_fit(parsed, 1, scenarios::available_memory_bytes());
+    const Report report = run_once(parsed, 1);
+    Trial trial = judge(report);
+    if (!twice || trial.outcome == Outcome::fail) return trial;
+    // Through their text, in which NaN equals NaN.
+    const auto written = [](const Report& of) {
+      return nlohmann::json::parse(formats::format_json(to_json(of)));
+    };
+    const auto differences = nlohmann::json::diff(written(report), written(run_once(parsed, 3)));
+    if (differences.empty()) return trial;
+    return {Outcome::fail, "determinism",
+            "--jobs 1 and --jobs 3 give different reports\n" + differences[0].dump()};
+  } catch (const formats::InputError& error) {
+    return {.outcome = Outcome::invalid, .message = error.what()};
+  }
+}
+
+}  // namespace shardsim::fuzz

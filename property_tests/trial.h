@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+namespace shardsim::fuzz {
+
+// What came of running one scenario.
+struct Trial {
+  enum class Outcome { pass, fail, inconclusive, invalid };
+
+  Outcome outcome = Outcome::invalid;
+  // Of a failure: a check's name, "crash", "timeout", "determinism" or "expect".
+  std::string check;
+  std::string message;
+  std::vector<std::string> situations;
+
+  // The check and the gist of the message. Failures that agree on it are taken to be one bug.
+  std::string cause() const;
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, outcome, check, message, situations)
+
+// In this process. With `twice` it is run again under another schedule, and must give the same
+// report. A fault that never fires is passed over.
+Trial run_trial(const nlohmann::ordered_json& scenario, bool twice);
+
+}  // namespace shardsim::fuzz

@@ -1,0 +1,39 @@
+// Trials in another process, so that a case that crashes takes nothing else with it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <optional>
+
+#include "property_tests/trial.h"
+
+namespace shardsim::fuzz {
+
+// A worker is this program again, with this as its only argument. It must then call `serve`.
+inline constexpr std::string_view worker_argument = "--fuzz-worker";
+
+// Answers requests on standard input until it ends.
+void serve();
+
+// One thread uses it. Its process starts when it is needed, and again after a crash.
+class Worker {
+ public:
+  explicit Worker(std::chrono::seconds patience) : patience_(patience) {}
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() { end(); }
+
+  Trial run(const nlohmann::ordered_json& scenario, bool twice);
+
+ private:
+  void start();
+  // Returns its wait status.
+  int end();
+
+  std::chrono::seconds patience_;
+  pid_t process_ = -1;
+  int socket_ = -1;
+};
+
+}  // namespace shardsim::fuzz

@@ -1,0 +1,125 @@
+#include "scenarios/checks/recovery.h"
+
+#include <cctype>
+
+#include "scenarios/checks/checks.h"
+#include "scenarios/checks/comparison.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+bool names_rank(const std::string& message, int rank) {
+  const std::string name = concat("rank ", rank);
+  for (size_t at = message.find(name); at != std::string::npos; at = message.find(name, at + 1)) {
+    if (std::isdigit(static_cast<unsigned char>(message[at + name.size()])) == 0) return true;
+  }
+  return false;
+}
+
+template <typename Accepts>
+void require_errors(const Observation& observed, const std::string& expectation, Ledger& ledger,
+                    const Accepts& accepts) {
+  std::vector<int> wrong;
+  for (int rank = 0; rank < std::ssize(observed.ranks); ++rank) {
+    if (!accepts(rank, observed.ranks[rank].error)) wrong.push_back(rank);
+  }
+  ledger.count(Check::recovery, std::ssize(observed.ranks));
+  if (wrong.empty()) return;
+  const std::string& error = observed.ranks[wrong[0]].error;
+  const std::string message =
+      concat(expectation, "\nrank ", wrong[0], error.empty() ? " went on" : " said: ", error);
+  ledger.add(Check::recovery, std::move(wrong), "", message);
+}
+
+// At the size at which it was loaded.
+Ledger differences(const Saved& saved, const Observation& loaded) {
+  Job job = saved.job;
+  job.topology.ranks = static_cast<int>(loaded.ranks.size());
+  Ledger ledger;
+  check_restored(job, saved.state, loaded, ledger);
+  return ledger;
+}
+
+}  // namespace
+
+void check_stop(const Job& job, const Observation& observed, Ledger& ledger) {
+  std::vector<int> culprits;
+  for (const sim::Strike& strike : observed.strikes) {
+    if (stops_the_job(strike.fault.kind)) culprits.push_back(strike.fault.rank);
+  }
+  // The errors and the time-out are what was asked for. A misused buffer is not.
+  Observation unasked{.incidents = observed.incidents,
+                      .ranks = std::vector<RankObservation>(observed.ranks.size())};
+  std::erase_if(unasked.incidents, [](const sim::Incident& incident) {
+    return incident.kind == sim::Incident::Kind::error ||
+           incident.kind == sim::Incident::Kind::hang;
+  });
+  check_incidents(job, unasked, ledger);
+
+  require_errors(
+      observed,
+      concat("every rank should stop with an error that names rank ", join(culprits, " or ")),
+      ledger, [&](int rank, const std::string& error) {
+        return !error.empty() && std::ranges::any_of(culprits, [&](int culprit) {
+          return culprit == rank || names_rank(error, culprit);
+        });
+      });
+}
+
+void check_skip(const Job& job, const Observation& observed, Ledger& ledger) {
+  ledger.count(Check::recovery, job.dp());
+  std::vector<int> wrong = ranks_where(job, [&](int rank) {
+    const StepSummary& summary = observed.ranks[rank].summary;
+    return !summary.skipped || std::isfinite(summary.gradient_norm);
+  });
+  if (!wrong.empty()) {
+    ledger.add(Check::recovery, std::move(wrong), "",
+               "a gradient was not finite, but the step was not skipped");
+  }
+}
+
+bool check_load(const std::string& tag, const Saved* saved, const Observation& observed,
+                Ledger& ledger) {
+  std::vector<std::string> files;
+  if (saved == nullptr) {
+    files.push_back(tag + "/manifest.json");
+  } else {
+    for (const sim::Strike& strike : saved->damage) files.push_back(strike.file);
+  }
+  const std::string expectation =
+      files.empty() ? concat("'", tag, "' was saved whole, and should load")
+                    : concat("every rank should refuse '", tag, "', naming ", join(files, " or "));
+  require_errors(observed, expectation, ledger, [&](int /*rank*/, const std::string& error) {
+    if (files.empty()) return error.empty();
+    // Half a manifest is not an absent one.
+    if (saved == nullptr && error.find("No such file") == std::string::npos) return false;
+    return std::ranges::any_of(
+        files, [&](const std::string& file) { return error.find(file) != std::string::npos; });
+  });
+  return observed.incidents.empty();
+}
+
+void check_survived(const std::string& tag, const Saved* saved, const Observation& loaded,
+                    Ledger& ledger) {
+  if (!check_load(tag, saved, loaded, ledger) || saved == nullptr) return;
+  for (const Finding& finding : differences(*saved, loaded).findings) {
+    ledger.add(Check::recovery, finding.ranks, finding.parameter,
+               concat("'", tag, "' is no longer what was saved\n", finding.message));
+  }
+}
+
+bool check_interrupted_save(const std::string& tag, const Saved* earlier, const Saved& attempted,
+                            bool acknowledged, const Observation& loaded, Ledger& ledger) {
+  const std::string& error = loaded.ranks[0].error;
+  const auto is_named = [&](const sim::Strike& strike) {
+    return error.find(strike.file) != std::string::npos;
+  };
+  const bool committed =
+      acknowledged ||
+      (error.empty() ? attempted.damage.empty() && differences(attempted, loaded).findings.empty()
+                     : std::ranges::any_of(attempted.damage, is_named));
+  check_survived(tag, committed ? &attempted : earlier, loaded, ledger);
+  return committed;
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,41 @@
+// `recovery`: after a fault, its promise is kept.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+
+#include "scenarios/finding.h"
+#include "scenarios/job.h"
+#include "scenarios/observation.h"
+
+namespace shardsim::scenarios {
+
+// A checkpoint, as the checks expect to find it.
+struct Saved {
+  Job job;
+  State state;
+  std::vector<sim::Strike> damage;
+};
+
+// An operation in which a fault stopped the job: every other rank's error names a culprit.
+void check_stop(const Job& job, const Observation& observed, Ledger& ledger);
+
+// A step in which a gradient was spoiled: every rank says that it skipped it.
+void check_skip(const Job& job, const Observation& observed, Ledger& ledger);
+
+// A load of `tag`, which should hold `saved`, or nothing if that is null. It is refused on every
+// rank, naming the file, if and only if that is absent or damaged. True if it was not refused.
+bool check_load(const std::string& tag, const Saved* saved, const Observation& observed,
+                Ledger& ledger);
+
+// The same for a save that a stop cut short, which left `attempted` or the earlier one. True if it
+// left `attempted`, as it must have if any rank was told so.
+bool check_interrupted_save(const std::string& tag, const Saved* earlier, const Saved& attempted,
+                            bool acknowledged, const Observation& loaded, Ledger& ledger);
+
+// A checkpoint that was not being written when the job stopped is as it was.
+void check_survived(const std::string& tag, const Saved* saved, const Observation& loaded,
+                    Ledger& ledger);
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,194 @@
+// Every fault's promise, at every point; and that the check of it can fail.
+#include "scenarios/checks/recovery.h"
+#include "scenarios/sweep.h"
+#include "scenarios/testing.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+using sim::FaultKind;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+// It saves over a checkpoint, saves another, and restarts at another size.
+ScenarioText train_save_restart(const std::string& zero = "zero_hpz_partition_size: 2") {
+  return {
+      .dp = 4,
+      .ranks_per_node = 3,
+      .zero = "param_persistence_threshold: 0, " + zero,
+      .layers = "{name: a, params: {w: [5]}}, {name: b, params: {w: []}}",
+      .program = "save: a, train: 1, save: a, freeze: [b], save: b, restart: {dp: 2}, train: 1"};
+}
+
+ScenarioText with_faults(const std::string& faults, ScenarioText text = train_save_restart()) {
+  text.more = "faults: [" + faults + "]";
+  return text;
+}
+
+void expect_promise_everywhere(const ScenarioText& text, FaultKind kind,
+                               const std::vector<int>& ranks) {
+  const Sweep::Result result = Sweep(text.parse(), kind, ranks, 2).run(2, [] {});
+  for (const Sweep::Miss& miss : result.misses) {
+    FAIL() << format_fault(miss.fault) << ": " << miss.finding.message;
+  }
+  EXPECT_EQ(name_of(result.verdict()), "pass");
+  if (stops_the_job(kind)) {
+    EXPECT_EQ(result.stops, result.points);
+  }
+}
+
+class EveryFault : public testing::TestWithParam<size_t> {};
+
+TEST_P(EveryFault, KeepsItsPromiseAtEveryPoint) {
+  const auto kind = static_cast<FaultKind>(GetParam());
+  expect_promise_everywhere(train_save_restart(), kind, {0, 3});
+  if (kind >= FaultKind::disk_full && kind <= FaultKind::missing_file) return;
+  ScenarioText quantized = train_save_restart(
+      "zero_quantized_weights: true, zero_quantized_gradients: true, reduce_bucket_size: 1");
+  quantized.program = "train: 2, edit: {parameter: a.w, fill: 1}, export: m";
+  quantized.model = "recompute: true";
+  expect_promise_everywhere(quantized, kind, {1});
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, EveryFault, testing::Range(size_t{0}, sim::fault_names.size()),
+                         [](const auto& kind) {
+                           return std::string(sim::fault_names[kind.param]);
+                         });
+
+TEST(Faults, AStopSkipsToTheNextRestart) {
+  const ScenarioText text{.program = "train: 1, save: a, train: 2, save: b, restart: {}, train: 2"};
+  const Report report =
+      expect_pass(with_faults("{kind: hang, rank: 2, step: 2, at: backward}", text));
+  ASSERT_EQ(report.stops.size(), 1);
+  EXPECT_EQ(report.stops[0].step, 2);
+  EXPECT_THAT(report.stops[0].ranks, ElementsAre(2));
+  EXPECT_EQ(report.stops[0].cause, "hang");
+  EXPECT_THAT(report.stops[0].message, StartsWith("rank 2 did not answer within 600 s"));
+  std::vector<int64_t> steps;
+  for (const Step& step : report.steps) steps.push_back(step.step);
+  EXPECT_THAT(steps, ElementsAre(0, 1, 1, 2));
+}
+
+TEST(Faults, WithoutATagTheLastWholeCheckpointIsUsed) {
+  const auto run = [](const std::string& restart, const std::string& fault) {
+    return expect_pass(with_faults(
+        fault,
+        {.program = "train: 1, save: a, train: 1, save: b, restart: {" + restart + "}, train: 1"}));
+  };
+  for (const char* fault : {"{kind: corrupt_file, rank: 1, step: 2, at: save}",
+                            "{kind: missing_file, rank: 1, at: load}"}) {
+    const Report fallen_back = run("", fault);
+    EXPECT_EQ(fallen_back.steps.back().step, 1);
+    EXPECT_THAT(fallen_back.stops.at(0).message, HasSubstr(": b/"));
+    EXPECT_EQ(run("from: b", fault).steps.size(), 2);
+  }
+  // A disk that fails is no reason to give up a whole checkpoint.
+  EXPECT_EQ(run("", "{kind: io_error, at: load}").steps.size(), 2);
+}
+
+TEST(Faults, ASpoiledGradientSkipsOneStepInAnyType) {
+  for (const char* config :
+       {"", "bf16: {enabled: true}", "fp16: {enabled: true, initial_scale_power: 4}"}) {
+    const Report report = expect_pass(with_faults("{kind: nonfinite_gradient, rank: 3, step: 1}",
+                                                  {.config = config, .program = "train: 3"}));
+    EXPECT_THAT(report.steps, ElementsAre(testing::Field(&Step::skipped, false),
+                                          testing::Field(&Step::skipped, true),
+                                          testing::Field(&Step::skipped, false)));
+  }
+}
+
+TEST(Faults, OneFlippedBitOnOneOf2048RanksIsReported) {
+  const ScenarioText text{.dp = 2048,
+                          .ranks_per_node = 16,
+                          .config = "bf16: {enabled: true}",
+                          .zero = "zero_hpz_partition_size: 16"};
+  const Report report =
+      run_scenario(with_faults("{kind: bit_flip, rank: 1337, step: 1, at: backward}", text).parse(),
+                   {.jobs = 2});
+  ASSERT_EQ(report.ledger.findings.size(), 1);
+  const Finding& finding = report.ledger.findings[0];
+  EXPECT_EQ(finding.check, Check::weights);
+  EXPECT_EQ(finding.step, 1);
+  EXPECT_THAT(finding.ranks, ElementsAre(1337));
+  EXPECT_EQ(finding.parameter, "b.w");
+}
+
+TEST(Faults, OneThatNeverFiresIsAnError) {
+  const auto error_of = [](const std::string& faults) {
+    return message_of<formats::InputError>([&] {
+      const Scenario scenario = with_faults(faults, {}).parse();
+      require_fired(scenario, run_scenario(scenario));
+    });
+  };
+  EXPECT_THAT(error_of("{kind: crash, step: 2}"),
+              StartsWith("s.yaml:6: the fault {kind: crash, rank: 0, step: 2} never fired"));
+  EXPECT_THAT(error_of("{kind: disk_full, at: backward}"), HasSubstr("never fired"));
+  EXPECT_THAT(error_of("{kind: crash, rank: 4}"),
+              HasSubstr("'rank' must be an integer from 0 to 3"));
+  EXPECT_THAT(error_of("{kind: crash, at: allgather}"), HasSubstr("'at' must be one of"));
+}
+
+// The engine's storage, with one of its two kinds of sync left out.
+class CarelessStorage final : public Storage {
+ public:
+  using Path = std::filesystem::path;
+
+  CarelessStorage(Storage& real, bool syncs_files) : real_(real), syncs_files_(syncs_files) {}
+
+  std::unique_ptr<WritableFile> create(const Path& path) override {
+    return syncs_files_ ? real_.create(path) : std::make_unique<Unsynced>(real_.create(path));
+  }
+  std::unique_ptr<ReadableFile> open(const Path& path) override { return real_.open(path); }
+  std::vector<std::string> list(const Path& folder) override { return real_.list(folder); }
+  void rename(const Path& from, const Path& to) override { real_.rename(from, to); }
+  void remove(const Path& path) override { real_.remove(path); }
+  void sync_folder(const Path& folder) override {
+    if (!syncs_files_) real_.sync_folder(folder);
+  }
+
+ private:
+  struct Unsynced final : WritableFile {
+    explicit Unsynced(std::unique_ptr<WritableFile> real) : real(std::move(real)) {}
+    void append(std::span<const std::byte> bytes) override { real->append(bytes); }
+    void sync() override {}
+
+    std::unique_ptr<WritableFile> real;
+  };
+
+  Storage& real_;
+  bool syncs_files_;
+};
+
+TEST(Recovery, SeesACheckpointThatAMissingSyncLost) {
+  for (const bool syncs_files : {false, true}) {
+    const Scenario scenario =
+        with_faults("{kind: power_loss, at: forward}", {.dp = 8, .program = "save: a, train: 1"})
+            .parse();
+    std::vector<std::optional<CarelessStorage>> storages(8);
+    const auto wrap = [&](Platform platform) {
+      platform.storage =
+          &storages[platform.communicator.rank()].emplace(*platform.storage, syncs_files);
+      return platform;
+    };
+    const Report report = run_scenario(scenario, *make_engine_target(scenario, {.wrap = wrap}), {});
+    EXPECT_EQ(report.ledger.findings.at(0).check, Check::recovery);
+    EXPECT_THAT(report.ledger.findings[0].message,
+                StartsWith("'a' was saved whole, and should load"));
+  }
+}
+
+TEST(Recovery, SeesARankThatDoesNotNameTheCulpritOrGoesOn) {
+  const Scenario scenario = ScenarioText().parse();
+  Observation observed{
+      .ranks = {{.error = "rank 12 crashed"}, {.error = "gone"}, {}, {.error = "rank 1 crashed"}},
+      .strikes = {{.fault = {.kind = FaultKind::crash, .rank = 1}}}};
+  Ledger ledger;
+  check_stop(scenario.job, observed, ledger);
+  EXPECT_THAT(ledger.findings.at(0).ranks, ElementsAre(0, 2));
+  check_skip(scenario.job, observed, ledger);
+  EXPECT_THAT(ledger.findings.at(1).message, HasSubstr("was not skipped"));
+}
+
+}  // namespace
+}  // namespace shardsim::scenarios

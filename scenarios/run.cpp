@@ -1,0 +1,210 @@
+#include "scenarios/run.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace shardsim::scenarios {
+
+using Kind = Operation::Kind;
+
+Run::Run(const Scenario& scenario, Target& target, const RunOptions& options)
+    : scenario_(scenario),
+      target_(target),
+      options_(options),
+      timeline_(scenario.job),
+      reference_{timeline_.job(), options.jobs, options.tick},
+      report_{.scenario = scenario.file,
+              .seed = job().seed,
+              .dp = job().dp(),
+              .hpz = job().config.zero.hpz,
+              .expected_finding = scenario.expected_finding,
+              .notes = scenario.notes} {}
+
+Report Run::execute() && {
+  start();
+  for (const Operation& operation : scenario_.program) {
+    for (int64_t i = 0;
+         i < operation.count && clean() && (!stopped_ || operation.kind == Kind::restart); ++i) {
+      perform(operation, i);
+    }
+  }
+  if (clean()) end_job();
+  if (clean() && !fired_.empty()) audit();
+  conclude();
+  return std::move(report_);
+}
+
+void Run::perform(const Operation& operation, int64_t repetition) {
+  ledger().step = job().step;
+  if (!report_.stops.empty() && !suits_the_job(operation, repetition)) return;
+  situations_.before(operation, job(), state_);
+  switch (operation.kind) {
+    case Kind::train:
+      return train(operation);
+    case Kind::evaluate:
+      return evaluate(repetition);
+    case Kind::export_model:
+      return export_to(options_.out / operation.name);
+    case Kind::change:
+      return change(operation);
+    case Kind::save:
+      return save(operation);
+    case Kind::restart:
+      return restart(operation);
+  }
+}
+
+// The program was validated without faults. After one, it may go on from an older model.
+bool Run::suits_the_job(const Operation& operation, int64_t repetition) {
+  try {
+    if (operation.kind == Kind::change) timeline_.plan(operation.change);
+    if (operation.kind == Kind::train || operation.kind == Kind::evaluate) {
+      const int64_t passes =
+          operation.kind == Kind::train ? job().config.accumulation_steps : repetition + 1;
+      job().data.require_within(models::vocabulary_of(job().model), job().cursor,
+                                job().samples_in(passes), operation.location);
+    }
+    return true;
+  } catch (const formats::InputError& error) {
+    report_.notes.push_back(
+        concat("the program cannot go on from the checkpoint that it got: ", error.what()));
+    stopped_ = true;
+    return false;
+  }
+}
+
+void Run::conclude() {
+  for (size_t i = 0; i < scenario_.faults.list.size(); ++i) {
+    if (!fired_.contains(i)) report_.unfired_faults.push_back(i);
+  }
+  for (Finding& finding : ledger().findings) {
+    const int position = models::Positions(job().parameters())(finding.parameter);
+    if (position >= 0) finding.shape = job().parameters()[position].shape;
+  }
+  if (!report_.steps.empty() && std::ranges::all_of(report_.steps, &Step::skipped)) {
+    report_.notes.emplace_back("every step overflowed and was skipped, so no update was checked");
+  }
+  if (report_.expected_finding && report_.verdict() == Verdict::fail) {
+    report_.notes.push_back(
+        concat("the expected '", name_of(*report_.expected_finding), "' finding did not occur"));
+  }
+  if (!ledger().undecided.empty()) {
+    report_.notes.push_back(
+        concat("step ", ledger().step, " could not be checked: ", ledger().undecided));
+  } else if (report_.verdict() == Verdict::inconclusive) {
+    report_.notes.emplace_back("the program does nothing to check");
+  }
+  std::ranges::stable_sort(ledger().findings, {}, &Finding::check);
+  report_.digest = digest_.hex();
+  report_.situations = situations_.reached();
+}
+
+void Run::start() {
+  const models::Weights weights = models::initial_weights(job().model, job().seed);
+  Observation observed = target_.start(weights);
+  if (!completed(observed)) return;
+  check_initial_weights(job(), weights, observed.state, ledger());
+  digest_.add(observed);
+  take_state(std::move(observed));
+}
+
+void Run::train(const Operation& operation) {
+  const auto computing = computing_weights(job(), state_.weights);
+  const models::Weights& current = computing ? *computing : state_.weights;
+  WeightsCheck weights(job(), current);
+  Observation observed = target_.train(weights);
+  weights.report(ledger());
+  if (!completed(observed)) return;
+  report_.steps.push_back({observed.ranks[0].summary, job().step});
+  report_.traffic += observed.traffic;
+  digest_.add(observed);
+
+  // Each check takes for granted what the one before it has verified.
+  const bool spoiled = std::ranges::any_of(observed.strikes, [](const sim::Strike& strike) {
+    return strike.fault.kind == sim::FaultKind::nonfinite_gradient;
+  });
+  if (clean()) {
+    const double loss_scale = state_.progress.loss_scale.value;
+    const ReferencePass expected = reference_.train(current, loss_scale);
+    check_losses(job(), expected, observed, ledger());
+    if (clean() && spoiled) check_skip(job(), observed, ledger());
+    if (clean() && !spoiled) check_gradients(job(), expected, loss_scale, observed, ledger());
+  }
+  if (clean()) check_update(job(), state_, observed, options_.jobs, ledger());
+  if (clean() && !spoiled && !shelf_.newest_first().empty()) {
+    repeats_.on_step(job(), state_, observed, ledger());
+  }
+  if (clean()) situations_.after_step(job(), state_, observed);
+  timeline_.follow(operation, 1);
+  take_state(std::move(observed));
+}
+
+void Run::evaluate(int64_t pass) {
+  const auto computing = computing_weights(job(), state_.weights);
+  const models::Weights& current = computing ? *computing : state_.weights;
+  WeightsCheck weights(job(), current);
+  const Observation observed = target_.evaluate(pass, weights);
+  weights.report(ledger());
+  if (!completed(observed)) return;
+  double sum = 0;
+  for (const RankObservation& rank : observed.ranks) sum += rank.losses.at(0);
+  report_.evaluations.push_back({job().step, sum / job().dp()});
+  digest_.add(observed);
+
+  if (clean()) check_losses(job(), reference_.evaluate(current, pass), observed, ledger());
+  check_memory(job(), state_, observed, ledger());
+}
+
+void Run::export_to(const std::filesystem::path& folder) {
+  const Observation observed = target_.export_to(folder);
+  if (!completed(observed)) return;
+  report_.exports.push_back(folder);
+  check_export(job(), scenario_.job.model, state_.weights, folder, ledger());
+  check_memory(job(), state_, observed, ledger());
+}
+
+void Run::change(const Operation& operation) {
+  const models::ModelSpec model_before = job().model;
+  const models::Plan plan = timeline_.plan(operation.change);
+  const models::Weights values = plan.values();
+  timeline_.follow(operation, 1);
+  Observation observed = target_.change(plan, values);
+  if (!completed(observed)) return;
+  check_surgery(job(), {model_before, state_, plan, values}, observed, ledger());
+  take_state(std::move(observed));
+}
+
+bool Run::completed(const Observation& observed) {
+  if (note_strikes(observed)) return false;
+  check_incidents(job(), observed, ledger());
+  return observed.incidents.empty();
+}
+
+bool Run::note_strikes(const Observation& observed) {
+  for (const RankObservation& rank : observed.ranks) {
+    report_.peak_bytes = std::max(report_.peak_bytes, rank.memory.peak_bytes);
+  }
+  bool stops = false;
+  for (const auto& [index, fault, file] : observed.strikes) {
+    fired_.insert(index);
+    situations_.after_strike(fault.kind);
+    if (fault.kind == sim::FaultKind::straggle) ledger().count(Check::recovery);
+    if (!stops_the_job(fault.kind)) continue;
+    const std::string& heard = observed.ranks[(fault.rank + 1) % observed.ranks.size()].error;
+    report_.stops.push_back({ledger().step, {fault.rank}, std::string(name_of(fault.kind)), heard});
+    stops = true;
+  }
+  if (stops) check_stop(job(), observed, ledger());
+  stopped_ = stopped_ || stops;
+  return stops;
+}
+
+void Run::take_state(Observation observed) {
+  state_ = std::move(observed.state);
+  if (state_.optimizer.size() == job().parameters().size()) {
+    check_memory(job(), state_, observed, ledger());
+  }
+}
+
+}  // namespace shardsim::scenarios

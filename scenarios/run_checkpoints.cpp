@@ -1,0 +1,99 @@
+#include <algorithm>
+
+#include "scenarios/run.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+std::vector<sim::Strike> damage_in(const Observation& observed) {
+  std::vector<sim::Strike> damage = observed.strikes;
+  std::erase_if(damage,
+                [](const sim::Strike& strike) { return !damages_a_file(strike.fault.kind); });
+  return damage;
+}
+
+}  // namespace
+
+void Run::save(const Operation& operation) {
+  Observation observed = target_.save(operation.name);
+  Saved saved{job(), state_, damage_in(observed)};
+  if (!completed(observed)) {
+    interrupted_ = {operation.name, std::move(saved),
+                    std::ranges::any_of(observed.ranks, &RankObservation::finished)};
+    return;
+  }
+  check_unchanged_by_save(job(), state_, observed, ledger());
+  shelf_.put(operation.name, std::move(saved));
+  take_state(std::move(observed));
+}
+
+void Run::restart(const Operation& operation) {
+  end_job();
+  if (clean() && stopped_) audit();
+  stopped_ = true;
+  const std::vector<std::string> tags =
+      operation.from_newest ? shelf_.newest_first() : std::vector{operation.name};
+  if (tags.empty()) {
+    report_.stops.push_back({ledger().step, {}, "no_checkpoint", "no save was completed"});
+  }
+  for (const std::string& tag : tags) {
+    if (!clean() || try_restart(operation, tag)) return;
+    end_job();
+  }
+}
+
+bool Run::try_restart(Operation operation, const std::string& tag) {
+  const Saved* saved = shelf_.find(tag);
+  operation.name = tag;
+  timeline_.restart(operation, saved != nullptr ? saved->job : job());
+  ledger().step = job().step;
+  Observation observed = target_.restart(operation);
+  running_ = true;
+  shelf_.note_damage(tag, damage_in(observed));
+
+  if (saved == nullptr || !saved->damage.empty()) {
+    if (note_strikes(observed) || check_load(tag, saved, observed, ledger())) return true;
+    Stop& stop = report_.stops.emplace_back(
+        Stop{ledger().step, {}, "no_checkpoint", observed.ranks[0].error});
+    if (saved != nullptr) {
+      stop.ranks = {saved->damage[0].fault.rank};
+      stop.cause = name_of(saved->damage[0].fault.kind);
+    }
+    return false;
+  }
+  if (completed(observed)) {
+    stopped_ = false;
+    check_restored(job(), saved->state, observed, ledger());
+    situations_.after_restart(saved->job, job(), tag,
+                              operation.from_newest && tag != shelf_.newest_first()[0]);
+    take_state(std::move(observed));
+  }
+  return true;
+}
+
+void Run::end_job() {
+  if (!std::exchange(running_, false)) return;
+  const Observation observed = target_.stop();
+  if (completed(observed)) check_memory_returned(job(), observed, ledger());
+}
+
+void Run::audit() {
+  if (auto cut_short = std::exchange(interrupted_, std::nullopt)) {
+    auto& [tag, saved, acknowledged] = *cut_short;
+    const bool committed =
+        check_interrupted_save(tag, shelf_.find(tag), saved, acknowledged, inspect(tag), ledger());
+    situations_.after_interrupted_save(committed);
+    if (committed) shelf_.put(tag, std::move(saved));
+  }
+  for (const std::string& tag : shelf_.newest_first()) {
+    if (clean()) check_survived(tag, shelf_.find(tag), inspect(tag), ledger());
+  }
+}
+
+Observation Run::inspect(const std::string& tag) {
+  Observation observed = target_.inspect(tag);
+  target_.stop();
+  return observed;
+}
+
+}  // namespace shardsim::scenarios

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "sim/disk.h"
+#include "sim/faults/trigger.h"
+
+namespace shardsim::sim {
+
+// A run's faults: the triggers of the ranks, and what the faults do to the disk that all share.
+class Injector {
+ public:
+  // With a survey, every rank has a trigger. The faults must outlive this.
+  Injector(std::span<const Fault> faults, Trigger::Survey survey)
+      : faults_(faults), survey_(std::move(survey)) {}
+
+  // Around each operation, while the ranks are at rest. `end` returns the faults that fired in it.
+  void begin(int ranks, int64_t step, int64_t other_step);
+  std::vector<Strike> end(Disk& disk, Random random);
+
+  // Null for a rank that nothing is going to happen to.
+  Trigger* trigger_of(int rank) { return triggers_.contains(rank) ? &triggers_.at(rank) : nullptr; }
+
+ private:
+  std::span<const Fault> faults_;
+  Trigger::Survey survey_;
+  std::map<int, Trigger> triggers_;
+};
+
+}  // namespace shardsim::sim

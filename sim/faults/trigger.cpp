@@ -1,0 +1,80 @@
+#include "sim/faults/trigger.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shardsim::sim {
+
+bool can_strike(FaultKind kind, Call call) {
+  const bool writes = call == Call::create || call == Call::write;
+  switch (kind) {
+    case FaultKind::nonfinite_gradient:
+      return call == Call::start_gradients || call == Call::start_gradients_alone;
+    case FaultKind::skip_collective:
+      return call == Call::start || call == Call::start_gradients;
+    case FaultKind::link_down:
+      return call <= Call::wait;
+    case FaultKind::out_of_memory:
+      return call == Call::allocate;
+    case FaultKind::bit_flip:
+      return call == Call::use;
+    case FaultKind::disk_full:
+      return writes;
+    case FaultKind::io_error:
+      return writes || call == Call::open || call == Call::read;
+    case FaultKind::corrupt_file:
+    case FaultKind::missing_file:
+      return call == Call::create || call == Call::open;
+    default:
+      return true;
+  }
+}
+
+Trigger::Trigger(int rank, std::span<const Fault> faults, Survey survey)
+    : rank_(rank), survey_(std::move(survey)) {
+  for (size_t i = 0; i < faults.size(); ++i) {
+    if (faults[i].rank == rank) pending_.push_back({{i, faults[i]}});
+  }
+}
+
+void Trigger::begin(int64_t step, int64_t other_step) {
+  steps_ = {step, other_step};
+  phase_.reset();
+  strikes_.clear();
+  for (Pending& each : pending_) each.armed = false;
+}
+
+std::optional<FaultKind> Trigger::on_call(Call call, std::optional<CollectiveKind> collective,
+                                          const std::filesystem::path& file) {
+  for (Pending& each : pending_) each.armed = each.armed || reaches(each.strike.fault, collective);
+  if (survey_) survey_(rank_, calls_, call);
+  ++calls_;
+  ++calls_by_step_[steps_[0]];
+  if (steps_[1] != steps_[0]) ++calls_by_step_[steps_[1]];
+
+  const auto due = std::ranges::find_if(pending_, [&](const Pending& each) {
+    return each.armed && can_strike(each.strike.fault.kind, call);
+  });
+  if (due == pending_.end()) return std::nullopt;
+  Strike& strike = strikes_.emplace_back(due->strike);
+  strike.file = file;
+  pending_.erase(due);
+  return strike.fault.kind;
+}
+
+void Trigger::on_rename(const std::filesystem::path& from, const std::filesystem::path& to) {
+  for (Strike& strike : strikes_) {
+    if (strike.file == from) strike.file = to;
+  }
+}
+
+bool Trigger::reaches(const Fault& fault, std::optional<CollectiveKind> collective) const {
+  if (fault.step && std::ranges::count(steps_, *fault.step) == 0) return false;
+  if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) return collective == *kind;
+  if (const auto* phase = std::get_if<Phase>(&fault.at)) return phase_ == *phase;
+  const auto* index = std::get_if<int64_t>(&fault.at);
+  if (index == nullptr || !fault.step) return index == nullptr || *index == calls_;
+  return *index == (calls_by_step_.contains(*fault.step) ? calls_by_step_.at(*fault.step) : 0);
+}
+
+}  // namespace shardsim::sim
