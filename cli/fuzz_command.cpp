@@ -32,6 +32,18 @@ fs::path write_scenario(const fs::path& folder, const std::string& stem, const s
   return file;
 }
 
+// Null if the file is not a valid scenario.
+Json size_of(const fs::path& file) {
+  try {
+    const scenarios::Scenario scenario = scenarios::parse_scenario(formats::read_document(file));
+    return {{"ranks", scenarios::largest_dp(scenario)},
+            {"parameters", scenario.job.parameters().size()},
+            {"operations", scenario.program.size()}};
+  } catch (const formats::InputError&) {
+    return nullptr;
+  }
+}
+
 // Writes the scenario, prints the finding, and returns its entry in a report.
 Json present(const CommonArguments& common, const fuzz::Failure& failure, const std::string& stem,
              const std::string& origin) {
@@ -42,12 +54,14 @@ Json present(const CommonArguments& common, const fuzz::Failure& failure, const 
     std::cout << "FAIL " << failure.trial.check << "  " << origin
               << (failure.is_minimal ? "" : "; shrinking ran out of time") << "\n"
               << indented(failure.trial.message, 2) << indented(text, 4) << "  replay: " << replay
-              << std::endl;
+              << "\n"
+              << std::flush;
   }
   return {{"check", failure.trial.check},
           {"message", failure.trial.message},
           {"scenario", file},
           {"replay", replay},
+          {"size", size_of(file)},
           {"minimal", failure.is_minimal}};
 }
 

@@ -52,8 +52,8 @@ ExitCode sweep_command(const CommonArguments& common, const SweepArguments& argu
   }
   const double available_bytes = scenarios::available_memory_bytes();
   scenarios::require_fit(scenario, common.jobs, available_bytes);
-  const double room = std::min<double>(
-      available_bytes / scenarios::estimate_footprint_bytes(scenario, 1), sim::max_ranks / dp);
+  const double room = std::min(available_bytes / scenarios::estimate_footprint_bytes(scenario, 1),
+                               double{sim::max_ranks} / dp);
 
   const auto kind = static_cast<sim::FaultKind>(
       std::ranges::find(sim::fault_names, arguments.fault) - sim::fault_names.begin());

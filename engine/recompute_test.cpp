@@ -7,10 +7,10 @@ namespace {
 
 using testing::HasSubstr;
 using Tensors = std::vector<at::Tensor>;
-using Call = Tensors (*)(const Tensors&, Block);
+using Call = std::function<Tensors(const Tensors&, const Block&)>;
 
 // In bf16, where any change in the order of a sum would show.
-at::Tensor gradient_through(Call call) {
+at::Tensor gradient_through(const Call& call) {
   at::manual_seed(0);
   const at::Tensor shared = torch::randn({4, 4}, at::kBFloat16).requires_grad_();
   const at::Tensor frozen = torch::randn({4}, at::kBFloat16);
@@ -30,7 +30,7 @@ at::Tensor gradient_through(Call call) {
 
 TEST(Recompute, GivesThePlainGradientsBitForBitAndLeavesTheGeneratorAlone) {
   const at::Tensor plain =
-      gradient_through([](const Tensors& inputs, Block block) { return std::move(block)(inputs); });
+      gradient_through([](const Tensors& inputs, const Block& block) { return block(inputs); });
   EXPECT_TRUE(gradient_through(recompute).equal(plain));
 }
 

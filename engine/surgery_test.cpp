@@ -67,6 +67,19 @@ TEST(Surgery, AScopeShowsExactValuesWhereAPassSeesQuantizedOnes) {
   });
 }
 
+TEST(Surgery, AScopeReleasesWhatItGathered) {
+  sim::Cluster cluster({.topology = {.ranks = 3}});
+  const sim::Outcome outcome = cluster.run([&](const Platform& platform) {
+    Trained job(platform);
+    const auto gathered_bytes = [&] {
+      return cluster.memory_usage(job.rank)[MemoryKind::gathered];
+    };
+    job.engine.with_gathered({job.net->body->weight}, [&] { EXPECT_EQ(gathered_bytes(), 12 * 2); });
+    EXPECT_EQ(gathered_bytes(), 0);
+  });
+  EXPECT_THAT(outcome.incidents, testing::IsEmpty());
+}
+
 TEST(Surgery, AResizedLayerTrainsOn) {
   expect_no_incident([](const Platform& platform) {
     Trained job(platform);

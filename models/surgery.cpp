@@ -19,6 +19,7 @@ struct Operation {
   std::vector<at::Tensor> run() const {
     const std::vector<Origin>& origins = plan.origins;
     std::vector<at::Tensor> tensors;
+    tensors.reserve(origins.size());
     for (size_t i = 0; i < origins.size(); ++i) {
       tensors.push_back(origins[i].in_place ? old[origins[i].from] : create(i));
     }

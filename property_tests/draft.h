@@ -29,8 +29,8 @@ struct Draft {
   std::vector<std::string> parameters;  // Names that exist throughout the program.
   std::vector<int64_t> sizes;           // Of parameters, for thresholds to sit beside.
 
-  // Thousands of ranks cost as much as a hundred other cases, so such a case is kept short.
-  bool is_large() const { return dp > 64; }
+  // The cost grows with dp, so such a case is kept short.
+  bool is_large() const { return dp > 16; }
 };
 
 // 1, or any divisor.

@@ -139,15 +139,16 @@ TEST(Property, ReshardingRoundTrips) {
       scenario["program"].push_back({{"save", "x"}});
       scenario["program"].push_back({{"restart", {{"dp", size}}}});
     };
-    const auto digest_after_a_step = [](Json so_far) {
+    const auto digest_after_a_step = [&] {
+      Json so_far = scenario;
       so_far["program"].push_back({{"train", 1}});
       return digest_of(so_far);
     };
     restart_at(dp);
-    const std::string expected = digest_after_a_step(scenario);
+    const std::string expected = digest_after_a_step();
     restart_at(between(1, 20));
     restart_at(dp);
-    RC_ASSERT(digest_after_a_step(scenario) == expected);
+    RC_ASSERT(digest_after_a_step() == expected);
   });
 }
 

@@ -1,7 +1,8 @@
 format: 1
 about: |
   Leaving a read-only GatheredParameters did not shard the weights again, so visiting each layer in
-  turn gathered the whole model. Starting DoRA reads every linear layer in that way.
+  turn gathered the whole model. Starting DoRA reads every linear layer in a scope, and an edit
+  opens one more.
   https://github.com/deepspeedai/DeepSpeed/pull/2665
 topology: {dp: 2}
 config:
@@ -14,4 +15,5 @@ model:
            num_hidden_layers: 2, num_attention_heads: 2, tie_word_embeddings: false}
 program:
   - add_lora: {r: 2, use_dora: true, target_modules: all-linear}
+  - edit: {parameter: lm_head.weight, fill: 0.1}
   - train: 1

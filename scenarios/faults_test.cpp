@@ -65,9 +65,8 @@ TEST(Faults, AStopSkipsToTheNextRestart) {
   EXPECT_THAT(report.stops[0].ranks, ElementsAre(2));
   EXPECT_EQ(report.stops[0].cause, "hang");
   EXPECT_THAT(report.stops[0].message, StartsWith("rank 2 did not answer within 600 s"));
-  std::vector<int64_t> steps;
-  for (const Step& step : report.steps) steps.push_back(step.step);
-  EXPECT_THAT(steps, ElementsAre(0, 1, 1, 2));
+  const auto is_step = [](int step) { return testing::Field(&Step::step, step); };
+  EXPECT_THAT(report.steps, ElementsAre(is_step(0), is_step(1), is_step(1), is_step(2)));
 }
 
 TEST(Faults, WithoutATagTheLastWholeCheckpointIsUsed) {

@@ -13,6 +13,7 @@ using testing::Pointwise;
 template <typename Field>
 auto column(const Report& report, Field StepSummary::* field) {
   std::vector<Field> values;
+  values.reserve(report.steps.size());
   for (const Step& step : report.steps) values.push_back(step.*field);
   return values;
 }

@@ -46,48 +46,53 @@ void check_summary(const Job& job, const Observation& observed, std::string_view
   ledger.add(Check::gradients, std::move(wrong), "", message);
 }
 
+// The sums of squares that the reference's norm and its bound come from.
+struct Squares {
+  double values = 0;
+  double bounds = 0;
+  int64_t elements = 0;
+};
+
+void compare_gradient(size_t p, const std::vector<float>& found, const ReferenceGradient& reference,
+                      Squares& squares, Mismatches& wrong) {
+  if (!wrong.same_length(p, "gradient", found.size(), reference.mean.size())) return;
+  if (!all_finite(reference.mean) || (reference.may_overflow && !all_finite(found))) {
+    if (all_finite(found)) {
+      wrong.add(p, "its gradient overflowed on a rank, but the reduced one is finite");
+    }
+    squares.values = std::numeric_limits<double>::infinity();
+    return;
+  }
+  const bool is_quantized = !reference.quantized.empty();
+  for (int64_t i = 0; i < std::ssize(found); ++i) {
+    const double bound = reference.bound[i];
+    wrong.compare(p, "gradient", i, found[i], reference.mean[i], bound);
+    const double value = is_quantized ? reference.quantized[i] : reference.mean[i];
+    squares.values += value * value;
+    if (!is_quantized) squares.bounds += bound * bound;
+  }
+  if (is_quantized) wrong.compare_exactly(p, "quantized gradient", found, reference.quantized);
+  squares.elements += std::ssize(found);
+}
+
 // Returns the reference's norm, within the norm of the elements' bounds. After an overflow that is
 // infinite, which stands for anything that is not finite.
 Expected compare_gradients(const Job& job, const ReferencePass& expected,
                            const Observation& observed, Mismatches& wrong) {
-  double squares = 0;
-  double bound_squares = 0;
-  int64_t elements = 0;
+  Squares squares;
   for (size_t p = 0; p < expected.gradients.size(); ++p) {
     const auto& reference = expected.gradients[p];
     const auto& found = observed.gradients[p];
-    if (found.has_value() != reference.has_value()) {
+    if (found && reference) {
+      compare_gradient(p, *found, *reference, squares, wrong);
+    } else if (found || reference) {
       wrong.add(p, found ? "it has a gradient, though no rank used it"
                          : "it was used, but has no gradient");
     }
-    if (!found || !reference ||
-        !wrong.same_length(p, "gradient", found->size(), reference->mean.size())) {
-      continue;
-    }
-    const bool must_overflow = !all_finite(reference->mean);
-    if (must_overflow || (reference->may_overflow && !all_finite(*found))) {
-      if (all_finite(*found)) {
-        wrong.add(p, "its gradient overflowed on a rank, but the reduced one is finite");
-      }
-      squares = std::numeric_limits<double>::infinity();
-      continue;
-    }
-    for (int64_t i = 0; i < std::ssize(*found); ++i) {
-      const double bound = reference->bound[i];
-      wrong.compare(p, "gradient", i, (*found)[i], reference->mean[i], bound);
-      const double expected_value =
-          job.quantizes_gradients() ? reference->quantized[i] : reference->mean[i];
-      squares += expected_value * expected_value;
-      if (!job.quantizes_gradients()) bound_squares += bound * bound;
-    }
-    if (job.quantizes_gradients()) {
-      wrong.compare_exactly(p, "quantized gradient", *found, reference->quantized);
-    }
-    elements += std::ssize(*found);
   }
-  const double norm = std::sqrt(squares);
-  return {norm,
-          std::sqrt(bound_squares) + relative_bound<double>(2 * elements + job.dp() + 2) * norm};
+  const double norm = std::sqrt(squares.values);
+  return {norm, std::sqrt(squares.bounds) +
+                    relative_bound<double>(2 * squares.elements + job.dp() + 2) * norm};
 }
 
 }  // namespace

@@ -153,6 +153,14 @@ def test_an_adapter_turns_the_base_that_it_names_into_the_model(shardsim, rows, 
     assert report["evaluations"][0]["loss"] == pytest.approx(loss, rel=1e-5)
 
 
+def test_an_adapter_that_peft_cannot_express_is_refused(shardsim, rows):
+    noisy_model("llama", TIED).save_pretrained(shardsim.folder / "model")
+    program = [{"rebuild_head": {}}, {"train": 1}, {"add_lora": {"target_modules": ["lm_head"]}}]
+    model = {"kind": "causal_lm", "path": "model"}
+    name = shardsim.scenario(model=model, program=[*program, {"export": "adapter"}])
+    assert "'export' the model just before 'add_lora'" in shardsim.refusal("run", name)
+
+
 def test_transformers_loads_a_model_after_surgery(shardsim, rows):
     noisy_model("qwen3", TIED | {"head_dim": 4, "pad_token_id": 2}).save_pretrained(
         shardsim.folder / "model"

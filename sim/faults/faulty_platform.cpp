@@ -20,11 +20,12 @@ constexpr int64_t early_byte = 10;
 
 class OutOfMemory final : public std::bad_alloc {
  public:
-  explicit OutOfMemory(int rank) : message_(concat("rank ", rank, " is out of memory")) {}
-  const char* what() const noexcept override { return message_.what(); }
+  explicit OutOfMemory(int rank)
+      : message_(std::make_shared<const std::string>(concat("rank ", rank, " is out of memory"))) {}
+  const char* what() const noexcept override { return message_->c_str(); }
 
  private:
-  std::runtime_error message_;  // Copies without throwing.
+  std::shared_ptr<const std::string> message_;  // Copies without throwing.
 };
 
 // All ones are NaN in every float type, also as the step of a quantized block.
