@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = "clang-tidy-19"
 
 
 @functools.cache
@@ -38,14 +37,16 @@ def read_inputs(build: Path) -> dict[Path, list[Path]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tool", required=True)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     arguments = parser.parse_args()
+    tool: str = arguments.tool
     build: Path = arguments.build
     cache: Path = arguments.cache
 
     cache.mkdir(parents=True, exist_ok=True)
-    settings = subprocess.check_output([TIDY, "--version"]) + content_hash(ROOT / ".clang-tidy")
+    settings = subprocess.check_output([tool, "--version"]) + content_hash(ROOT / ".clang-tidy")
     inputs = read_inputs(build)
 
     def passes(entry: dict[str, str]) -> bool:
@@ -57,7 +58,7 @@ def main() -> int:
         if stamp.exists():
             return True
         result = subprocess.run(
-            [TIDY, "--quiet", "-p", build, source], capture_output=True, text=True, check=False
+            [tool, "--quiet", "-p", build, source], capture_output=True, text=True, check=False
         )
         print(f"clang-tidy {source.relative_to(ROOT)}", flush=True)
         if result.returncode != 0:

@@ -46,6 +46,8 @@ class ProgramDrawer {
       }
     }
     train(1);
+    // A fault then has an older checkpoint to spoil, and a restart one to fall back on.
+    if (features.faults && !saved_.empty() && !draft_.is_large() && one_in(2)) save();
     if (one_in(5)) look();
     if (features.faults) add_faults(scenario);
     scenario["program"] = program_;
@@ -113,11 +115,15 @@ class ProgramDrawer {
     if (draft_.features.checkpoints && one_in(3)) checkpoint();
   }
 
+  void save() {
+    newest_ = one_of({"a", "b"});
+    add("save", newest_);
+    saved_[newest_] = now_;
+  }
+
   void checkpoint() {
     if (saved_.empty() || !one_in(3)) {
-      newest_ = one_of({"a", "b"});
-      add("save", newest_);
-      saved_[newest_] = now_;
+      save();
       if (one_in(2)) return;
     }
     Json restart = Json::object();
