@@ -3,6 +3,7 @@
 #include <iomanip>
 #include <iostream>
 
+#include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/summary.h"
 #include "formats/document.h"
@@ -50,9 +51,11 @@ Json present(const CommonArguments& common, const fuzz::Failure& failure, const 
   const std::string text = formats::format_yaml(failure.scenario);
   const fs::path file = write_scenario(common.out.value_or("out"), stem, text);
   const std::string replay = concat(shell_word(common.program), " run ", shell_word(file));
+  const char* caveat =
+      failure.reproduces ? "; shrinking ran out of time" : "; it did not fail so again";
   if (!common.json) {
     std::cout << "FAIL " << failure.trial.check << "  " << origin
-              << (failure.is_minimal ? "" : "; shrinking ran out of time") << "\n"
+              << (failure.is_minimal ? "" : caveat) << "\n"
               << indented(failure.trial.message, 2) << indented(text, 4) << "  replay: " << replay
               << "\n"
               << std::flush;
@@ -62,6 +65,7 @@ Json present(const CommonArguments& common, const fuzz::Failure& failure, const 
           {"scenario", file},
           {"replay", replay},
           {"size", size_of(file)},
+          {"reproduces", failure.reproduces},
           {"minimal", failure.is_minimal}};
 }
 
@@ -100,6 +104,7 @@ void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unrea
 
 ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& arguments) {
   formats::require_writable_folder(common.out.value_or("out"));
+  const Scratch scratch;
   auto [tally, bugs] = hunt(common, arguments);
   if (has_terminal() && !bugs.empty()) {
     std::cerr << "shrinking " << count_of(std::ssize(bugs), "finding") << "\n";
@@ -137,17 +142,19 @@ ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& argume
 
 ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& arguments) {
   formats::require_writable_folder(common.out.value_or("out"));
+  const Scratch scratch;
   scenarios::parse_scenario(
       formats::read_document(arguments.path));  // For errors with its own lines.
   std::vector<fuzz::Bug> bugs(1);
   fuzz::Failure& failure = bugs[0].failure;
   failure.scenario = fuzz::self_contained(arguments.path);
   failure.trial = fuzz::Worker(fuzz::patience).run(failure.scenario, /*twice=*/true);
-  if (failure.trial.outcome != fuzz::Trial::Outcome::fail) {
+  // Any scenario that does nothing would lack the expected finding too.
+  const fuzz::Trial& trial = failure.trial;
+  if (trial.outcome != fuzz::Trial::Outcome::fail || trial.check == "expect") {
     throw formats::InputError({arguments.path},
-                              failure.trial.outcome == fuzz::Trial::Outcome::invalid
-                                  ? failure.trial.message
-                                  : "does not fail, so there is nothing to shrink");
+                              (trial.message.empty() ? "does not fail" : trial.message) +
+                                  ", so there is nothing to shrink");
   }
   Json findings = Json::array();
   fuzz::shrink_bugs(bugs, 1, [&](const fuzz::Bug& bug) {

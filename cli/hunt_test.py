@@ -46,12 +46,25 @@ def test_a_stop_is_reported(shardsim):
         (["fuzz", "--cases", "0"], "--cases"),
         (["shrink", "scenario.json"], "does not fail"),
         (["run", "unfired.json"], "never fired"),
+        (["shrink", "unfired.json"], "never fired"),
+        (["shrink", "unmet.json"], "did not occur"),
     ],
 )
 def test_bad_input(shardsim, arguments, message):
     shardsim.scenario()
     shardsim.scenario("unfired.json", faults=[{"kind": "crash", "step": 9}])
+    shardsim.scenario("unmet.json", expect={"finding": "weights"})
     assert message in shardsim.refusal(*arguments)
+
+
+def test_a_fault_that_never_fires_does_not_cost_other_scenarios_their_results(shardsim):
+    unfired = shardsim.scenario("unfired.json", faults=[{"kind": "crash", "step": 9}])
+    failing = shardsim.scenario("failing.json", faults=[{"kind": "bit_flip"}])
+    result = shardsim("run", failing, unfired, shardsim.scenario(), "--json")
+    assert result.returncode == 2
+    assert "never fired" in result.stderr
+    verdicts = [report["verdict"] for report in json.loads(result.stdout)]
+    assert verdicts == ["fail", "inconclusive", "pass"]
 
 
 def test_a_campaign_depends_on_its_seed_and_not_on_its_jobs(shardsim):
@@ -79,7 +92,32 @@ def test_a_campaign_outlives_a_worker_that_dies(shardsim):
     assert (process.returncode, report["cases"]) == (1, 100)
     (finding,) = report["findings"]
     assert (finding["check"], finding["message"]) == ("crash", "the process died of SIGSEGV")
+    assert (finding["reproduces"], finding["minimal"]) == (False, False)
     assert (shardsim.folder / finding["scenario"]).exists()
+
+
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
+def test_an_interrupted_campaign_leaves_no_temporary_files(shardsim, ending, status):
+    scratch = shardsim.folder / "scratch"
+    scratch.mkdir()
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    command = [shardsim.binary, "fuzz"]
+    with subprocess.Popen(command, cwd=shardsim.folder, env=environment) as process:
+        while process.poll() is None and not children_of(process):
+            time.sleep(0.01)
+        process.send_signal(ending)
+    assert (process.returncode, list(scratch.iterdir())) == (status, [])
+
+
+def test_shrinking_keeps_names_that_look_like_numbers(shardsim):
+    (shardsim.folder / "s.yaml").write_text(
+        "format: 1\ntopology: {dp: 2}\n"
+        "model: {kind: probe, layers: [{name: 007, params: {w: [3]}, reads: [007.w]}]}\n"
+        "program: [save: 1.10, train: 1, save: 1.1, restart: {from: 1.10}, evaluate: 1]\n"
+        "faults: [{kind: bit_flip, at: forward}]\n"
+    )
+    (finding,) = report_of(shardsim("shrink", "s.yaml", "--json"), 1)["findings"]
+    assert '"007"' in (shardsim.folder / finding["scenario"]).read_text()
 
 
 def test_shrinking_leaves_a_small_scenario_that_fails_in_the_same_way(shardsim):

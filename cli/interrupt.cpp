@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <string_view>
 
 #include "cli/progress_bar.h"
@@ -15,6 +16,19 @@ namespace {
   _exit(128 + SIGINT);
 }
 
+sigset_t endings() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  return signals;
+}
+
+void mask_endings(int how) {
+  const sigset_t signals = endings();
+  pthread_sigmask(how, &signals, nullptr);
+}
+
 }  // namespace
 
 void exit_on_interrupt() {
@@ -25,6 +39,32 @@ void exit_on_interrupt() {
     action.sa_handler = [](int) { exit_saying("shardsim: interrupted\n"); };
   }
   sigaction(SIGINT, &action, nullptr);
+}
+
+Scratch::Scratch() {
+  setenv("TMPDIR", folder_.path().c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread.
+  mask_endings(SIG_BLOCK);
+  watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+}
+
+Scratch::~Scratch() {
+  mask_endings(SIG_UNBLOCK);
+}
+
+void Scratch::watch(const std::stop_token& stop) const {
+  const sigset_t signals = endings();
+  const timespec interval{.tv_nsec = 50'000'000};
+  while (!stop.stop_requested()) {
+    const int signal = sigtimedwait(&signals, nullptr, &interval);
+    if (signal < 0) continue;
+    // Workers may still be adding to it.
+    std::error_code error;
+    for (int tries = 0; tries < 10 && std::filesystem::exists(folder_.path(), error); ++tries) {
+      std::filesystem::remove_all(folder_.path(), error);
+    }
+    mask_endings(SIG_UNBLOCK);
+    raise(signal);
+  }
 }
 
 }  // namespace shardsim::cli

@@ -103,16 +103,32 @@ scenarios::Report run_with_progress(const Task& task, int threads) {
       task.scenario, {.jobs = threads, .out = task.out, .tick = [&] { progress.tick(); }});
 }
 
+// Only a run shows that a fault never fires. Among several scenarios, that must not cost the others
+// their results.
+bool refuse_unfired(const Task& task, scenarios::Report& report) {
+  try {
+    scenarios::require_fired(task.scenario, report);
+    return false;
+  } catch (const formats::InputError& error) {
+    std::cerr << "shardsim: " << error.what() << "\n";
+    report.ledger = {.undecided = error.what()};
+    report.notes = {error.what()};
+    return true;
+  }
+}
+
 }  // namespace
 
 ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
   const std::vector<Task> tasks = prepare_tasks(common, arguments);
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
   std::multiset<Verdict> verdicts;
+  bool refused = false;
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
-    const scenarios::Report report = run_with_progress(task, common.jobs);
-    scenarios::require_fired(task.scenario, report);
+    scenarios::Report report = run_with_progress(task, common.jobs);
+    refused = refuse_unfired(task, report) || refused;
+    if (refused && tasks.size() == 1) return ExitCode::bad_input;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (!common.json) {
       std::cout << (reports.empty() ? "" : "\n")
@@ -128,8 +144,10 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
     std::cout << "\n"
               << verdicts.count(Verdict::pass) << " of " << tasks.size() << " scenarios passed\n";
   }
-  return conclude(common, tasks.size() == 1 ? reports[0] : reports,
-                  verdicts.contains(Verdict::fail) ? Verdict::fail : *verdicts.rbegin());
+  const ExitCode code =
+      conclude(common, tasks.size() == 1 ? reports[0] : reports,
+               verdicts.contains(Verdict::fail) ? Verdict::fail : *verdicts.rbegin());
+  return refused ? ExitCode::bad_input : code;
 }
 
 }  // namespace shardsim::cli

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/summary.h"
 #include "formats/document.h"
@@ -55,6 +56,7 @@ ExitCode sweep_command(const CommonArguments& common, const SweepArguments& argu
   const double room = std::min(available_bytes / scenarios::estimate_footprint_bytes(scenario, 1),
                                double{sim::max_ranks} / dp);
 
+  const Scratch scratch;
   const auto kind = static_cast<sim::FaultKind>(
       std::ranges::find(sim::fault_names, arguments.fault) - sim::fault_names.begin());
   const Sweep sweep(scenario, kind, arguments.ranks, common.jobs);

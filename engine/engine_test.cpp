@@ -107,7 +107,7 @@ struct Experts : TwoLayers {
   nn::Linear second = register_module("second", nn::Linear(3, 3));
   nn::Linear idle = register_module("idle", nn::Linear(3, 3));
 
-  at::Tensor loss(int rank, int step) {
+  at::Tensor loss(int rank, int step) override {
     const at::Tensor x = body(sample(rank, step));
     const auto route = [&]() -> std::vector<at::Tensor> {
       const int choice = (rank + step) % 3;

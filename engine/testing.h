@@ -45,7 +45,7 @@ struct TwoLayers : torch::nn::Module {
   torch::nn::Linear body = register_module("body", torch::nn::Linear(4, 3));
   torch::nn::Linear head = register_module("head", torch::nn::Linear(3, 1));
 
-  at::Tensor loss(int rank, int step) {
+  virtual at::Tensor loss(int rank, int step) {
     return head(body(sample(rank, step).to(body->weight.dtype())).tanh()).square().mean();
   }
 };

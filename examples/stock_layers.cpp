@@ -45,10 +45,13 @@ void train(const shardsim::Platform& platform) {
 
 }  // namespace
 
-int main() {
+int main() try {
   torch::manual_seed(0);
   shardsim::sim::Cluster cluster({.topology = {.ranks = 16, .ranks_per_node = 4}});
   const shardsim::sim::Outcome outcome = cluster.run(train);
   for (const auto& incident : outcome.incidents) std::cerr << incident.message << "\n";
   return outcome.incidents.empty() ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }

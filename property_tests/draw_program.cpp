@@ -158,9 +158,8 @@ class ProgramDrawer {
   }
 
   std::optional<Json> aim(FaultKind kind) const {
-    const bool needs_disk =
-        kind == FaultKind::disk_full || kind == FaultKind::io_error || damages_a_file(kind);
-    const bool on_disk = needs_disk || (stops_the_job(kind) && !saved_.empty() && one_in(2));
+    const bool on_disk =
+        strikes_only_files(kind) || (stops_the_job(kind) && !saved_.empty() && one_in(2));
     std::vector<Place> places = places_;
     std::erase_if(places, [&](const Place& place) {
       if (!on_disk) return place.operation != "train";

@@ -1,5 +1,6 @@
 #include "property_tests/shrinker.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
@@ -9,12 +10,39 @@
 
 namespace shardsim::fuzz {
 
+namespace {
+
 using Json = nlohmann::ordered_json;
+
+// A name such as 007 or 1.10 is not the number that it looks like.
+void keep_names(const formats::Value& value, Json& json, bool is_name = false) {
+  const formats::Names keys{"name",   "reads",  "save",     "from",
+                            "export", "freeze", "unfreeze", "parameter"};
+  is_name = is_name || std::ranges::count(keys, value.key()) > 0;
+  if (value.is_scalar() && is_name) json = value.text();
+  if (value.is_list()) {
+    for (size_t i = 0; i < json.size(); ++i) keep_names(value.items()[i], json[i]);
+  }
+  if (!value.is_map()) return;
+  for (const formats::Value& entry : value.entries()) {
+    // Among a layer's parameters a list is a shape, and anything else names a tie.
+    const bool is_parameter = value.key() == "params";
+    if (!is_parameter || entry.is_scalar()) keep_names(entry, json[entry.key()], is_parameter);
+  }
+}
+
+}  // namespace
 
 Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
                std::chrono::duration<double> limit) {
   const auto start = std::chrono::steady_clock::now();
   const std::string cause = failure.trial.cause();
+  const auto is_alike = [&](const Trial& trial) {
+    return trial.outcome == Trial::Outcome::fail && trial.cause() == cause;
+  };
+  failure.reproduces = is_alike(run(failure.scenario));
+  if (!failure.reproduces) return failure;
+
   std::vector<Simplification> edits = simplifications(failure.scenario);
   // Goes round and round, and after a success tries the same place again: what failed before it
   // will mostly fail again.
@@ -24,7 +52,7 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
     Json simpler = failure.scenario;
     edits[next](simpler);
     Trial trial = run(simpler);
-    if (trial.outcome == Trial::Outcome::fail && trial.cause() == cause) {
+    if (is_alike(trial)) {
       failure = {std::move(simpler), std::move(trial)};
       const size_t before = std::exchange(edits, simplifications(failure.scenario)).size();
       next -= std::min(next, before - std::min(before, edits.size()));
@@ -41,6 +69,7 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
 Json self_contained(const std::string& file) {
   const formats::Value document = formats::read_document(file);
   Json json = formats::to_json(document);
+  for (const char* key : {"model", "program"}) keep_names(document.at(key), json[key]);
   const auto anchor = [](const formats::Value* path, Json& parent) {
     if (path != nullptr && path->is_scalar()) {
       parent[path->key()] = std::filesystem::absolute(path->existing_path());

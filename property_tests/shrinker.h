@@ -10,6 +10,7 @@ namespace shardsim::fuzz {
 struct Failure {
   nlohmann::ordered_json scenario;
   Trial trial;
+  bool reproduces = true;
   bool is_minimal = false;  // No simplification of it fails in the same way.
 };
 

@@ -25,12 +25,21 @@ Trial judge(const Report& report) {
   Trial trial{.outcome = Outcome::pass,
               .situations = {report.situations.begin(), report.situations.end()}};
   const std::vector<scenarios::Finding>& findings = report.ledger.findings;
-  const bool excused = findings.empty() && !report.unfired_faults.empty();
   if (report.verdict() == Verdict::inconclusive) trial.outcome = Outcome::inconclusive;
-  if (report.verdict() != Verdict::fail || excused) return trial;
-  trial.outcome = Outcome::fail;
-  trial.check = findings.empty() ? "expect" : name_of(findings[0].check);
-  trial.message = findings.empty() ? report.notes.back() : findings[0].message;
+  const auto fail = [&](std::string_view check, const std::string& message) {
+    return Trial{Outcome::fail, std::string(check), message, trial.situations};
+  };
+  if (report.verdict() == Verdict::fail && !findings.empty()) {
+    return fail(name_of(findings[0].check), findings[0].message);
+  }
+  if (trial.outcome == Outcome::pass && !report.oversight().empty()) {
+    return fail("oversight", report.oversight());
+  }
+  if (!report.unfired_faults.empty()) {
+    trial.message = "has a fault that never fired";
+  } else if (report.verdict() == Verdict::fail) {
+    return fail("expect", report.notes.back());
+  }
   return trial;
 }
 

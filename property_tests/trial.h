@@ -11,9 +11,9 @@ struct Trial {
   enum class Outcome { pass, fail, inconclusive, invalid };
 
   Outcome outcome = Outcome::invalid;
-  // Of a failure: a check's name, "crash", "timeout", "determinism" or "expect".
+  // Of a failure: a check's name, "crash", "timeout", "determinism", "oversight" or "expect".
   std::string check;
-  std::string message;
+  std::string message;  // Otherwise, anything that kept the run from failing.
   std::vector<std::string> situations;
 
   // The check and the gist of the message. Failures that agree on it are taken to be one bug.

@@ -80,7 +80,10 @@ void Worker::start() {
   // In a group of its own, so that Ctrl-C is answered once, by the parent.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  sigset_t no_signals;
+  sigemptyset(&no_signals);
+  posix_spawnattr_setsigmask(&attributes, &no_signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
   std::string name = "shardsim";
   std::string argument(worker_argument);
   const std::array<char*, 3> arguments{name.data(), argument.data(), nullptr};

@@ -56,6 +56,49 @@ INSTANTIATE_TEST_SUITE_P(Sweep, EveryFault, testing::Range(size_t{0}, sim::fault
                            return std::string(sim::fault_names[kind.param]);
                          });
 
+std::vector<int> blamed_for(const std::string& faults, const ScenarioText& text) {
+  return run_scenario(with_faults(faults, text).parse()).ledger.findings.at(0).ranks;
+}
+
+TEST(Faults, ASkippedCollectiveIsBlamedOnItsRankAlsoInAGroupOfTwo) {
+  EXPECT_THAT(blamed_for("{kind: skip_collective, rank: 9, at: all_to_all}",
+                         {.dp = 10, .ranks_per_node = 8, .zero = "zero_quantized_gradients: true"}),
+              ElementsAre(9));
+  EXPECT_THAT(
+      blamed_for("{kind: skip_collective, rank: 2, at: backward}",
+                 train_save_restart("zero_hpz_partition_size: 2, stage3_max_reuse_distance: 0")),
+      ElementsAre(2));
+  // With two ranks in all, nothing says which of them is right.
+  EXPECT_THAT(blamed_for("{kind: skip_collective, rank: 0, at: reduce_scatter}", {.dp = 2}),
+              ElementsAre(0, 1));
+}
+
+TEST(Faults, ASilentOneThatAStopHidesIsNoPass) {
+  const Report report =
+      run_scenario(with_faults("{kind: skip_collective, rank: 1, at: reduce_scatter}, "
+                               "{kind: crash, rank: 1, at: optimizer}",
+                               {})
+                       .parse());
+  EXPECT_EQ(name_of(report.verdict()), "inconclusive");
+}
+
+TEST(Faults, AFindingForAnotherRankIsAnOversight) {
+  Report report = run_scenario(with_faults("{kind: bit_flip, rank: 1}", {}).parse());
+  EXPECT_EQ(report.oversight(), "");
+  report.ledger.findings.at(0).ranks = {2};
+  EXPECT_THAT(report.oversight(), StartsWith("the bit_flip was blamed on rank 2"));
+}
+
+TEST(Faults, AStepWithoutAPhaseMeansTheStepAndNotTheSaveBeforeIt) {
+  for (const char* fault : {"{kind: crash, step: 1}", "{kind: crash, step: 1, at: all_gather}"}) {
+    const Report report = expect_pass(
+        with_faults(fault, {.zero = "param_persistence_threshold: 0",
+                            .program = "train: 1, save: a, train: 1, restart: {}, train: 1"}));
+    EXPECT_EQ(report.stops.size(), 1);
+    EXPECT_EQ(report.steps.size(), 2);
+  }
+}
+
 TEST(Faults, AStopSkipsToTheNextRestart) {
   const ScenarioText text{.program = "train: 1, save: a, train: 2, save: b, restart: {}, train: 2"};
   const Report report =
@@ -114,15 +157,19 @@ TEST(Faults, OneFlippedBitOnOneOf2048RanksIsReported) {
 }
 
 TEST(Faults, OneThatNeverFiresIsAnError) {
-  const auto error_of = [](const std::string& faults) {
+  const auto error_of = [](const std::string& faults, const std::string& more = "") {
     return message_of<formats::InputError>([&] {
-      const Scenario scenario = with_faults(faults, {}).parse();
+      ScenarioText text = with_faults(faults, {});
+      text.more += more;
+      const Scenario scenario = text.parse();
       require_fired(scenario, run_scenario(scenario));
     });
   };
   EXPECT_THAT(error_of("{kind: crash, step: 2}"),
               StartsWith("s.yaml:6: the fault {kind: crash, rank: 0, step: 2} never fired"));
   EXPECT_THAT(error_of("{kind: disk_full, at: backward}"), HasSubstr("never fired"));
+  EXPECT_THAT(error_of("{kind: bit_flip}, {kind: crash, step: 9}", "\nexpect: {finding: weights}"),
+              HasSubstr("never fired"));
   EXPECT_THAT(error_of("{kind: crash, rank: 4}"),
               HasSubstr("'rank' must be an integer from 0 to 3"));
   EXPECT_THAT(error_of("{kind: crash, at: allgather}"), HasSubstr("'at' must be one of"));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "support/text.h"
+
 namespace shardsim::scenarios {
 
 using Json = nlohmann::ordered_json;
@@ -24,6 +26,17 @@ Verdict Report::verdict() const {
       std::array{Check::gradients, Check::surgery, Check::resume, Check::recovery, Check::exported},
       [&](Check check) { return ledger.comparisons[static_cast<size_t>(check)] > 0; });
   return judged ? Verdict::pass : Verdict::inconclusive;
+}
+
+std::string Report::oversight() const {
+  if (!silent_strike) return "";
+  if (ledger.findings.empty()) return "no check noticed the " + silent_strike->cause;
+  const Finding& first = ledger.findings[0];
+  const int rank = silent_strike->ranks[0];
+  if (first.step == silent_strike->step && std::ranges::count(first.ranks, rank) > 0) return "";
+  return concat("the ", silent_strike->cause, " was blamed on ", format_ranks(first.ranks),
+                " in step ", first.step, ", and not on rank ", rank, " in step ",
+                silent_strike->step, "\n", first.message);
 }
 
 Json to_json(const Finding& finding) {

@@ -44,6 +44,7 @@ struct Report {
   std::vector<Evaluation> evaluations;
   std::vector<std::string> exports;
   std::vector<Stop> stops;
+  std::optional<Stop> silent_strike;   // The first fault that only a check can notice.
   std::vector<size_t> unfired_faults;  // As positions in the scenario's list.
   std::set<std::string> situations;
   Ledger ledger;
@@ -52,6 +53,9 @@ struct Report {
 
   // A run is inconclusive if it did nothing, or reached a step that could not be judged.
   Verdict verdict() const;
+  // Why the findings do not account for the silent strike. Empty if they give its step and rank, or
+  // there was none.
+  std::string oversight() const;
 };
 
 // The format of docs/running.md.

@@ -85,6 +85,9 @@ void Run::conclude() {
   if (!report_.steps.empty() && std::ranges::all_of(report_.steps, &Step::skipped)) {
     report_.notes.emplace_back("every step overflowed and was skipped, so no update was checked");
   }
+  if (const std::string oversight = report_.oversight(); !oversight.empty()) {
+    report_.notes.push_back(oversight.substr(0, oversight.find('\n')));
+  }
   if (report_.expected_finding && report_.verdict() == Verdict::fail) {
     report_.notes.push_back(
         concat("the expected '", name_of(*report_.expected_finding), "' finding did not occur"));
@@ -190,12 +193,19 @@ bool Run::note_strikes(const Observation& observed) {
     fired_.insert(index);
     situations_.after_strike(fault.kind);
     if (fault.kind == sim::FaultKind::straggle) ledger().count(Check::recovery);
+    if (is_silent(fault.kind) && !report_.silent_strike) {
+      report_.silent_strike = {ledger().step, {fault.rank}, std::string(name_of(fault.kind)), ""};
+    }
     if (!stops_the_job(fault.kind)) continue;
     const std::string& heard = observed.ranks[(fault.rank + 1) % observed.ranks.size()].error;
     report_.stops.push_back({ledger().step, {fault.rank}, std::string(name_of(fault.kind)), heard});
     stops = true;
   }
   if (stops) check_stop(job(), observed, ledger());
+  if (stops && report_.silent_strike && clean()) {
+    ledger().undecided =
+        concat("the job stopped before the ", report_.silent_strike->cause, " could show");
+  }
   stopped_ = stopped_ || stops;
   return stops;
 }

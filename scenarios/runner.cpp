@@ -55,10 +55,8 @@ Report run_scenario(const Scenario& scenario, Target& target, const RunOptions& 
 }
 
 void require_fired(const Scenario& scenario, const Report& report) {
-  if (report.unfired_faults.empty() || !report.ledger.findings.empty() ||
-      !report.ledger.undecided.empty()) {
-    return;
-  }
+  const bool cut_short = !report.ledger.findings.empty() || !report.ledger.undecided.empty();
+  if (report.unfired_faults.empty() || (cut_short && report.verdict() != Verdict::pass)) return;
   const size_t index = report.unfired_faults[0];
   throw formats::InputError(
       scenario.faults.locations[index],

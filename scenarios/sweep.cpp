@@ -66,8 +66,8 @@ Sweep::Outcome Sweep::try_point(const sim::Fault& fault) const {
   };
 
   if (is_silent(kind_)) {
-    return findings.empty() ? miss(Verdict::fail, complaint("no check noticed the fault"))
-                            : Outcome();
+    const std::string oversight = report.oversight();
+    return oversight.empty() ? Outcome() : miss(Verdict::fail, complaint(oversight));
   }
   if (!findings.empty()) return miss(Verdict::fail, findings[0]);
   if (report.verdict() != Verdict::pass) {

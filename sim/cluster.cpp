@@ -16,6 +16,7 @@ namespace {
 
 void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoint,
               Storage* storage) noexcept {
+  endpoint.trace().clear();
   try {
     task({.communicator = endpoint,
           .memory = endpoint.memory(),
@@ -94,12 +95,17 @@ struct Cluster::State {
     }
   }
 
-  Incident explain(std::span<const int> blocked) const {
+  Incident explain(std::span<const int> blocked) {
     const auto is_waiting = [&](int rank) {
       return std::ranges::binary_search(blocked, rank) && !endpoints[rank].is_asleep();
     };
-    if (!network.stuck().empty()) return diagnose(network.stuck(), is_waiting);
-    return {Incident::Kind::hang, {blocked.begin(), blocked.end()}, "", "it never finishes"};
+    if (network.stuck().empty()) {
+      return {Incident::Kind::hang, {blocked.begin(), blocked.end()}, "", "it never finishes"};
+    }
+    std::vector<const Trace*> traces;
+    traces.reserve(endpoints.size());
+    for (Endpoint& endpoint : endpoints) traces.push_back(&endpoint.trace());
+    return diagnose(network.stuck(), is_waiting, find_strays(traces));
   }
 
   Scheduler scheduler;

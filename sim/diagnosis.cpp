@@ -30,24 +30,37 @@ std::string distinguishing_parameter(const Signature& odd, const Signature& usua
   return odd.parameters.empty() ? "" : odd.parameters[0];
 }
 
-Incident explain_mismatch(const Exchange& exchange) {
+std::vector<int> only_strays(std::vector<int> ranks, std::span<const int> strays) {
+  std::erase_if(ranks, [&](int rank) { return !std::ranges::binary_search(strays, rank); });
+  return ranks;
+}
+
+std::vector<int> dissenters(std::span<const Party> parties, std::span<const int> strays) {
+  const bool is_tie = parties[0].ranks.size() == parties[1].ranks.size();
+  std::vector<int> ranks;
+  for (const Party& party : parties.subspan(is_tie ? 0 : 1)) {
+    ranks.insert(ranks.end(), party.ranks.begin(), party.ranks.end());
+  }
+  std::ranges::sort(ranks);
+  const std::vector<int> fewer = only_strays(ranks, strays);
+  return is_tie && !fewer.empty() ? fewer : ranks;
+}
+
+Incident explain_mismatch(const Exchange& exchange, std::span<const int> strays) {
   constexpr size_t max_shown = 4;
   const std::vector<Party> parties = sorted_parties(exchange);
   Incident incident{
       .kind = Incident::Kind::mismatch,
+      .ranks = dissenters(parties, strays),
       .parameter = distinguishing_parameter(parties[1].signature, parties[0].signature),
       .message = "the members of a group started different collectives"};
-  for (size_t i = 0; i < parties.size(); ++i) {
-    const auto& [signature, ranks] = parties[i];
-    if (i > 0) incident.ranks.insert(incident.ranks.end(), ranks.begin(), ranks.end());
-    if (i < max_shown) {
-      incident.message += concat("\n", format_ranks(ranks), ": ", signature.describe());
-    }
+  for (const auto& [signature, ranks] :
+       std::span(parties).first(std::min(parties.size(), max_shown))) {
+    incident.message += concat("\n", format_ranks(ranks), ": ", signature.describe());
   }
   if (parties.size() > max_shown) {
     incident.message += "\nand " + count_of(std::ssize(parties) - int64_t{max_shown}, "other");
   }
-  std::ranges::sort(incident.ranks);
   return incident;
 }
 
@@ -80,10 +93,10 @@ Incident explain_hang(const Exchange& exchange, std::vector<int> culprits,
 }  // namespace
 
 Incident diagnose(std::span<const Exchange* const> stuck,
-                  const std::function<bool(int)>& is_waiting) {
+                  const std::function<bool(int)>& is_waiting, std::span<const int> strays) {
   // A disagreement is a cause, and the waiting around it a consequence.
   for (const Exchange* exchange : stuck) {
-    if (exchange->parties().size() > 1) return explain_mismatch(*exchange);
+    if (exchange->parties().size() > 1) return explain_mismatch(*exchange, strays);
   }
   // One absent rank holds up its small groups, and through them the large ones.
   std::vector<const Exchange*> by_absences(stuck.begin(), stuck.end());
@@ -94,6 +107,14 @@ Incident diagnose(std::span<const Exchange* const> stuck,
     std::vector<int> idle = absent_from(*exchange);
     std::erase_if(idle, is_waiting);
     if (!idle.empty()) return explain_hang(*exchange, std::move(idle), stuck);
+  }
+  // All wait for one another.
+  for (const Exchange* exchange : by_absences) {
+    std::vector<int> absent = only_strays(absent_from(*exchange), strays);
+    if (absent.empty()) continue;
+    Incident incident = explain_hang(*exchange, std::move(absent), stuck);
+    incident.ranks.assign(strays.begin(), strays.end());
+    return incident;
   }
   return explain_hang(*by_absences[0], absent_from(*by_absences[0]), stuck);
 }

@@ -64,6 +64,7 @@ Ticket Endpoint::start(const Collective& collective) {
   validate(collective, flight);
   throw_if_failed();
 
+  trace_.add(collective);
   flight.input_hash = hash(flight.input);
   flight.exchange = network_.join(rank_, started_by_group_[collective.group]++, collective);
   for (const auto part : outside(flight.output, flight.input)) poison_.fill(part);

@@ -11,6 +11,7 @@
 #include "sim/network.h"
 #include "sim/poison.h"
 #include "sim/rank_memory.h"
+#include "sim/trace.h"
 
 namespace shardsim::sim {
 
@@ -40,6 +41,7 @@ class Endpoint final : public Communicator, public Clock {
   Seconds timeout() const { return timeout_; }
 
   RankMemory& memory() { return memory_; }
+  Trace& trace() { return trace_; }
 
   void note_read(std::span<const std::byte> bytes, std::string_view parameter);
   // Ends the rank's task, in which everything started must have been waited for.
@@ -65,6 +67,7 @@ class Endpoint final : public Communicator, public Clock {
   Network& network_;
   Poison poison_;
   RankMemory memory_;
+  Trace trace_;
   std::map<RankGroup, int64_t> started_by_group_;
   std::map<Ticket, Flight> flights_;
   int64_t tickets_ = 0;

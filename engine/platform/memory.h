@@ -45,7 +45,7 @@ class Buffer {
     return *this;
   }
   ~Buffer() {
-    if (!empty()) memory_->free(data());
+    if (memory_ != nullptr && !empty()) memory_->free(data());
   }
 
   bool empty() const { return elements_.empty(); }

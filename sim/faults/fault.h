@@ -40,6 +40,9 @@ inline bool stops_the_job(FaultKind kind) {
 inline bool damages_a_file(FaultKind kind) {
   return kind == FaultKind::corrupt_file || kind == FaultKind::missing_file;
 }
+inline bool strikes_only_files(FaultKind kind) {
+  return kind == FaultKind::disk_full || kind == FaultKind::io_error || damages_a_file(kind);
+}
 // No engine can promise anything about these. A check has to notice them.
 inline bool is_silent(FaultKind kind) {
   return kind == FaultKind::bit_flip || kind == FaultKind::skip_collective;

@@ -4,6 +4,17 @@
 #include <utility>
 
 namespace shardsim::sim {
+namespace {
+
+// And not the saves, restarts and changes that come before it and share its number.
+bool means_the_step_itself(const Fault& fault) {
+  if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) {
+    return *kind != CollectiveKind::broadcast;
+  }
+  return std::holds_alternative<std::monostate>(fault.at) && !strikes_only_files(fault.kind);
+}
+
+}  // namespace
 
 bool can_strike(FaultKind kind, Call call) {
   const bool writes = call == Call::create || call == Call::write;
@@ -70,6 +81,8 @@ void Trigger::on_rename(const std::filesystem::path& from, const std::filesystem
 
 bool Trigger::reaches(const Fault& fault, std::optional<CollectiveKind> collective) const {
   if (fault.step && std::ranges::count(steps_, *fault.step) == 0) return false;
+  if (fault.step && means_the_step_itself(fault) && !in_pass() && phase_ != Phase::optimizer)
+    return false;
   if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) return collective == *kind;
   if (const auto* phase = std::get_if<Phase>(&fault.at)) return phase_ == *phase;
   const auto* index = std::get_if<int64_t>(&fault.at);
