@@ -129,6 +129,17 @@ TEST(Faults, WithoutATagTheLastWholeCheckpointIsUsed) {
   EXPECT_EQ(run("", "{kind: io_error, at: load}").steps.size(), 2);
 }
 
+TEST(Faults, ALoadThatIsDueToBeRefusedMayNameEitherCause) {
+  for (const char* first : {"disk_full", "corrupt_file", "missing_file"}) {
+    for (const char* second : {"io_error", "out_of_memory", "crash", "hang", "power_loss"}) {
+      const Report report = expect_pass(with_faults(
+          concat("{kind: ", first, ", at: save}, {kind: ", second, ", rank: 1, at: load}"),
+          {.program = "save: a, restart: {from: a}"}));
+      EXPECT_EQ(report.stops.back().cause, second);
+    }
+  }
+}
+
 TEST(Faults, ASpoiledGradientSkipsOneStepInAnyType) {
   for (const char* config :
        {"", "bf16: {enabled: true}", "fp16: {enabled: true, initial_scale_power: 4}"}) {
@@ -230,7 +241,7 @@ TEST(Recovery, SeesARankThatDoesNotNameTheCulpritOrGoesOn) {
       .ranks = {{.error = "rank 12 crashed"}, {.error = "gone"}, {}, {.error = "rank 1 crashed"}},
       .strikes = {{.fault = {.kind = FaultKind::crash, .rank = 1}}}};
   Ledger ledger;
-  check_stop(scenario.job, observed, ledger);
+  check_stop(scenario.job, observed, {}, ledger);
   EXPECT_THAT(ledger.findings.at(0).ranks, ElementsAre(0, 2));
   check_skip(scenario.job, observed, ledger);
   EXPECT_THAT(ledger.findings.at(1).message, HasSubstr("was not skipped"));

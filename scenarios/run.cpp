@@ -184,7 +184,7 @@ bool Run::completed(const Observation& observed) {
   return observed.incidents.empty();
 }
 
-bool Run::note_strikes(const Observation& observed) {
+bool Run::note_strikes(const Observation& observed, const Refusal& due) {
   for (const RankObservation& rank : observed.ranks) {
     report_.peak_bytes = std::max(report_.peak_bytes, rank.memory.peak_bytes);
   }
@@ -201,7 +201,7 @@ bool Run::note_strikes(const Observation& observed) {
     report_.stops.push_back({ledger().step, {fault.rank}, std::string(name_of(fault.kind)), heard});
     stops = true;
   }
-  if (stops) check_stop(job(), observed, ledger());
+  if (stops) check_stop(job(), observed, due, ledger());
   if (stops && report_.silent_strike && clean()) {
     ledger().undecided =
         concat("the job stopped before the ", report_.silent_strike->cause, " could show");

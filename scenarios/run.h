@@ -41,7 +41,7 @@ class Run {
   // Whether the ranks got to the end of the operation. If a fault stopped them, the job is over.
   bool completed(const Observation& observed);
   // Whether a fault stopped the job.
-  bool note_strikes(const Observation& observed);
+  bool note_strikes(const Observation& observed, const Refusal& due = {});
   void take_state(Observation observed);
 
   const Job& job() const { return timeline_.job(); }

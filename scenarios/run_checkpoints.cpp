@@ -52,7 +52,8 @@ bool Run::try_restart(Operation operation, const std::string& tag) {
   shelf_.note_damage(tag, damage_in(observed));
 
   if (saved == nullptr || !saved->damage.empty()) {
-    if (note_strikes(observed) || check_load(tag, saved, observed, ledger())) return true;
+    if (note_strikes(observed, Refusal::of(tag, saved))) return true;
+    if (check_load(tag, saved, observed, ledger())) return true;
     Stop& stop = report_.stops.emplace_back(
         Stop{ledger().step, {}, "no_checkpoint", observed.ranks[0].error});
     if (saved != nullptr) {

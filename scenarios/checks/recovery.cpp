@@ -42,7 +42,20 @@ Ledger differences(const Saved& saved, const Observation& loaded) {
 
 }  // namespace
 
-void check_stop(const Job& job, const Observation& observed, Ledger& ledger) {
+Refusal Refusal::of(const std::string& tag, const Saved* saved) {
+  if (saved == nullptr) return {.files = {tag + "/manifest.json"}, .absent = true};
+  Refusal refusal;
+  for (const sim::Strike& strike : saved->damage) refusal.files.push_back(strike.file);
+  return refusal;
+}
+
+bool Refusal::is_given_by(const std::string& error) const {
+  const auto says = [&](const std::string& text) { return error.find(text) != std::string::npos; };
+  // Half a manifest is not an absent one.
+  return std::ranges::any_of(files, says) && (!absent || says("No such file"));
+}
+
+void check_stop(const Job& job, const Observation& observed, const Refusal& due, Ledger& ledger) {
   std::vector<int> culprits;
   for (const sim::Strike& strike : observed.strikes) {
     if (stops_the_job(strike.fault.kind)) culprits.push_back(strike.fault.rank);
@@ -60,6 +73,7 @@ void check_stop(const Job& job, const Observation& observed, Ledger& ledger) {
       observed,
       concat("every rank should stop with an error that names rank ", join(culprits, " or ")),
       ledger, [&](int rank, const std::string& error) {
+        if (due.is_given_by(error)) return true;
         return !error.empty() && std::ranges::any_of(culprits, [&](int culprit) {
           return culprit == rank || names_rank(error, culprit);
         });
@@ -80,21 +94,13 @@ void check_skip(const Job& job, const Observation& observed, Ledger& ledger) {
 
 bool check_load(const std::string& tag, const Saved* saved, const Observation& observed,
                 Ledger& ledger) {
-  std::vector<std::string> files;
-  if (saved == nullptr) {
-    files.push_back(tag + "/manifest.json");
-  } else {
-    for (const sim::Strike& strike : saved->damage) files.push_back(strike.file);
-  }
+  const Refusal due = Refusal::of(tag, saved);
   const std::string expectation =
-      files.empty() ? concat("'", tag, "' was saved whole, and should load")
-                    : concat("every rank should refuse '", tag, "', naming ", join(files, " or "));
+      due.files.empty()
+          ? concat("'", tag, "' was saved whole, and should load")
+          : concat("every rank should refuse '", tag, "', naming ", join(due.files, " or "));
   require_errors(observed, expectation, ledger, [&](int /*rank*/, const std::string& error) {
-    if (files.empty()) return error.empty();
-    // Half a manifest is not an absent one.
-    if (saved == nullptr && error.find("No such file") == std::string::npos) return false;
-    return std::ranges::any_of(
-        files, [&](const std::string& file) { return error.find(file) != std::string::npos; });
+    return due.files.empty() ? error.empty() : due.is_given_by(error);
   });
   return observed.incidents.empty();
 }

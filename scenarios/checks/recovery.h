@@ -18,8 +18,20 @@ struct Saved {
   std::vector<sim::Strike> damage;
 };
 
-// An operation in which a fault stopped the job: every other rank's error names a culprit.
-void check_stop(const Job& job, const Observation& observed, Ledger& ledger);
+// The error that a load is due to end in.
+struct Refusal {
+  // For `tag`, which holds `saved`, or nothing if that is null.
+  static Refusal of(const std::string& tag, const Saved* saved);
+
+  bool is_given_by(const std::string& error) const;
+
+  std::vector<std::string> files;  // It names one of these. None if the load should succeed.
+  bool absent = false;
+};
+
+// An operation in which a fault stopped the job: every other rank's error names a culprit, or is
+// the refusal that was due with or without the fault.
+void check_stop(const Job& job, const Observation& observed, const Refusal& due, Ledger& ledger);
 
 // A step in which a gradient was spoiled: every rank says that it skipped it.
 void check_skip(const Job& job, const Observation& observed, Ledger& ledger);
