@@ -235,6 +235,17 @@ TEST(Recovery, SeesACheckpointThatAMissingSyncLost) {
   }
 }
 
+TEST(Recovery, ADueRefusalExcusesOnlyItself) {
+  const Observation observed{.ranks = {{.error = "a/manifest.json: No such file"},
+                                       {.error = "b/manifest.json: No such file"},
+                                       {.error = "a/manifest.json: ends early"},
+                                       {}},
+                             .strikes = {{.fault = {.kind = FaultKind::io_error, .rank = 3}}}};
+  Ledger ledger;
+  check_stop(ScenarioText().parse().job, observed, Refusal::of("a", nullptr), ledger);
+  EXPECT_THAT(ledger.findings.at(0).ranks, ElementsAre(1, 2, 3));
+}
+
 TEST(Recovery, SeesARankThatDoesNotNameTheCulpritOrGoesOn) {
   const Scenario scenario = ScenarioText().parse();
   Observation observed{

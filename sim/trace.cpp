@@ -21,8 +21,9 @@ std::vector<int> strays_among(Branches branches, std::span<const Trace* const> b
   if (std::ranges::count(branches, standing(*best), standing) == 1) branches.erase(best);
 
   std::vector<int> strays;
-  for (const auto& [label, ranks] : branches)
+  for (const auto& [label, ranks] : branches) {
     strays.insert(strays.end(), ranks.begin(), ranks.end());
+  }
   std::ranges::sort(strays);
   return strays;
 }

@@ -117,13 +117,10 @@ void check_survived(const std::string& tag, const Saved* saved, const Observatio
 bool check_interrupted_save(const std::string& tag, const Saved* earlier, const Saved& attempted,
                             bool acknowledged, const Observation& loaded, Ledger& ledger) {
   const std::string& error = loaded.ranks[0].error;
-  const auto is_named = [&](const sim::Strike& strike) {
-    return error.find(strike.file) != std::string::npos;
-  };
   const bool committed =
       acknowledged ||
       (error.empty() ? attempted.damage.empty() && differences(attempted, loaded).findings.empty()
-                     : std::ranges::any_of(attempted.damage, is_named));
+                     : Refusal::of(tag, &attempted).is_given_by(error));
   check_survived(tag, committed ? &attempted : earlier, loaded, ledger);
   return committed;
 }

@@ -81,8 +81,9 @@ void Trigger::on_rename(const std::filesystem::path& from, const std::filesystem
 
 bool Trigger::reaches(const Fault& fault, std::optional<CollectiveKind> collective) const {
   if (fault.step && std::ranges::count(steps_, *fault.step) == 0) return false;
-  if (fault.step && means_the_step_itself(fault) && !in_pass() && phase_ != Phase::optimizer)
+  if (fault.step && means_the_step_itself(fault) && !in_pass() && phase_ != Phase::optimizer) {
     return false;
+  }
   if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) return collective == *kind;
   if (const auto* phase = std::get_if<Phase>(&fault.at)) return phase_ == *phase;
   const auto* index = std::get_if<int64_t>(&fault.at);
