@@ -29,8 +29,7 @@ struct Draft {
   std::vector<std::string> parameters;  // Names that exist throughout the program.
   std::vector<int64_t> sizes;           // Of parameters, for thresholds to sit beside.
 
-  // The cost grows with dp, so such a case is kept short.
-  bool is_large() const { return dp > 16; }
+  bool is_short = false;  // A small model and few operations.
 };
 
 // 1, or any divisor.

@@ -69,7 +69,7 @@ void draw_caching(const Draft& draft, Json& zero) {
 Json draw_config(const Draft& draft) {
   const Features& features = draft.features;
   Json config = Json::object();
-  if (!draft.is_large() && one_in(3)) config["gradient_accumulation_steps"] = one_of({2, 2, 3});
+  if (!draft.is_short && one_in(3)) config["gradient_accumulation_steps"] = one_of({2, 2, 3});
   if (one_in(4)) config["train_micro_batch_size_per_gpu"] = between(2, 3);
   if (one_in(2)) config["gradient_clipping"] = one_of({0.0, 0.01});
   if (!one_in(4)) config["optimizer"] = optimizer();

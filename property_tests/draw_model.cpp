@@ -10,7 +10,7 @@ class ProbeDrawer {
 
   Json layers(const std::string& prefix, int depth, bool in_leaf) {
     Json list = Json::array();
-    const int64_t count = between(1, draft_.is_large() || depth > 0 ? 2 : 3);
+    const int64_t count = between(1, draft_.is_short || depth > 0 ? 2 : 3);
     for (int64_t i = 0; i < count; ++i) {
       list.push_back(layer(std::string(1, static_cast<char>('a' + i)), prefix, depth, in_leaf));
     }
@@ -25,7 +25,7 @@ class ProbeDrawer {
   Json layer(const std::string& name, const std::string& prefix, int depth, bool in_leaf) {
     Json layer{{"name", name}};
     bool ties = false;
-    const int64_t count = between(draft_.parameters.empty() ? 1 : 0, draft_.is_large() ? 1 : 2);
+    const int64_t count = between(draft_.parameters.empty() ? 1 : 0, draft_.is_short ? 1 : 2);
     for (int64_t i = 0; i < count; ++i) {
       const std::string key = i == 0 ? "w" : "v";
       const bool tied = !draft_.parameters.empty() && odd(6);
@@ -48,7 +48,7 @@ class ProbeDrawer {
     }
     const bool leaf = draft_.features.leaves && one_in(3);
     if (leaf) layer["leaf"] = true;
-    if (depth < (draft_.is_large() ? 1 : 2) && (leaf || odd(8))) {
+    if (depth < (draft_.is_short ? 1 : 2) && (leaf || odd(8))) {
       layer["layers"] = layers(concat(prefix, name, "."), depth + 1, in_leaf || leaf);
     }
     return layer;

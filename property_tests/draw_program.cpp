@@ -33,7 +33,7 @@ class ProgramDrawer {
 
   void draw(Json& scenario) {
     const Features& features = draft_.features;
-    for (int64_t left = between(1, draft_.is_large() ? 1 : 5); left > 0; --left) {
+    for (int64_t left = between(1, draft_.is_short ? 1 : 5); left > 0; --left) {
       const int64_t choice = between(0, 5);
       if (choice <= 1 && (features.surgery || draft_.is_language_model)) {
         surgery();
@@ -42,12 +42,12 @@ class ProgramDrawer {
       } else if (choice == 4 && one_in(2)) {
         look();
       } else {
-        train(draft_.is_large() ? 1 : between(1, 2));
+        train(draft_.is_short ? 1 : between(1, 2));
       }
     }
     train(1);
     // A fault then has an older checkpoint to spoil, and a restart one to fall back on.
-    if (features.faults && !saved_.empty() && !draft_.is_large() && one_in(2)) save();
+    if (features.faults && !saved_.empty() && !draft_.is_short && one_in(2)) save();
     if (one_in(5)) look();
     if (features.faults) add_faults(scenario);
     scenario["program"] = program_;
@@ -150,7 +150,7 @@ class ProgramDrawer {
         return;
       }
     }
-    if (scenario.contains("faults") && !saved_.empty() && !draft_.is_large() && !one_in(4)) {
+    if (scenario.contains("faults") && !saved_.empty() && !draft_.is_short && !one_in(4)) {
       // After a stop it may get any checkpoint, so nothing but training is sure to suit.
       program_.push_back({{"restart", Json::object()}});
       program_.push_back({{"train", 1}});

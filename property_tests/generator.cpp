@@ -22,12 +22,14 @@ Json draw_scenario() {
   Draft draft{.dp = draw_dp()};
   if (draft.features.hpz) draft.hpz = draw_hpz(draft.dp);
   draft.is_language_model = draft.dp <= 8 && one_in(6);
+  // The cost of a case grows with dp.
+  draft.is_short = draft.dp > 64 || (draft.dp > 16 && !one_in(4));
 
   Json scenario{{"format", 1}};
   scenario["seed"] = between(0, 999);
   scenario["topology"] = {
       {"dp", draft.dp},
-      {"ranks_per_node", draft.is_large() ? one_of({8, 16, 7}) : one_of({1, 2, 3, 4, 8})}};
+      {"ranks_per_node", draft.is_short ? one_of({8, 16, 7}) : one_of({1, 2, 3, 4, 8})}};
   const Json model = draw_model(draft);
   scenario["config"] = draw_config(draft);
   scenario["model"] = model;
