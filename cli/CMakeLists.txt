@@ -1,10 +1,12 @@
 shardsim_layer(cli
   SOURCES
-    command.cpp fuzz_command.cpp interrupt.cpp progress_bar.cpp run_command.cpp summary.cpp
-    sweep_command.cpp
-  LAYERS fuzz)
-shardsim_program(shardsim SOURCES main.cpp LIBRARIES shardsim::cli CLI11::CLI11)
-target_compile_definitions(shardsim PRIVATE SHARDSIM_VERSION="${PROJECT_VERSION}")
+    child.cpp command.cpp fuzz_command.cpp interrupt.cpp main.cpp mpirun.cpp progress_bar.cpp
+    run_command.cpp scenario_files.cpp summary.cpp sweep_command.cpp validate_command.cpp
+    validate_output.cpp
+  LAYERS fuzz validation
+  PRIVATE CLI11::CLI11)
+target_compile_definitions(shardsim_cli PRIVATE SHARDSIM_VERSION="${PROJECT_VERSION}")
+shardsim_program(shardsim LIBRARIES shardsim::cli shardsim_gpus)
 
 if(SHARDSIM_TESTS)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/ScenarioTests.cmake.in scenario_tests.cmake @ONLY)

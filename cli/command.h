@@ -4,6 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "scenarios/report.h"
 
@@ -16,6 +17,8 @@ struct CommonArguments {
   std::optional<std::string> out;
   int jobs = 1;
   bool json = false;
+  std::vector<std::string> given;      // The command and its arguments, up to a "--".
+  std::vector<std::string> passed_on;  // What follows that, which `validate` gives to mpirun.
 };
 
 // Quoted, if a shell would need that.

@@ -5,6 +5,7 @@
 
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
+#include "cli/scenario_files.h"
 #include "cli/summary.h"
 #include "formats/document.h"
 #include "formats/file.h"
@@ -21,17 +22,6 @@ using scenarios::Verdict;
 
 constexpr double default_seconds = 60;
 constexpr double ticks = 1000;
-
-// Beside any that an earlier run left, unless one of them is the same.
-fs::path write_scenario(const fs::path& folder, const std::string& stem, const std::string& text) {
-  fs::path file = folder / (stem + ".yaml");
-  for (int copy = 2;
-       fs::exists(file) && formats::read_text(file, formats::max_document_bytes) != text; ++copy) {
-    file = folder / concat(stem, "-", copy, ".yaml");
-  }
-  formats::write_text(file, text);
-  return file;
-}
 
 // Null if the file is not a valid scenario.
 Json size_of(const fs::path& file) {

@@ -8,6 +8,7 @@
 #include "cli/interrupt.h"
 #include "cli/run_command.h"
 #include "cli/sweep_command.h"
+#include "cli/validate_command.h"
 #include "formats/input_error.h"
 #include "property_tests/worker.h"
 #include "sim/cluster.h"
@@ -37,6 +38,10 @@ void describe_overrides(CLI::App& command, scenarios::Overrides& overrides) {
   const CLI::Range ranks(1, sim::max_ranks);
   command.add_option("--dp", overrides.dp, "Number of ranks, in place of the file's")->check(ranks);
   command.add_option("--hpz", overrides.hpz, "Ranks in an hpZ group; 1 is off")->check(ranks);
+  command
+      .add_option("--ranks-per-node", overrides.ranks_per_node,
+                  "Size of a node, in place of the file's")
+      ->check(ranks);
   command.add_option("--seed", overrides.seed, "Seed, in place of the file's")
       ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
 }
@@ -59,11 +64,15 @@ void describe_sweep(CLI::App& sweep, SweepArguments& arguments) {
   describe_overrides(sweep, arguments.overrides);
 }
 
-void describe_fuzz(CLI::App& fuzz, FuzzArguments& arguments) {
+CLI::Validator time_with_unit() {
   const std::map<std::string, double> units{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
+  return CLI::AsNumberWithUnit(units).description("");
+}
+
+void describe_fuzz(CLI::App& fuzz, FuzzArguments& arguments) {
   fuzz.add_option("--time", arguments.seconds,
                   "How long to run, such as 90s, 10m or 2h (default: 60s)")
-      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->transform(time_with_unit())
       ->check(CLI::Range(1e-3, 1e9).description(""))
       ->type_name("TIME");
   fuzz.add_option("--cases", arguments.cases, "How many cases to run")
@@ -75,6 +84,31 @@ void describe_fuzz(CLI::App& fuzz, FuzzArguments& arguments) {
 
 void describe_shrink(CLI::App& shrink, ShrinkArguments& arguments) {
   shrink.add_option("FILE", arguments.path, "A scenario that fails")->required();
+}
+
+void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
+  validate.add_option("FILE", arguments.paths, "Scenario files, or folders of them");
+  validate.add_option("--cases", arguments.cases, "Generate so many scenarios instead, by --seed")
+      ->check(CLI::Range(int64_t{1}, formats::Value::max_integer).description(""));
+  validate
+      .add_option("--backend", arguments.backend, "What carries the collectives (default: mpi)")
+      ->check(CLI::IsMember({"mpi", "nccl"}));
+  validate.add_option("--device", arguments.device, "With mpi and cuda, ranks may share a GPU")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  describe_overrides(validate, arguments.overrides);
+  validate
+      .add_option("--processes", arguments.processes,
+                  "The most that a restart or a case may take (default: 16, or the GPUs)")
+      ->check(CLI::Range(1, sim::max_ranks));
+  validate
+      .add_option("--timeout", arguments.timeout_seconds,
+                  "How long a real rank may be late (default: 60s)")
+      ->transform(time_with_unit())
+      ->check(CLI::Range(1.0, 1e9).description(""))
+      ->type_name("TIME");
+  validate.add_option("--hostfile", arguments.hostfile, "For mpirun")->type_name("FILE");
+  validate.add_flag("--relay", arguments.relays)->group("");
+  validate.footer("Arguments after -- go to mpirun.");
 }
 
 ExitCode fail(ExitCode code, std::string_view message) {
@@ -92,6 +126,12 @@ ExitCode dispatch(int argc, char** argv) {
   app.footer("Exit codes: 0 pass, 1 a finding, 2 bad input, 3 inconclusive.");
   app.set_version_flag("--version", "shardsim " SHARDSIM_VERSION);
   CommonArguments common{.program = argv[0], .jobs = usable_cores()};
+  if (argc > 1 && argv[1] == std::string_view("validate")) {
+    char** dashes = std::find(argv, argv + argc, std::string_view("--"));
+    common.given.assign(argv + 1, dashes);
+    common.passed_on.assign(std::min(dashes + 1, argv + argc), argv + argc);
+    argc = static_cast<int>(dashes - argv);
+  }
   std::optional<std::function<ExitCode()>> chosen;
   const auto add = [&]<typename Arguments>(
                        const char* name, const char* summary,
@@ -111,6 +151,8 @@ ExitCode dispatch(int argc, char** argv) {
       describe_shrink, shrink_command);
   add("sweep", "Inject a fault at every point where it can strike, one run each", describe_sweep,
       sweep_command);
+  add("validate", "Run scenarios on real processes, and compare them with the simulator",
+      describe_validate, validate_command);
   app.require_subcommand(0, 1);
   try {
     app.parse(argc, argv);

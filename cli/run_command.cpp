@@ -7,10 +7,8 @@
 #include <set>
 
 #include "cli/progress_bar.h"
+#include "cli/scenario_files.h"
 #include "cli/summary.h"
-#include "formats/document.h"
-#include "formats/file.h"
-#include "scenarios/footprint.h"
 #include "scenarios/runner.h"
 #include "support/text.h"
 
@@ -19,82 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using scenarios::Verdict;
-
-struct Task {
-  scenarios::Scenario scenario;
-  fs::path out;
-};
-
-// Other JSON and YAML files lie beside scenarios: configurations, models, reports. A file is taken
-// if it mentions a scenario's own keys, so that a broken scenario is reported and not passed over.
-bool looks_like_scenario(const fs::directory_entry& entry) {
-  const fs::path extension = entry.path().extension();
-  if (!entry.is_regular_file() ||
-      (extension != ".yaml" && extension != ".yml" && extension != ".json")) {
-    return false;
-  }
-  if (entry.file_size() > formats::max_document_bytes) return false;
-  const std::string text = formats::read_text(entry.path(), formats::max_document_bytes);
-  const auto mentions = [&](std::string_view key) {
-    for (size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
-      const size_t next = text.find_first_not_of("\"' \t\n", at + key.size());
-      if (next != std::string::npos && text[next] == ':') return true;
-    }
-    return false;
-  };
-  return mentions("topology") || (mentions("program") && mentions("format"));
-}
-
-std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
-  std::vector<fs::path> files;
-  for (const std::string& path : paths) {
-    std::error_code ignored;
-    if (!fs::is_directory(path, ignored)) {
-      files.emplace_back(path);
-      continue;
-    }
-    std::set<fs::path> found;
-    for (const auto& entry : fs::recursive_directory_iterator(path)) {
-      if (looks_like_scenario(entry)) found.insert(entry.path());
-    }
-    if (found.empty()) {
-      throw formats::InputError({path}, "holds no scenario (.yaml, .yml or .json)");
-    }
-    files.insert(files.end(), found.begin(), found.end());
-  }
-  return files;
-}
-
-std::vector<Task> prepare_tasks(const CommonArguments& common, const RunArguments& arguments) {
-  const std::vector<fs::path> files = find_scenarios(arguments.paths);
-  if (common.out) formats::require_writable_folder(*common.out);
-  std::vector<Task> tasks;
-  std::set<std::string> names;
-  for (const fs::path& file : files) {
-    Task& task = tasks.emplace_back(
-        Task{scenarios::parse_scenario(formats::read_document(file), arguments.overrides),
-             common.out.value_or("out")});
-    // Several scenarios get a folder each, so that their exports cannot collide.
-    std::string name = file.stem();
-    for (int copy = 2; !names.insert(name).second; ++copy) {
-      name = concat(file.stem().string(), "-", copy);
-    }
-    if (files.size() > 1) task.out /= name;
-    scenarios::require_fit(task.scenario, common.jobs, scenarios::available_memory_bytes());
-    scenarios::require_exportable(task.scenario, task.out);
-  }
-  return tasks;
-}
-
-std::string replay_command(const CommonArguments& common, const RunArguments& arguments,
-                           const std::string& file) {
-  std::string command = shell_word(common.program) + " run " + shell_word(file);
-  const auto& [dp, hpz, seed] = arguments.overrides;
-  if (dp) command += concat(" --dp ", *dp);
-  if (hpz) command += concat(" --hpz ", *hpz);
-  if (seed) command += concat(" --seed ", *seed);
-  return command;
-}
 
 scenarios::Report run_with_progress(const Task& task, int threads) {
   ProgressBar progress(fs::path(task.scenario.file).filename(),
@@ -120,7 +42,7 @@ bool refuse_unfired(const Task& task, scenarios::Report& report) {
 }  // namespace
 
 ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
-  const std::vector<Task> tasks = prepare_tasks(common, arguments);
+  const std::vector<Task> tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
   std::multiset<Verdict> verdicts;
   bool refused = false;
@@ -133,7 +55,9 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
     if (!common.json) {
       std::cout << (reports.empty() ? "" : "\n")
                 << summarise(task.scenario, report,
-                             replay_command(common, arguments, report.scenario), elapsed.count())
+                             concat(shell_word(common.program), " run ",
+                                    shell_word(report.scenario), flags_of(arguments.overrides)),
+                             elapsed.count())
                 << std::flush;
     }
     reports.push_back(to_json(report));

@@ -13,10 +13,6 @@ using scenarios::Report;
 using scenarios::Scenario;
 using scenarios::Verdict;
 
-void print_row(std::ostream& out, std::string_view label, const std::string& text) {
-  out << "  " << std::left << std::setw(10) << label << " " << text << "\n";
-}
-
 void print_setting(std::ostream& out, const Scenario& scenario) {
   int64_t numel = 0;
   for (const auto& parameter : scenario.job.parameters()) numel += parameter.numel();
@@ -81,6 +77,10 @@ void print_results(std::ostream& out, const Report& report) {
 }
 
 }  // namespace
+
+void print_row(std::ostream& out, std::string_view label, const std::string& text) {
+  out << "  " << std::left << std::setw(10) << label << " " << text << "\n";
+}
 
 std::string shout(Verdict verdict) {
   std::string word;

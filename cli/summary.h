@@ -1,11 +1,14 @@
 #pragma once
 
+#include <iosfwd>
 #include <string>
 
 #include "scenarios/report.h"
 #include "scenarios/scenario.h"
 
 namespace shardsim::cli {
+
+void print_row(std::ostream& out, std::string_view label, const std::string& text);
 
 // "PASS", "FAIL".
 std::string shout(scenarios::Verdict verdict);

@@ -19,14 +19,25 @@ Engine::Impl::Impl(std::shared_ptr<torch::nn::Module> model, const EngineConfig&
                    const Platform& platform)
     : config(settings),
       storage(platform.storage),
-      context{platform.communicator, platform.memory, kernels::cpu(), config, platform.observer},
+      context{platform.communicator,
+              platform.memory,
+              platform.device != nullptr ? platform.device->kernels() : kernels::cpu(),
+              config,
+              platform.observer,
+              platform.device},
       link(std::move(model), context),
       coordinator(context, link),
       reducer(context),
       optimizer(context),
       progress{.loss_scale = engine::initial_loss_scale(config.precision.loss_scale)} {
   config.validate(context.ranks());
-  context.communicator.set_timeout(Seconds(config.timeout_seconds));
+  Communicator& communicator = context.communicator;
+  communicator.set_timeout(Seconds(config.timeout_seconds));
+  if (config.zero.hpz > 1) communicator.split(context.layout_of(0).secondary_group(context.rank()));
+  if (context.quantizes_gradients()) {
+    const Topology topology = communicator.topology();
+    communicator.split(topology.members_of(topology.node_of(context.rank())));
+  }
 }
 
 void Engine::Impl::collectively(const std::function<void()>& work) {

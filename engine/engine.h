@@ -39,8 +39,9 @@ struct StepResult {
 // the job, and the engine can then only be destroyed.
 class Engine {
  public:
-  // Shards the model, whose parameters are fp32, bf16 or fp16, and on the CPU. All ranks take rank
-  // 0's parameters and buffers. The shards end with the engine.
+  // Shards the model, whose parameters are fp32, bf16 or fp16, and on the platform's device, or
+  // else on the CPU. All ranks take rank 0's parameters and buffers. The shards end with the
+  // engine.
   Engine(std::shared_ptr<torch::nn::Module> model, const EngineConfig& config,
          const Platform& platform);
   Engine(const Engine&) = delete;
@@ -60,8 +61,8 @@ class Engine {
   // Calls `read` with these parameters whole and readable, also through raw pointers.
   void with_gathered(const std::vector<at::Tensor>& parameters, const std::function<void()>& read);
 
-  // A whole fp32 copy of the parameter: of its master weights, if it is 16-bit and has been
-  // trained.
+  // A whole fp32 copy of the parameter, on its device: of its master weights, if it is 16-bit and
+  // has been trained.
   at::Tensor master_weights(const at::Tensor& parameter);
 
   // The calls from here to `load` are for between steps.

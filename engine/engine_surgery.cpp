@@ -64,7 +64,7 @@ at::Tensor Engine::master_weights(const at::Tensor& parameter) {
   impl_->collectively([&] {
     const Parameter& record = *impl_->link.parameters()[id];
     const engine::Array whole = gather_array(impl_->context, record, record.shards.exact_weight());
-    copy = at::empty(record.shape, at::kFloat);
+    copy = at::empty(record.shape, parameter.options().dtype(at::kFloat));
     impl_->context.kernels.copy({{{whole.elements().slice(0, copy.numel()), elements_of(copy)}}});
   });
   return copy;

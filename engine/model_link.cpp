@@ -51,11 +51,13 @@ std::span<std::byte> bytes_of(const at::Tensor& contiguous) {
   return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
 }
 
-void require_shardable(const std::string& name, const at::Tensor& tensor) {
-  if (!dtype_of(tensor) || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
-    throw UnshardableError(concat("'", name,
-                                  "' must be a dense fp32, bf16 or fp16 tensor on the CPU, found ",
-                                  tensor.toString()));
+void require_shardable(const std::string& name, const at::Tensor& tensor, const Device* device) {
+  const at::Device place(device != nullptr ? device->name() : "cpu");
+  if (!dtype_of(tensor) || tensor.device() != place || tensor.layout() != at::kStrided) {
+    throw UnshardableError(concat("'", name, "' must be a dense fp32, bf16 or fp16 tensor on ",
+                                  device != nullptr ? device->name() : "the CPU", ", found ",
+                                  tensor.toString(),
+                                  tensor.is_cpu() ? "" : " on " + tensor.device().str()));
   }
   if (is_locked(*storage_of(tensor))) {
     throw UnshardableError(concat(
@@ -64,10 +66,10 @@ void require_shardable(const std::string& name, const at::Tensor& tensor) {
 }
 
 // Parameters may be cut from one flat tensor. If they overlap, sharding would untie them.
-void require_shardable(std::span<const Declared* const> fresh) {
+void require_shardable(std::span<const Declared* const> fresh, const Device* device) {
   std::unordered_map<const c10::StorageImpl*, std::vector<const Declared*>> sharers;
   for (const Declared* each : fresh) {
-    require_shardable(each->name, each->tensor);
+    require_shardable(each->name, each->tensor, device);
     auto& others = sharers[storage_of(each->tensor)];
     for (const Declared* other : others) {
       if (at::get_overlap_status(each->tensor, other->tensor) != at::MemOverlapStatus::No) {
@@ -145,7 +147,7 @@ bool ModelLink::synchronise(Removed removed) {
   for (const Declared& each : declared) {
     if (!is_known(each.tensor)) unknown.push_back(&each);
   }
-  require_shardable(unknown);
+  require_shardable(unknown, context_.device);
   adopt_buffers();
 
   std::vector<std::unique_ptr<Record>> records;

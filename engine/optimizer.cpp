@@ -23,9 +23,9 @@ Item item_for(const Parameter& parameter, int rank) {
 
 Optimizer::Totals Optimizer::agree(Parameters parameters, double local_loss) const {
   // One message: the sum of squares, the loss, and for each parameter whether it was used.
-  const Buffer<double> message(context_.memory, 2 + std::ssize(parameters),
-                               MemoryKind::communication);
-  const std::span<double> used = message.span().subspan(2);
+  std::vector<double> totals{0, local_loss};
+  totals.resize(2 + parameters.size());
+  const std::span<double> used = std::span(totals).subspan(2);
   std::vector<ConstElements> gradients;
   for (size_t i = 0; i < parameters.size(); ++i) {
     used[i] = parameters[i]->used ? 1 : 0;
@@ -33,8 +33,9 @@ Optimizer::Totals Optimizer::agree(Parameters parameters, double local_loss) con
       gradients.emplace_back(parameters[i]->gradient.elements());
     }
   }
+  const Buffer<double> message(context_.memory, std::ssize(totals), MemoryKind::communication);
+  transfer(context_.device, std::as_bytes(std::span(totals)), message.data());
   context_.kernels.sum_of_squares(gradients, message.data());
-  message.span()[1] = local_loss;
 
   const RankGroup world = context_.communicator.world();
   context_.communicator.run({.kind = CollectiveKind::all_reduce,
@@ -44,9 +45,9 @@ Optimizer::Totals Optimizer::agree(Parameters parameters, double local_loss) con
                              .input = message.data(),
                              .output = message.data(),
                              .purpose = "the step's totals"});
+  transfer(context_.device, std::as_bytes(message.span()), totals.data());
   for (size_t i = 0; i < parameters.size(); ++i) parameters[i]->used = used[i] > 0;
-  return {.mean_loss = message.span()[1] / world.size,
-          .gradient_norm = std::sqrt(message.span()[0])};
+  return {.mean_loss = totals[1] / world.size, .gradient_norm = std::sqrt(totals[0])};
 }
 
 void Optimizer::update(Parameters parameters, const Step& step) const {

@@ -21,6 +21,7 @@ struct Context {
   const kernels::Kernels& kernels;
   const EngineConfig& config;
   Observer* observer;
+  Device* device;
 
   void report(Event event) const {
     if (observer != nullptr) observer->on_event(event);

@@ -21,9 +21,7 @@ constexpr kernels::Quantizer quantizer{
 
 struct Node {
   Node(const Topology& topology, int index)
-      : members{.first = index * topology.ranks_per_node}, ranks(topology.ranks) {
-    members.size = std::min(topology.ranks_per_node, ranks - members.first);
-  }
+      : members(topology.members_of(index)), ranks(topology.ranks) {}
 
   // How many owners each member relays for. The last runs may be short or empty.
   int run() const { return (ranks + members.size - 1) / members.size; }

@@ -3,7 +3,7 @@
 // So a parameter's contributions are summed as without recomputation, and its hook fires once.
 #include "engine/recompute.h"
 
-#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/SequenceNumber.h>
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
@@ -72,13 +72,34 @@ at::Tensor placeholder_for(const Edge& edge) {
   return at::empty({}, metadata.options()).expand_symint(metadata.shape_as_dim_vector()).detach();
 }
 
-// Sets the CPU generator's state, if one is given. Returns the state before.
-at::Tensor exchange_random_state(const at::Tensor& state = {}) {
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
+// Sets the generator's state, if one is given. Returns the state before.
+at::Tensor exchange_random_state(at::Device device, const at::Tensor& state = {}) {
+  at::Generator generator = at::globalContext().defaultGenerator(device);
   const std::scoped_lock lock(generator.mutex());
   at::Tensor before = generator.get_state();
   if (state.defined()) generator.set_state(state);
   return before;
+}
+
+struct RandomState {
+  at::Device device;
+  at::Tensor state;
+
+  bool is_current() const {
+    return std::memcmp(state.data_ptr(), exchange_random_state(device).data_ptr(),
+                       state.nbytes()) == 0;
+  }
+};
+
+// Of the CPU, and of the inputs' devices.
+std::vector<RandomState> random_states(const variable_list& inputs) {
+  std::vector<RandomState> states{{at::kCPU, exchange_random_state(at::kCPU)}};
+  for (const at::Tensor& input : inputs) {
+    if (input.defined() && std::ranges::count(states, input.device(), &RandomState::device) == 0) {
+      states.push_back({input.device(), exchange_random_state(input.device())});
+    }
+  }
+  return states;
 }
 
 std::vector<int64_t> versions_of(const variable_list& tensors) {
@@ -93,7 +114,7 @@ struct Recipe : torch::CustomClassHolder {
   Block block;
   variable_list inputs;
   std::vector<int64_t> versions;
-  at::Tensor random_state;  // Only if the block drew from the generator.
+  std::vector<RandomState> random_states;  // Of the generators that the block drew from.
   size_t exits = 0;
 
   Run run_again() const {
@@ -101,9 +122,12 @@ struct Recipe : torch::CustomClassHolder {
       throw std::logic_error("an input of recompute was changed in place; give it a clone");
     }
     const at::AutoGradMode with_gradients(true);
-    if (!random_state.defined()) return {block, inputs};
-    const auto restore = c10::make_scope_exit(
-        [later = exchange_random_state(random_state)] { exchange_random_state(later); });
+    std::vector<RandomState> states = random_states;
+    const auto exchange = [&] {
+      for (auto& [device, state] : states) state = exchange_random_state(device, state);
+    };
+    exchange();
+    const auto restore = c10::make_scope_exit(exchange);
     return {block, inputs};
   }
 };
@@ -169,11 +193,9 @@ std::vector<at::Tensor> recompute(const std::vector<at::Tensor>& inputs, Block b
   recipe->inputs = inputs;
   recipe->versions = versions_of(inputs);
 
-  const at::Tensor before = exchange_random_state();
+  recipe->random_states = random_states(inputs);
   const Run run(recipe->block, inputs);
-  if (std::memcmp(before.data_ptr(), exchange_random_state().data_ptr(), before.nbytes()) != 0) {
-    recipe->random_state = before;
-  }
+  std::erase_if(recipe->random_states, std::mem_fn(&RandomState::is_current));
 
   variable_list exits;
   for (const Edge* exit : run.exits()) {

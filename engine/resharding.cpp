@@ -18,7 +18,7 @@ void broadcast_together(const Context& context, std::span<const NamedBytes> piec
   std::byte* cursor = message.data();
   for (const auto& [name, bytes] : pieces) {
     if (!name.empty()) names.push_back(name);
-    if (is_root) cursor = std::ranges::copy(bytes, cursor).out;
+    if (is_root) transfer(context.device, bytes, std::exchange(cursor, cursor + bytes.size()));
   }
   context.communicator.run({.kind = CollectiveKind::broadcast,
                             .group = context.communicator.world(),
@@ -31,7 +31,7 @@ void broadcast_together(const Context& context, std::span<const NamedBytes> piec
                             .parameters = names});
   if (is_root) return;
   for (const auto& [name, bytes] : pieces) {
-    std::copy_n(cursor, bytes.size(), bytes.begin());
+    transfer(context.device, {cursor, bytes.size()}, bytes.data());
     cursor += bytes.size();
   }
 }
@@ -56,6 +56,21 @@ void broadcast(const Context& context, std::span<const NamedBytes> tensors, int 
     }
   }
   if (size_bytes > 0) broadcast_together(context, pieces, size_bytes, root, purpose);
+}
+
+void gather_bytes(const Context& context, std::span<const std::byte> own, std::span<std::byte> all,
+                  std::string_view purpose) {
+  const Buffer<std::byte> message(context.memory, std::ssize(all), MemoryKind::communication);
+  std::byte* place = message.data() + context.rank() * own.size();
+  transfer(context.device, own, place);
+  context.communicator.run({.kind = CollectiveKind::all_gather,
+                            .group = context.communicator.world(),
+                            .dtype = DType::byte,
+                            .count = std::ssize(own),
+                            .input = place,
+                            .output = message.data(),
+                            .purpose = purpose});
+  transfer(context.device, message.span(), all.data());
 }
 
 void cut_shards(const Context& context, Parameter& parameter, ConstElements whole) {

@@ -13,9 +13,13 @@ struct NamedBytes {
   std::span<std::byte> bytes;
 };
 
-// Overwrites the tensors with the root's, many in each broadcast.
+// Overwrites the tensors with the root's, many in each broadcast. They may be on the host.
 void broadcast(const Context& context, std::span<const NamedBytes> tensors, int root,
                std::string_view purpose);
+
+// Every rank's bytes, end to end. These and the result are on the host.
+void gather_bytes(const Context& context, std::span<const std::byte> own, std::span<std::byte> all,
+                  std::string_view purpose);
 
 // Makes the rank's shards from a value that all ranks agree on. A master keeps its precision in
 // the elements that the value leaves as they were.

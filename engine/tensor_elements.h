@@ -22,6 +22,11 @@ inline at::ScalarType scalar_type_of(DType dtype) {
   return dtype == DType::f16 ? at::kHalf : at::kFloat;
 }
 
+// Unlike Tensor::to, it costs no dispatch if the tensor is there already.
+inline at::Tensor moved_to(at::Device device, const at::Tensor& tensor) {
+  return tensor.device() == device ? tensor : tensor.to(device);
+}
+
 inline Elements elements_of(const at::Tensor& contiguous) {
   return {contiguous.data_ptr(), contiguous.numel(), dtype_of(contiguous).value()};
 }

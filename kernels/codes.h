@@ -8,17 +8,23 @@
 
 #include "kernels/kernels.h"
 
+#ifdef __CUDACC__
+#define SHARDSIM_HOST_DEVICE __host__ __device__
+#else
+#define SHARDSIM_HOST_DEVICE
+#endif
+
 namespace shardsim::kernels {
 
 // How one block is scaled.
 struct Grid {
   // `largest` is NaN if an element is.
-  Grid(const Quantizer& quantizer, float largest)
+  SHARDSIM_HOST_DEVICE Grid(const Quantizer& quantizer, float largest)
       : scale(std::isinf(quantizer.peak / largest) ? 1 : quantizer.peak / largest),
         step(std::isfinite(largest) ? 1 / scale : std::numeric_limits<float>::quiet_NaN()),
         limit(static_cast<float>(1 << (quantizer.bits - 1))) {}
 
-  int code(float value) const {
+  SHARDSIM_HOST_DEVICE int code(float value) const {
     if (std::isnan(step)) return 0;
     return static_cast<int>(std::clamp(std::nearbyint(value * scale), -limit, limit - 1));
   }

@@ -7,6 +7,7 @@
 //
 // Elements are fp32, bf16 or fp16. Arithmetic is in fp32, and a 16-bit result is rounded once.
 // Every version gives the bits of `scalar()`: each operation rounds on its own, in a fixed order.
+// The bits of a NaN are not defined, and a GPU has an order of its own for `sum_of_squares`.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +30,7 @@ struct Wire {
   Cells cells;
   int64_t rows = 1;
 
-  Cells at(int64_t row, int64_t column, int64_t count) const {
+  constexpr Cells at(int64_t row, int64_t column, int64_t count) const {
     return cells.slice(row * (cells.numel / rows) + column, count);
   }
 };
@@ -40,7 +41,7 @@ struct WireItem {
   int64_t column = 0;
   int64_t shard_numel = 0;
 
-  Tensor shard(int64_t row) const { return tensor.slice(row * shard_numel, shard_numel); }
+  constexpr Tensor shard(int64_t row) const { return tensor.slice(row * shard_numel, shard_numel); }
 };
 
 // sum[i] = ((terms[0][i] + terms[1][i]) + ...), for one term or more. `sum` may be one of them.
@@ -65,8 +66,8 @@ struct Quantizer {
   int64_t block_numel = 2;  // Even.
   float peak = 128;
 
-  int64_t code_bytes(int64_t numel) const { return (numel * bits + 7) / 8; }
-  int64_t encoded_bytes(int64_t numel) const {
+  constexpr int64_t code_bytes(int64_t numel) const { return (numel * bits + 7) / 8; }
+  constexpr int64_t encoded_bytes(int64_t numel) const {
     return code_bytes(numel) + (numel + block_numel - 1) / block_numel * int64_t{sizeof(float)};
   }
 };

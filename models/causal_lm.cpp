@@ -58,7 +58,7 @@ struct DecoderBlock {
 // One forward pass. Hidden states are [rows * length, hidden].
 class Decoder {
  public:
-  Decoder(const CausalLmSpec& spec, const Batch& batch, int64_t length, at::ScalarType type)
+  Decoder(const CausalLmSpec& spec, const Batch& batch, int64_t length, const at::Tensor& like)
       : spec_(spec),
         batch_(batch),
         length_(length),
@@ -78,8 +78,8 @@ class Decoder {
         sin_row[i] = -sin_row[half + i];
       }
     }
-    cos_ = cos_.to(type);
-    sin_ = sin_.to(type);
+    cos_ = cos_.to(like.device(), like.scalar_type());
+    sin_ = sin_.to(like.device(), like.scalar_type());
   }
 
   at::Tensor norm(const at::Tensor& x, const Layer& layer) const {
@@ -100,7 +100,7 @@ class Decoder {
     const at::Tensor value = split_heads(block.value.linear(x, batch_), std::nullopt);
     std::optional<at::Tensor> mask;
     if (window > 0 && window < length_) {
-      mask = at::ones({length_, length_}, at::kBool).tril().triu(1 - window);
+      mask = at::ones({length_, length_}, x.options().dtype(at::kBool)).tril().triu(1 - window);
     }
     const at::Tensor mixed = at::scaled_dot_product_attention(
         query, key, value, mask, /*dropout_p=*/0, /*is_causal=*/!mask, /*scale=*/std::nullopt,
@@ -134,14 +134,15 @@ class Decoder {
 };
 
 // The rows from token `skip` on, end to end, each filled up to `length`.
-at::Tensor padded(const Batch& batch, int64_t length, int64_t skip, int64_t filler) {
+at::Tensor padded(const ForwardPass& pass, int64_t length, int64_t skip, int64_t filler) {
+  const Batch& batch = pass.batch;
   at::Tensor tensor = at::empty({std::ssize(batch.rows) * length}, at::kLong);
   auto* place = tensor.data_ptr<int64_t>();
   for (const std::vector<int64_t>& row : batch.rows) {
     std::fill(std::copy(row.begin() + skip, row.end(), place), place + length, filler);
     place += length;
   }
-  return tensor;
+  return moved_to(pass.device, tensor);
 }
 
 }  // namespace
@@ -154,8 +155,8 @@ at::Tensor loss_of(const CausalLmSpec& spec, const ForwardPass& pass) {
   ModuleReader reader(spec, pass.parameters);
 
   at::Tensor x = reader.take(embedding_path)
-                     .embed(padded(batch, length, 0, 0), spec.padding_token.value_or(-1));
-  const Decoder decoder(spec, batch, length, x.scalar_type());
+                     .embed(padded(pass, length, 0, 0), spec.padding_token.value_or(-1));
+  const Decoder decoder(spec, batch, length, x);
   for (const int64_t window : spec.windows) {
     x = pass.through([=, block = DecoderBlock(reader)](
                          const at::Tensor& in) { return decoder.run(block, window, in); },
@@ -163,7 +164,7 @@ at::Tensor loss_of(const CausalLmSpec& spec, const ForwardPass& pass) {
   }
   x = decoder.norm(x, reader.take("model.norm"));
   const at::Tensor logits = reader.take(head_path).linear(x, batch).to(at::kFloat);
-  return at::cross_entropy_loss(logits, padded(batch, length, 1, no_label), {}, at::Reduction::Mean,
+  return at::cross_entropy_loss(logits, padded(pass, length, 1, no_label), {}, at::Reduction::Mean,
                                 no_label);
 }
 

@@ -5,6 +5,7 @@
 #include <ATen/ops/linear.h>
 #include <c10/core/GradMode.h>
 
+#include "engine/tensor_elements.h"
 #include "support/random.h"
 
 namespace shardsim::models {
@@ -24,7 +25,7 @@ at::Tensor drop_out(const at::Tensor& x, double probability, const Batch& batch,
   for (float& factor : std::span(mask.data_ptr<float>(), mask.numel())) {
     factor = random.uniform() < probability ? 0 : static_cast<float>(1 / (1 - probability));
   }
-  return x.mul(mask);
+  return x.mul(moved_to(x.device(), mask));
 }
 
 }  // namespace

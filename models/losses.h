@@ -6,6 +6,7 @@
 #include <span>
 
 #include "engine/recompute.h"
+#include "engine/tensor_elements.h"
 #include "models/batch.h"
 #include "models/causal_lm_spec.h"
 #include "models/probe_spec.h"
@@ -14,6 +15,7 @@ namespace shardsim::models {
 
 struct ForwardPass {
   std::span<const at::Tensor> parameters;
+  at::Device device;
   const Batch& batch;
   bool recomputes = false;
 

@@ -51,14 +51,14 @@ class ModuleTree {
 
 }  // namespace
 
-Model build_model(const ModelSpec& spec, const Weights* weights) {
-  Model model = empty_model();
+Model build_model(const ModelSpec& spec, const Weights* weights, at::Device device) {
+  Model model = empty_model(device);
   grow_model(model, spec, weights, [] {});
   return model;
 }
 
-Model empty_model() {
-  return {std::make_shared<torch::nn::Module>()};
+Model empty_model(at::Device device) {
+  return {.module = std::make_shared<torch::nn::Module>(), .device = device};
 }
 
 void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
@@ -74,7 +74,8 @@ void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
     }
     whole_numel += declared[i].numel();
     model.parameters.push_back(make_tensor(declared[i].shape, declared[i].dtype,
-                                           weights != nullptr ? &(*weights)[i] : nullptr));
+                                           weights != nullptr ? &(*weights)[i] : nullptr,
+                                           model.device));
     tree.add(declared[i], model.parameters.back());
   }
   tree.add_aliases(declared, model.parameters);
@@ -92,15 +93,16 @@ void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor
   tree.add_aliases(declared, model.parameters);
 }
 
-at::Tensor make_tensor(const Shape& shape, DType dtype, const std::vector<float>* values) {
-  at::Tensor tensor = at::empty(shape, scalar_type_of(dtype));
-  if (values == nullptr) return tensor.fill_(std::nanf(""));
+at::Tensor make_tensor(const Shape& shape, DType dtype, const std::vector<float>* values,
+                       at::Device device) {
+  const at::Tensor tensor = at::empty(shape, scalar_type_of(dtype));
+  if (values == nullptr) return moved_to(device, tensor.fill_(std::nanf("")));
   convert(*values, elements_of(tensor));
-  return tensor;
+  return moved_to(device, tensor);
 }
 
 at::Tensor loss_of(const ModelSpec& spec, const Model& model, const Batch& batch, bool recompute) {
-  const ForwardPass pass{model.parameters, batch, recompute};
+  const ForwardPass pass{model.parameters, model.device, batch, recompute};
   return std::visit([&](const auto& kind) { return loss_of(kind, pass); }, spec);
 }
 

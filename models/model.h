@@ -19,14 +19,15 @@ namespace shardsim::models {
 struct Model {
   std::shared_ptr<torch::nn::Module> module;
   std::vector<at::Tensor> parameters;  // As in parameters_of(spec).
+  at::Device device = at::kCPU;
 };
 
 // Without weights, every value is NaN.
-Model build_model(const ModelSpec& spec, const Weights* weights);
+Model build_model(const ModelSpec& spec, const Weights* weights, at::Device device = at::kCPU);
 
 // The same in two steps, so that the model can be sharded as it grows. `shard` is called whenever
 // the next parameter would make those added since the last call larger than the largest one.
-Model empty_model();
+Model empty_model(at::Device device = at::kCPU);
 void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
                 const std::function<void()>& shard);
 
@@ -34,7 +35,8 @@ void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
 void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor> parameters);
 
 // Holds `values`, or NaN without them.
-at::Tensor make_tensor(const Shape& shape, DType dtype, const std::vector<float>* values);
+at::Tensor make_tensor(const Shape& shape, DType dtype, const std::vector<float>* values,
+                       at::Device device);
 
 // The mean loss of a micro-batch, in fp32. Threads may call it at the same time. With `recompute`,
 // each layer runs again in the backward pass, which all the arguments must then outlive.

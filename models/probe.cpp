@@ -19,25 +19,25 @@ namespace shardsim::models {
 namespace {
 
 template <typename Generate>
-at::Tensor generated(int64_t numel, const Generate& value_at) {
+at::Tensor generated(int64_t numel, at::Device device, const Generate& value_at) {
   at::Tensor tensor = at::empty({numel});
   auto* values = tensor.data_ptr<float>();
   for (int64_t i = 0; i < numel; ++i) values[i] = static_cast<float>(value_at(i));
-  return tensor;
+  return moved_to(device, tensor);
 }
 
 // For each row, a number in [-1, 1) that depends on all its tokens.
-at::Tensor from_tokens(const Batch& batch, std::string_view purpose) {
-  return generated(std::ssize(batch.rows), [&](int64_t row) {
+at::Tensor from_tokens(const ForwardPass& pass, std::string_view purpose) {
+  return generated(std::ssize(pass.batch.rows), pass.device, [&](int64_t row) {
     Random random = Random(0).fork(purpose);
-    for (const int64_t token : batch.rows[row]) random = random.fork(token);
+    for (const int64_t token : pass.batch.rows[row]) random = random.fork(token);
     return 2 * random.uniform() - 1;
   });
 }
 
 at::Tensor mix_in(const at::Tensor& parameter, const at::Tensor& h) {
   const at::Tensor w = parameter.reshape({parameter.numel()});
-  const at::Tensor angles = generated(w.numel(), [](int64_t i) {
+  const at::Tensor angles = generated(w.numel(), h.device(), [](int64_t i) {
     const double turns = static_cast<double>(i) * (2 - std::numbers::phi);
     return 2 * std::numbers::pi * (turns - std::floor(turns));
   });
@@ -80,8 +80,8 @@ struct Forward : ForwardPass {
 }  // namespace
 
 at::Tensor loss_of(const ProbeSpec& spec, const ForwardPass& pass) {
-  const at::Tensor h = Forward{pass}.run(spec.layers, from_tokens(pass.batch, "start"));
-  return h.sub(from_tokens(pass.batch, "target")).square().log1p().mean();
+  const at::Tensor h = Forward{pass}.run(spec.layers, from_tokens(pass, "start"));
+  return h.sub(from_tokens(pass, "target")).square().log1p().mean();
 }
 
 }  // namespace shardsim::models

@@ -36,7 +36,8 @@ struct Operation {
   at::Tensor given(size_t i, const Shape& shape) const {
     return make_tensor(
         shape, spec(i).dtype,
-        rank == plan.origins[i].rank && plan.origins[i].values ? &values[i] : nullptr);
+        rank == plan.origins[i].rank && plan.origins[i].values ? &values[i] : nullptr,
+        old[0].device());
   }
 
   at::Tensor create(size_t i) const {

@@ -21,6 +21,9 @@ struct Job {
   bool recompute = false;
   Dataset data;
 
+  std::string device = "cpu";     // As LibTorch names it. The reference computes there too.
+  bool sums_on_the_wire = false;  // As NCCL does: in any order, and each sum rounded to its type.
+
   int64_t step = 0;     // The next one.
   uint64_t cursor = 0;  // Its first sample.
 

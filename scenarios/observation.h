@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/platform/observer.h"
+#include "engine/platform/signature.h"
 #include "models/parameter_spec.h"
 #include "sim/faults/fault.h"
 #include "sim/incident.h"
@@ -68,10 +69,20 @@ struct CachePeak {
   int parameter = 0;  // The one in use.
 };
 
+// A collective, as one member started it.
+struct Started {
+  Signature signature;
+  RankGroup group;
+  sim::Traffic traffic;
+
+  bool operator==(const Started&) const = default;
+};
+
 struct RankObservation {
   std::vector<double> losses;  // Of its micro-batches.
   StepSummary summary;
   std::vector<Request> requests;
+  std::vector<Started> trace;  // Only if it was asked for.
   CachePeak cache_peak;
   std::bitset<32> events;  // By Event.
   // Afterwards.

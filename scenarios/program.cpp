@@ -24,8 +24,8 @@ std::string parse_name(const Value& value, const std::string& expected) {
 
 class ProgramParser {
  public:
-  ProgramParser(const Job& start, bool wraps_ranks, std::vector<std::string>& notes)
-      : timeline_(start), wraps_ranks_(wraps_ranks), notes_(notes) {}
+  ProgramParser(const Job& start, const Fitting& fitting, std::vector<std::string>& notes)
+      : timeline_(start), fitting_(fitting), notes_(notes) {}
 
   Operation parse(const Value& item) {
     if (!item.is_map() || item.entries().size() != 1) {
@@ -86,10 +86,15 @@ class ProgramParser {
     restart.hpz = job.config.zero.hpz;
     if (const Value* hpz = setting("hpz")) {
       restart.hpz = std::max(1, static_cast<int>(hpz->integer(0, sim::max_ranks)));
-      const bool follows_flag = wraps_ranks_ && dp == nullptr;
+      const bool follows_flag = fitting_.wraps_ranks && dp == nullptr;
       if (restart.dp % restart.hpz != 0 && !follows_flag) {
         hpz->fail_expecting(concat("a divisor of dp ", restart.dp));
       }
+    }
+    if (restart.dp > fitting_.max_restart_dp.value_or(restart.dp)) {
+      notes_.push_back(concat("line ", entry.location().line, ": the restart has dp ",
+                              *fitting_.max_restart_dp, " in place of ", restart.dp));
+      restart.dp = *fitting_.max_restart_dp;
     }
     restart.hpz = std::gcd(restart.hpz, restart.dp);
     return restart;
@@ -99,7 +104,7 @@ class ProgramParser {
     models::Change change = models::parse_change(entry);
     const int dp = timeline_.job().dp();
     if (auto* edit = std::get_if<models::Edit>(&change.what)) {
-      if (wraps_ranks_) edit->rank %= dp;
+      if (fitting_.wraps_ranks) edit->rank %= dp;
       if (edit->rank >= dp) entry.at("rank").fail_expecting(concat("a rank from 0 to ", dp - 1));
     }
     const models::Plan plan = timeline_.plan(change);
@@ -113,7 +118,7 @@ class ProgramParser {
   }
 
   Timeline timeline_;
-  bool wraps_ranks_;
+  Fitting fitting_;
   std::vector<std::string>& notes_;
 };
 
@@ -149,9 +154,9 @@ void walk_program(const Job& start, std::span<const Operation> program,
   }
 }
 
-std::vector<Operation> parse_program(const Value& program, const Job& start, bool wraps_ranks,
+std::vector<Operation> parse_program(const Value& program, const Job& start, const Fitting& fitting,
                                      std::vector<std::string>& notes) {
-  ProgramParser parser(start, wraps_ranks, notes);
+  ProgramParser parser(start, fitting, notes);
   std::vector<Operation> operations;
   for (const Value& item : program.items()) operations.push_back(parser.parse(item));
   if (operations.empty()) program.fail_expecting("a list of operations");

@@ -51,9 +51,14 @@ class Timeline {
 void walk_program(const Job& start, std::span<const Operation> program,
                   const std::function<void(const Operation&, const Job&)>& visit);
 
-// Checks each operation against the job that it will meet. With `wraps_ranks`, as under --dp, a
-// rank or an hpZ that does not fit is made to. Throws InputError.
+// How a program is fitted to another number of ranks than it was written for.
+struct Fitting {
+  bool wraps_ranks = false;  // A rank or an hpZ that does not fit is made to.
+  std::optional<int> max_restart_dp;
+};
+
+// Checks each operation against the job that it will meet. Throws InputError.
 std::vector<Operation> parse_program(const formats::Value& program, const Job& start,
-                                     bool wraps_ranks, std::vector<std::string>& notes);
+                                     const Fitting& fitting, std::vector<std::string>& notes);
 
 }  // namespace shardsim::scenarios

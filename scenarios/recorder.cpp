@@ -38,11 +38,11 @@ void Recorder::on_pin(std::span<const std::string_view> names) {
 }
 
 void Recorder::on_use(const ParameterUse& use) {
-  cluster_.note_read(rank_, use.values.bytes(), use.name);
+  if (before_use) before_use(use);
   if (recording_.listener == nullptr) return;
   const int position = recording_.positions.at(use.name);
   recording_.listener->on_use(rank_, position, use);
-  const int64_t cached_bytes = cluster_.memory_usage(rank_)[MemoryKind::gathered] - pinned_bytes_;
+  const int64_t cached_bytes = usage_[MemoryKind::gathered] - pinned_bytes_;
   if (cached_bytes > observation().cache_peak.bytes) {
     observation().cache_peak = {cached_bytes, position};
   }

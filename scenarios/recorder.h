@@ -1,12 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <string_view>
 #include <unordered_map>
 
 #include "scenarios/job.h"
 #include "scenarios/observation.h"
-#include "sim/cluster.h"
 
 namespace shardsim::scenarios {
 
@@ -25,8 +25,9 @@ struct Recording {
 // Writes what one rank's engine does into the recording.
 class Recorder final : public Observer {
  public:
-  Recorder(int rank, sim::Cluster& cluster, Recording& recording)
-      : rank_(rank), cluster_(cluster), recording_(recording) {}
+  // `usage` is the rank's, and stays current.
+  Recorder(int rank, const sim::MemoryUsage& usage, Recording& recording)
+      : rank_(rank), usage_(usage), recording_(recording) {}
 
   void on_phase(int64_t step, Phase phase) override;
   void on_pin(std::span<const std::string_view> names) override;
@@ -34,11 +35,12 @@ class Recorder final : public Observer {
   void on_use(const ParameterUse& use) override;
   void on_shard(const ShardView& shard) override;
 
-  RankObservation& observation() { return recording_.observation.ranks[rank_]; }
+  std::function<void(const ParameterUse&)> before_use;
 
  private:
+  RankObservation& observation() { return recording_.observation.ranks[rank_]; }
   int rank_;
-  sim::Cluster& cluster_;
+  const sim::MemoryUsage& usage_;
   Recording& recording_;
   Phase phase_ = Phase::forward;
   int64_t pinned_bytes_ = 0;

@@ -172,7 +172,7 @@ void Run::change(const Operation& operation) {
   const models::Plan plan = timeline_.plan(operation.change);
   const models::Weights values = plan.values();
   timeline_.follow(operation, 1);
-  Observation observed = target_.change(plan, values);
+  Observation observed = target_.change(&operation - scenario_.program.data(), plan, values);
   if (!completed(observed)) return;
   check_surgery(job(), {model_before, state_, plan, values}, observed, ledger());
   take_state(std::move(observed));

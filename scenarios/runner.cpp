@@ -65,8 +65,9 @@ void require_fired(const Scenario& scenario, const Report& report) {
 }
 
 Report run_scenario(const Scenario& scenario, const RunOptions& options) {
-  return run_scenario(scenario, *make_engine_target(scenario, {options.jobs, options.tick}),
-                      options);
+  return run_scenario(
+      scenario, *make_engine_target(scenario, EngineTargetOptions{options.jobs, options.tick}),
+      options);
 }
 
 }  // namespace shardsim::scenarios

@@ -117,6 +117,8 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   scenario.job.seed = overrides.seed.value_or(scenario.job.seed);
 
   scenario.job.topology = parse_topology(document.at("topology"));
+  scenario.job.topology.ranks_per_node =
+      overrides.ranks_per_node.value_or(scenario.job.topology.ranks_per_node);
   scenario.dp_location = document.at("topology").at("dp").location();
   const int stated_dp =
       std::exchange(scenario.job.topology.ranks, overrides.dp.value_or(scenario.job.dp()));
@@ -126,7 +128,8 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   fit_named_ranks(overrides, scenario);
   scenario.job.data = parse_data(document.find("data"), scenario.job);
   scenario.program =
-      parse_program(document.at("program"), scenario.job, overrides.dp.has_value(), scenario.notes);
+      parse_program(document.at("program"), scenario.job,
+                    {overrides.dp.has_value(), overrides.max_restart_dp}, scenario.notes);
 
   if (const Value* faults = document.find("faults")) {
     scenario.faults = parse_faults(*faults, largest_dp(scenario), overrides.dp);

@@ -32,6 +32,8 @@ struct Overrides {
   std::optional<int> dp;
   std::optional<int> hpz;
   std::optional<uint64_t> seed;
+  std::optional<int> ranks_per_node;
+  std::optional<int> max_restart_dp;  // A restart on more ranks gets this many.
 };
 
 // Reads the files that the scenario names, too. Throws InputError.

@@ -21,8 +21,9 @@ class Target {
   virtual Observation start(const models::Weights& weights) = 0;
   virtual Observation train(UseListener& listener) = 0;
   virtual Observation evaluate(int64_t pass, UseListener& listener) = 0;
-  // `values` is plan.values().
-  virtual Observation change(const models::Plan& plan, const models::Weights& values) = 0;
+  // `position` is the change's in the program, and `values` is plan.values().
+  virtual Observation change(int64_t position, const models::Plan& plan,
+                             const models::Weights& values) = 0;
   // Throws InputError if the folder cannot be written.
   virtual Observation export_to(const std::filesystem::path& folder) = 0;
   virtual Observation save(const std::string& tag) = 0;
@@ -44,6 +45,8 @@ struct EngineTargetOptions {
   std::function<Platform(const Platform&)> wrap = std::identity();
   sim::Trigger::Survey survey;
   bool other_poison = false;  // Than the one that the seed picks.
+  bool traces = false;        // Whether observations list the collectives.
+  Device* device = nullptr;   // The one that the job names, which all the ranks share.
 };
 
 struct Scenario;

@@ -23,10 +23,7 @@ void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoi
           .storage = storage,
           .clock = &endpoint});
   } catch (const std::exception& error) {
-    // LibTorch appends a stack trace, which differs from build to build.
-    const std::string_view message = error.what();
-    endpoint.report(Incident::Kind::error,
-                    std::string(message.substr(0, message.find("\nException raised from"))));
+    endpoint.report(Incident::Kind::error, without_stack_trace(error.what()));
   } catch (...) {
     endpoint.report(Incident::Kind::error, "an exception of an unknown type was thrown");
   }

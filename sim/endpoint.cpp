@@ -54,14 +54,9 @@ Endpoint::Endpoint(int rank, Network& network, Poison poison)
                            }}) {}
 
 Ticket Endpoint::start(const Collective& collective) {
-  const bool sends = collective.kind != CollectiveKind::broadcast ||
-                     collective.group.rank_at(collective.root) == rank_;
-  Flight flight;
-  if (sends) {
-    flight.input = Bytes(static_cast<const std::byte*>(collective.input), collective.input_bytes());
-  }
-  flight.output = std::span(static_cast<std::byte*>(collective.output), collective.output_bytes());
-  validate(collective, flight);
+  require_valid(collective, rank_, topology());
+  Flight flight{.input = collective.input_of(rank_), .output = collective.output_span()};
+  check_buffers(collective, flight);
   throw_if_failed();
 
   trace_.add(collective);
@@ -131,27 +126,7 @@ void Endpoint::report(Incident::Kind kind, std::string message, std::string para
   if (!incident_) incident_ = {kind, {rank_}, std::move(parameter), std::move(message)};
 }
 
-void Endpoint::validate(const Collective& collective, const Flight& flight) {
-  const RankGroup& group = collective.group;
-  const bool sums = collective.kind == CollectiveKind::all_reduce ||
-                    collective.kind == CollectiveKind::reduce_scatter;
-  const auto refuse = [&](const char* cause) {
-    throw std::invalid_argument(concat(Signature(collective).describe(), ": ", cause));
-  };
-  if (group.first < 0 || group.stride < 1 || !group.contains(rank_) ||
-      group.rank_at(group.size - 1) >= topology().ranks) {
-    refuse("the group must lie within the job, and hold the rank that starts it");
-  }
-  if (collective.root < 0 || collective.root >= group.size) refuse("the root is not in the group");
-  for (const std::span<const int> peers : {collective.send_to, collective.receive_from}) {
-    if (std::ranges::adjacent_find(peers, std::greater_equal()) != peers.end() ||
-        !std::ranges::all_of(peers, [&](int peer) { return group.contains(peer); })) {
-      refuse("its peers must be members of the group, in ascending order");
-    }
-  }
-  if (collective.count < 0) refuse("the count is negative");
-  if (sums && collective.dtype == DType::byte) refuse("bytes cannot be summed");
-
+void Endpoint::check_buffers(const Collective& collective, const Flight& flight) {
   const std::string_view parameter = collective.parameters.empty() ? "" : collective.parameters[0];
   if (!memory_.owns(flight.input) || !memory_.owns(flight.output)) {
     report(Incident::Kind::buffer,

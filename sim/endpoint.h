@@ -59,7 +59,7 @@ class Endpoint final : public Communicator, public Clock {
     uint64_t input_hash = 0;
   };
 
-  void validate(const Collective& collective, const Flight& flight);
+  void check_buffers(const Collective& collective, const Flight& flight);
   void report_breach(const Flight& flight, std::string_view what, std::string parameter = {});
   void throw_if_failed();
 

@@ -7,29 +7,6 @@
 
 namespace shardsim::sim {
 
-Signature::Signature(const Collective& collective)
-    : kind(collective.kind),
-      dtype(collective.dtype),
-      count(collective.count),
-      root(collective.root),
-      purpose(collective.purpose),
-      parameters(collective.parameters.begin(), collective.parameters.end()) {}
-
-bool Signature::matches(const Collective& collective) const {
-  return kind == collective.kind && dtype == collective.dtype && count == collective.count &&
-         root == collective.root && purpose == collective.purpose &&
-         std::ranges::equal(parameters, collective.parameters);
-}
-
-std::string Signature::describe() const {
-  const size_t shown = std::min<size_t>(parameters.size(), 4);
-  std::string names = join(std::span(parameters).first(shown));
-  if (shown < parameters.size()) names += concat(" and ", parameters.size() - shown, " more");
-  return concat(name_of(kind), purpose.empty() ? "" : " of ", purpose, " (", names,
-                names.empty() ? "" : "; ", "count ", count, ", ", name_of(dtype),
-                kind == CollectiveKind::broadcast ? concat(", root ", root) : "", ")");
-}
-
 bool Exchange::join(int rank, const Collective& collective) {
   const std::scoped_lock lock(mutex_);
   auto party = std::ranges::find_if(

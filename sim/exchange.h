@@ -5,26 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "engine/platform/communicator.h"
-#include "sim/ordered_sum.h"
+#include "engine/platform/ordered_sum.h"
+#include "engine/platform/signature.h"
 
 namespace shardsim::sim {
-
-// All that the members of a collective must agree on.
-struct Signature {
-  explicit Signature(const Collective& collective);
-
-  bool matches(const Collective& collective) const;
-  // "all_gather of weights (a.weight, a.bias; count 12, fp32)"
-  std::string describe() const;
-
-  CollectiveKind kind;
-  DType dtype;
-  int64_t count;
-  int root;
-  std::string purpose;
-  std::vector<std::string> parameters;
-};
 
 // The n-th collective of a group: where its members meet, and where its result is formed, once.
 // If they disagree it never completes. Thread-safe.

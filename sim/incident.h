@@ -20,4 +20,9 @@ struct Incident {
   std::string message;
 };
 
+// LibTorch appends one to its errors, and it differs from build to build.
+inline std::string without_stack_trace(const std::string& error) {
+  return error.substr(0, error.find("\nException raised from"));
+}
+
 }  // namespace shardsim::sim

@@ -23,7 +23,7 @@ struct BasicElements {
   DType dtype = DType::f32;
 
   BasicElements() = default;
-  BasicElements(Void* data, int64_t numel, DType dtype)
+  constexpr BasicElements(Void* data, int64_t numel, DType dtype)
       : data(static_cast<Byte*>(data)), numel(numel), dtype(dtype) {}
 
   template <std::convertible_to<std::span<Float>> Floats>
@@ -32,17 +32,17 @@ struct BasicElements {
     *this = {span.data(), std::ssize(span), DType::f32};
   }
 
-  operator BasicElements<const Byte>() const
+  constexpr operator BasicElements<const Byte>() const
     requires(!std::is_const_v<Byte>)
   {
     return {data, numel, dtype};
   }
 
-  bool empty() const { return numel == 0; }
+  constexpr bool empty() const { return numel == 0; }
   std::span<Byte> bytes() const { return {data, data + numel * element_bytes(dtype)}; }
 
   // As much of the run as there is.
-  BasicElements slice(int64_t offset, int64_t count) const {
+  constexpr BasicElements slice(int64_t offset, int64_t count) const {
     const int64_t begin = std::min(offset, numel);
     return {data + begin * element_bytes(dtype), std::min(count, numel - begin), dtype};
   }

@@ -63,7 +63,9 @@ class Staging {
     for (const auto& [rank, pieces] : reads) {
       const ShardFile file(storage, folder / shard_file_name(manifest.generation, rank),
                            nth_checksum(manifest.header_checksums, rank));
-      for (const auto& [name, offset, into] : pieces) file.read(name, offset, into);
+      for (const auto& [name, offset, into] : pieces) {
+        file.read(name, offset, into, context_.device);
+      }
     }
     progress_ = manifest.progress;
     if (!manifest.dynamic_loss_scale || !context_.config.precision.loss_scale.dynamic) {
@@ -82,7 +84,7 @@ class Staging {
       live_.parameters[i]->trainable = trainable;
     }
     for (size_t i = 0; i < live_.buffers.size(); ++i) {
-      std::ranges::copy(buffers_[i], live_.buffers[i].bytes.begin());
+      transfer(context_.device, buffers_[i], live_.buffers[i].bytes.data());
     }
     live_.progress = progress_;
     return std::move(metadata_);

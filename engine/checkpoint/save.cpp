@@ -2,7 +2,6 @@
 // holds the earlier checkpoint, whole, or none.
 #include <algorithm>
 
-#include "engine/checkpoint/checksum.h"
 #include "engine/checkpoint/shard_file.h"
 #include "engine/checkpoint/transfer.h"
 #include "engine/resharding.h"
@@ -43,18 +42,10 @@ std::vector<FlatTensor> own_tensors(const LiveState& live, int rank) {
 
 // Only rank 0 gets them.
 std::string collect_checksums(const Context& context, const std::string& own) {
-  const Buffer<char> all(context.memory, context.ranks() * int64_t{checksum_digits},
-                         MemoryKind::communication);
-  char* place = all.data() + context.rank() * checksum_digits;
-  std::ranges::copy(own, place);
-  context.communicator.run({.kind = CollectiveKind::all_gather,
-                            .group = context.communicator.world(),
-                            .dtype = DType::byte,
-                            .count = checksum_digits,
-                            .input = place,
-                            .output = all.data(),
-                            .purpose = "the checkpoint's checksums"});
-  return context.rank() == 0 ? std::string(all.data(), all.numel()) : "";
+  std::string all(own.size() * context.ranks(), ' ');
+  gather_bytes(context, std::as_bytes(std::span(own)), std::as_writable_bytes(std::span(all)),
+               "the checkpoint's checksums");
+  return context.rank() == 0 ? all : "";
 }
 
 Manifest describe(const Context& context, const LiveState& live) {
@@ -89,7 +80,8 @@ void save_checkpoint(const Context& context, Storage& storage, const fs::path& f
   std::string checksum;
   try {
     succeed_together(context, [&] {
-      checksum = write_shard_file(storage, own_file, own_tensors(live, context.rank()));
+      checksum =
+          write_shard_file(storage, own_file, own_tensors(live, context.rank()), context.device);
     });
   } catch (const CheckpointError&) {
     try_to_remove(storage, own_file);

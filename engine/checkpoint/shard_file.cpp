@@ -14,7 +14,7 @@ constexpr int64_t chunk_bytes = int64_t{64} << 10;
 }  // namespace
 
 std::string write_shard_file(Storage& storage, const std::filesystem::path& path,
-                             std::vector<FlatTensor> tensors) {
+                             std::vector<FlatTensor> tensors, Device* device) {
   // The widest first, so that every tensor is aligned for programs that map the file.
   std::ranges::stable_sort(tensors, std::greater(), [](const FlatTensor& tensor) {
     return element_bytes(tensor.values.dtype);
@@ -24,14 +24,17 @@ std::string write_shard_file(Storage& storage, const std::filesystem::path& path
   for (const auto& [name, values] : tensors) {
     entries.push_back({name, {values.numel}, values.dtype});
     const int64_t chunk_numel = chunk_bytes / element_bytes(values.dtype);
+    const OnHost readable(device, values);
     for (int64_t at = 0; at < values.numel; at += chunk_numel) {
-      checksums[name] += checksum_of(values.slice(at, chunk_numel).bytes());
+      checksums[name] += checksum_of(readable.elements().slice(at, chunk_numel).bytes());
     }
   }
   const std::string header = formats::encode_header(entries, std::move(checksums));
   const std::unique_ptr<WritableFile> file = storage.create(path);
   file->append(std::as_bytes(std::span(header)));
-  for (const FlatTensor& tensor : tensors) file->append(tensor.values.bytes());
+  for (const FlatTensor& tensor : tensors) {
+    file->append(OnHost(device, tensor.values).elements().bytes());
+  }
   file->sync();
   storage.sync_folder(path.parent_path());
   return checksum_of(header);
@@ -54,7 +57,7 @@ ShardFile::ShardFile(Storage& storage, std::filesystem::path path, std::string_v
   checksums_ = std::move(parsed.metadata);
 }
 
-void ShardFile::read(const std::string& name, int64_t offset, Elements into) const {
+void ShardFile::read(const std::string& name, int64_t offset, Elements into, Device* device) const {
   std::span<std::byte> rest = into.bytes();
   int64_t at = offset * element_bytes(into.dtype);
   const auto found = tensors_.find(name);
@@ -74,7 +77,7 @@ void ShardFile::read(const std::string& name, int64_t offset, Elements into) con
                          concat("'", name, "' does not match its checksum, so it was altered"));
     }
     const int64_t taken = std::min(std::ssize(rest), begin + std::ssize(chunk) - at);
-    std::copy_n(chunk.begin() + (at - begin), taken, rest.begin());
+    transfer(device, std::span(chunk).subspan(at - begin, taken), rest.data());
     rest = rest.subspan(taken);
     at += taken;
   }

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "engine/platform/device.h"
 #include "engine/platform/storage.h"
 #include "formats/safetensors.h"
 #include "support/elements.h"
@@ -18,7 +19,7 @@ struct FlatTensor {
 
 // Durably. Returns the checksum of the header, which holds the others.
 std::string write_shard_file(Storage& storage, const std::filesystem::path& path,
-                             std::vector<FlatTensor> tensors);
+                             std::vector<FlatTensor> tensors, Device* device = nullptr);
 
 // Throws StorageError or InputError.
 class ShardFile {
@@ -27,7 +28,7 @@ class ShardFile {
   ShardFile(Storage& storage, std::filesystem::path path, std::string_view header_checksum);
 
   // Fills `into` from element `offset` on, of a tensor that must have its type.
-  void read(const std::string& name, int64_t offset, Elements into) const;
+  void read(const std::string& name, int64_t offset, Elements into, Device* device = nullptr) const;
 
  private:
   std::filesystem::path path_;

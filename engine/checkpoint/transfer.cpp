@@ -14,21 +14,15 @@ void succeed_together(const Context& context, const std::function<void()>& work)
   } catch (const std::exception& error) {
     message = concat("on rank ", context.rank(), ": ", error.what());
   }
-  const Buffer<int64_t> lengths(context.memory, context.ranks(), MemoryKind::communication);
-  lengths.span()[context.rank()] = std::ssize(message);
-  context.communicator.run({.kind = CollectiveKind::all_gather,
-                            .group = context.communicator.world(),
-                            .dtype = DType::byte,
-                            .count = sizeof(int64_t),
-                            .input = &lengths.span()[context.rank()],
-                            .output = lengths.data(),
-                            .purpose = "the checkpoint's status"});
-  const auto failed =
-      std::ranges::find_if(lengths.span(), [](int64_t length) { return length > 0; });
-  if (failed == lengths.span().end()) return;
+  const int64_t own = std::ssize(message);
+  std::vector<int64_t> lengths(context.ranks());
+  gather_bytes(context, std::as_bytes(std::span(&own, 1)),
+               std::as_writable_bytes(std::span(lengths)), "the checkpoint's status");
+  const auto failed = std::ranges::find_if(lengths, [](int64_t length) { return length > 0; });
+  if (failed == lengths.end()) return;
   message.resize(*failed);
   broadcast(context, {{{"", std::as_writable_bytes(std::span(message))}}},
-            static_cast<int>(failed - lengths.span().begin()), "the checkpoint's error");
+            static_cast<int>(failed - lengths.begin()), "the checkpoint's error");
   throw CheckpointError(message);
 }
 

@@ -1,1 +1,3 @@
-shardsim_layer(platform SOURCES communicator.cpp LAYERS support)
+shardsim_layer(platform
+  SOURCES communicator.cpp device.cpp ordered_sum.cpp signature.cpp staged_communicator.cpp
+  LAYERS support)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <stdexcept>
@@ -11,14 +12,6 @@
 #include "support/dtype.h"
 
 namespace shardsim {
-
-// Consecutive ranks fill the nodes; the last node may be short.
-struct Topology {
-  int ranks = 1;
-  int ranks_per_node = 8;
-
-  int node_of(int rank) const { return rank / ranks_per_node; }
-};
 
 // The ranks first, first + stride, ...
 struct RankGroup {
@@ -34,6 +27,15 @@ struct RankGroup {
   auto operator<=>(const RankGroup&) const = default;
 };
 
+// Consecutive ranks fill the nodes; the last node may be short.
+struct Topology {
+  int ranks = 1;
+  int ranks_per_node = 8;
+
+  int node_of(int rank) const { return rank / ranks_per_node; }
+  RankGroup members_of(int node) const;
+};
+
 enum class CollectiveKind { broadcast, all_gather, all_reduce, reduce_scatter, all_to_all };
 
 std::string_view name_of(CollectiveKind kind);
@@ -44,8 +46,10 @@ std::string_view name_of(CollectiveKind kind);
 //   all_reduce      count in, count out
 //   reduce_scatter  n * count in, count out
 //   all_to_all      count in for each rank in `send_to`, count out for each in `receive_from`
-// Reductions sum in the members' order; a 16-bit type is summed in fp32 and rounded once. Both
-// buffers come from the rank's Memory, and may overlap.
+// Reductions sum in the members' order; a 16-bit type is summed in fp32 and rounded once. NCCL
+// alone picks its own order, and rounds each sum. Both buffers come from the rank's Memory. They
+// are apart, or else the smaller is this rank's piece of the larger; an all_to_all's are always
+// apart.
 struct Collective {
   CollectiveKind kind = CollectiveKind::broadcast;
   RankGroup group;
@@ -66,6 +70,9 @@ struct Collective {
   int64_t piece_bytes() const { return count * element_bytes(dtype); }
   int64_t input_bytes() const;
   int64_t output_bytes() const;
+  // Empty on a rank that a broadcast only sends to.
+  std::span<const std::byte> input_of(int rank) const;
+  std::span<std::byte> output_span() const;
 };
 
 // The job cannot go on: a peer failed or is late, or the ranks disagree. It names the culprit.
@@ -86,6 +93,10 @@ class Communicator {
   virtual Topology topology() const = 0;
   // A wait that takes longer stops the job, with an error that names the late ranks.
   virtual void set_timeout(Seconds timeout) = 0;
+
+  // Announces a group other than the world, before its first collective. All ranks call this
+  // together, each with its own group of one partition.
+  virtual void split(RankGroup /*own*/) {}
 
   // Until the wait, both buffers must stay alive, the input unchanged and the output untouched.
   [[nodiscard]] virtual Ticket start(const Collective& collective) = 0;

@@ -62,7 +62,7 @@ struct ShardView {
 };
 
 // Hears what one rank's engine does, on that rank's thread. It must not call back into the engine,
-// and what it is shown is valid only during the call.
+// and what it is shown is valid only during the call. Values are in the platform's Memory.
 class Observer {
  public:
   virtual ~Observer() = default;

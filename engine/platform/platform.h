@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/platform/communicator.h"
+#include "engine/platform/device.h"
 #include "engine/platform/memory.h"
 #include "engine/platform/observer.h"
 #include "engine/platform/storage.h"
@@ -14,6 +15,7 @@ struct Platform {
   Observer* observer = nullptr;
   Storage* storage = nullptr;  // Needed only for checkpoints.
   Clock* clock = nullptr;
+  Device* device = nullptr;  // Whose memory `memory` is. Without one, the host's.
 };
 
 }  // namespace shardsim

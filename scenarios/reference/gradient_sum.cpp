@@ -40,6 +40,7 @@ GradientSum::GradientSum(const Job& job, const models::ParameterSpec& parameter)
       first_hop_(node_sum_.size()),
       second_hop_(node_sum_.size()) {
   sum_.quantized.resize(node_sum_.size());
+  if (job.sums_on_the_wire && wire_.unit > 0) sizes_.resize(parameter.numel());
 }
 
 void GradientSum::add(std::span<const float> gradient) {
@@ -53,6 +54,7 @@ void GradientSum::add(std::span<const float> gradient) {
     largest = std::max(largest, size);
   }
   largest_term_ = largest;
+  for (size_t i = 0; i < sizes_.size(); ++i) sizes_[i] += weight * std::abs(gradient[i]);
   if (job_.quantizes_gradients()) add_quantized(gradient);
 }
 
@@ -94,9 +96,22 @@ void GradientSum::end_node() {
   std::ranges::fill(node_bound_, 0);
 }
 
+// In any order there are dp - 1 additions, and no partial sum is larger than the terms' sizes and
+// the errors so far. An addition whose result is too small to be normal is exact.
+void GradientSum::round_each_sum() {
+  const double growth = std::expm1((job_.dp() - 1) * wire_.unit);
+  for (size_t i = 0; i < sizes_.size(); ++i) {
+    const double sent = std::exchange(sizes_[i], 0) * (1 + fp32_share_) * (1 + wire_.unit) +
+                        job_.dp() * wire_.underflow;
+    sum_.bound[i] += static_cast<float>(growth * sent);
+    sum_.may_overflow = sum_.may_overflow || (1 + growth) * sent > wire_.largest;
+  }
+}
+
 // A micro-batch's mean is rounded for the wire. It is the difference of two running sums, so each
 // of those is charged for the micro-batches on both its sides.
 void GradientSum::end_micro_batch(bool is_last) {
+  round_each_sum();
   for (size_t i = 0; i < second_hop_.size(); ++i) {
     sum_.quantized[i] =
         reference_rounding(accumulator_type_, std::exchange(second_hop_[i], 0) + sum_.quantized[i]);

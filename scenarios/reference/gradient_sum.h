@@ -31,6 +31,7 @@ class GradientSum {
 
  private:
   void add_quantized(std::span<const float> gradient);
+  void round_each_sum();
 
   const Job& job_;
   DType accumulator_type_;
@@ -40,6 +41,8 @@ class GradientSum {
   ReferenceGradient sum_;
   double largest_term_ = 0;
   double largest_total_ = 0;  // Of the running sum, after the last micro-batch.
+  std::vector<double>
+      sizes_;  // Of the micro-batch's terms, summed, where the wire rounds each sum.
   // Under qgZ: the current node's sum, and the first hop's error in it.
   std::vector<double> node_sum_;
   std::vector<double> node_bound_;

@@ -31,7 +31,7 @@ class GradientSums {
       std::optional<GradientSum>& sum = sums_[j];
       if (j < gradients.size() && gradients[j].defined()) {
         if (!sum) sum.emplace(job_, job_.parameters()[positions_[j]]);
-        const at::Tensor dense = gradients[j].to(at::kFloat).contiguous();
+        const at::Tensor dense = gradients[j].to(at::kCPU, at::kFloat).contiguous();
         sum->add(std::span(dense.const_data_ptr<float>(), dense.numel()));
       }
       if (sum && ends_node) sum->end_node();
@@ -66,7 +66,7 @@ double ReferencePass::mean_loss() const {
 }
 
 ReferencePass Reference::train(const models::Weights& weights, double loss_scale) const {
-  const models::Model model = models::build_model(job.model, &weights);
+  const models::Model model = models::build_model(job.model, &weights, job.device);
   std::vector<size_t> positions;
   std::vector<at::Tensor> trainable;
   for (size_t i = 0; i < model.parameters.size(); ++i) {
@@ -75,8 +75,8 @@ ReferencePass Reference::train(const models::Weights& weights, double loss_scale
     trainable.push_back(model.parameters[i]);
   }
   const int64_t micro_batches = job.config.accumulation_steps;
-  const at::Tensor share =
-      at::scalar_tensor(loss_scale / static_cast<double>(micro_batches), at::kFloat);
+  const at::Tensor share = at::scalar_tensor(loss_scale / static_cast<double>(micro_batches),
+                                             at::device(model.device).dtype(at::kFloat));
 
   ReferencePass pass;
   pass.losses.resize(job.dp());
@@ -103,7 +103,7 @@ ReferencePass Reference::train(const models::Weights& weights, double loss_scale
 }
 
 ReferencePass Reference::evaluate(const models::Weights& weights, int64_t pass) const {
-  const models::Model model = models::build_model(job.model, &weights);
+  const models::Model model = models::build_model(job.model, &weights, job.device);
   const auto compute = [&](int64_t rank) {
     models::compute_on_this_thread_only();
     const c10::NoGradGuard without_gradients;

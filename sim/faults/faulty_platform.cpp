@@ -1,7 +1,6 @@
 #include "sim/faults/faulty_platform.h"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <new>
 #include <utility>
@@ -29,10 +28,17 @@ class OutOfMemory final : public std::bad_alloc {
 };
 
 // All ones are NaN in every float type, also as the step of a quantized block.
-void spoil_gradient(const Collective& collective) {
+void spoil_gradient(const Collective& collective, Device* device) {
   const int64_t bytes =
       collective.dtype == DType::byte ? collective.piece_bytes() : element_bytes(collective.dtype);
-  std::memset(const_cast<void*>(collective.input), 0xff, bytes);
+  transfer(device, std::vector(bytes, std::byte{0xff}), const_cast<void*>(collective.input));
+}
+
+void flip_last_bit(ConstElements element, Device* device) {
+  std::byte lowest{};
+  transfer(device, element.bytes().first(1), &lowest);
+  lowest ^= std::byte{1};
+  transfer(device, {&lowest, 1}, const_cast<std::byte*>(element.data));
 }
 
 }  // namespace
@@ -88,7 +94,7 @@ Ticket FaultyPlatform::start(const Collective& collective) {
   }
   const std::optional<FaultKind> fault = pass(call, collective.kind);
   if (fault == FaultKind::skip_collective) return skipped;
-  if (fault == FaultKind::nonfinite_gradient) spoil_gradient(collective);
+  if (fault == FaultKind::nonfinite_gradient) spoil_gradient(collective, real_.device);
   return real_.communicator.start(collective);
 }
 
@@ -117,7 +123,7 @@ void FaultyPlatform::on_event(Event event) {
 
 void FaultyPlatform::on_use(const ParameterUse& use) {
   if (trigger_.in_pass() && !use.values.empty() && pass(Call::use)) {
-    *const_cast<std::byte*>(use.values.slice(use.values.numel / 2, 1).data) ^= std::byte{1};
+    flip_last_bit(use.values.slice(use.values.numel / 2, 1), real_.device);
   }
   if (real_.observer != nullptr) real_.observer->on_use(use);
 }

@@ -16,7 +16,8 @@ class FaultyPlatform final : private Communicator,
   FaultyPlatform(const Platform& real, Trigger& trigger) : real_(real), trigger_(trigger) {}
 
   Platform platform() {
-    return {*this, *this, this, real_.storage != nullptr ? this : nullptr, real_.clock};
+    return {*this,       *this,       this, real_.storage != nullptr ? this : nullptr,
+            real_.clock, real_.device};
   }
 
  private:
@@ -25,6 +26,7 @@ class FaultyPlatform final : private Communicator,
   int rank() const override { return real_.communicator.rank(); }
   Topology topology() const override { return real_.communicator.topology(); }
   void set_timeout(Seconds timeout) override;
+  void split(RankGroup own) override { real_.communicator.split(own); }
   Ticket start(const Collective& collective) override;
   void wait(Ticket ticket) override;
   void abort() noexcept override { real_.communicator.abort(); }

@@ -7,16 +7,16 @@
 
 namespace shardsim::sim {
 
-// A run's faults: the triggers of the ranks, and what the faults do to the disk that all share.
+// A run's faults, as the triggers of its ranks.
 class Injector {
  public:
   // With a survey, every rank has a trigger. The faults must outlive this.
   Injector(std::span<const Fault> faults, Trigger::Survey survey)
       : faults_(faults), survey_(std::move(survey)) {}
 
-  // Around each operation, while the ranks are at rest. `end` returns the faults that fired in it.
+  // Around each operation, while the ranks are at rest. `strikes` are those that fired in it.
   void begin(int ranks, int64_t step, int64_t other_step);
-  std::vector<Strike> end(Disk& disk, Random random);
+  std::vector<Strike> strikes() const;
 
   // Null for a rank that nothing is going to happen to.
   Trigger* trigger_of(int rank) { return triggers_.contains(rank) ? &triggers_.at(rank) : nullptr; }
@@ -26,5 +26,8 @@ class Injector {
   Trigger::Survey survey_;
   std::map<int, Trigger> triggers_;
 };
+
+// What an operation's strikes do to the disk that all ranks share, once those are at rest.
+void strike_disk(std::span<const Strike> strikes, Disk& disk, Random random);
 
 }  // namespace shardsim::sim

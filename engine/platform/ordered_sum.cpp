@@ -1,10 +1,10 @@
-#include "sim/ordered_sum.h"
+#include "engine/platform/ordered_sum.h"
 
 #include <functional>
 
 #include "support/elements.h"
 
-namespace shardsim::sim {
+namespace shardsim {
 namespace {
 
 template <typename Real, typename Stored, typename Widen>
@@ -53,4 +53,4 @@ void OrderedSum::add_next(std::span<const std::byte> term, DType dtype) {
   }
 }
 
-}  // namespace shardsim::sim
+}  // namespace shardsim

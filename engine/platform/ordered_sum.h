@@ -6,7 +6,7 @@
 
 #include "support/dtype.h"
 
-namespace shardsim::sim {
+namespace shardsim {
 
 // Adds arrays in the order of their indices, whichever comes first. A 16-bit type is only the wire
 // format: it is summed in fp32 and rounded once.
@@ -24,4 +24,4 @@ class OrderedSum {
   std::map<int, std::vector<std::byte>> early_terms_;
 };
 
-}  // namespace shardsim::sim
+}  // namespace shardsim

@@ -1,0 +1,82 @@
+#include "cli/mpirun.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <regex>
+
+#include "cli/child.h"
+#include "support/temporary_folder.h"
+#include "support/text.h"
+
+namespace shardsim::cli {
+namespace {
+
+constexpr size_t max_diagnostics_bytes = size_t{16} << 10;
+
+std::vector<std::string> command_of(const MpirunOptions& options,
+                                    const std::vector<std::string>& arguments) {
+  std::vector<std::string> command{"mpirun", "-n", std::to_string(options.processes)};
+  if (options.hostfile) command.insert(command.end(), {"--hostfile", *options.hostfile});
+  if (geteuid() == 0) command.emplace_back("--allow-run-as-root");
+  command.insert(command.end(), options.extra.begin(), options.extra.end());
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  return command;
+}
+
+// As variables, which give way to the user's own variables and arguments.
+std::vector<std::string> settings_of(const MpirunOptions& options,
+                                     const std::filesystem::path& scratch) {
+  // Process 0 runs the simulator too, on several cores.
+  std::vector<std::string> settings{"OMPI_MCA_hwloc_base_binding_policy=none",
+                                    "PRTE_MCA_hwloc_default_binding_policy=none"};
+  if (!options.is_local()) return settings;
+  settings.insert(settings.end(),
+                  {"OMPI_MCA_rmaps_base_oversubscribe=1",
+                   "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_pml=ob1",
+                   "OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo",
+                   // Containers often forbid one process to read another's memory.
+                   "OMPI_MCA_btl_vader_single_copy_mechanism=none",
+                   "OMPI_MCA_orte_tmpdir_base=" + scratch.string(), "NCCL_SOCKET_IFNAME=lo"});
+  return settings;
+}
+
+}  // namespace
+
+bool MpirunOptions::is_local() const {
+  static const std::regex names_hosts(
+      "--?(H|host|hostfile|machinefile|default-hostfile|rankfile|rf)(=.*)?");
+  return !hostfile && std::ranges::none_of(extra, [](const std::string& argument) {
+    return std::regex_match(argument, names_hosts);
+  });
+}
+
+MpirunEnd run_under_mpirun(const MpirunOptions& options, const std::vector<std::string>& arguments,
+                           const std::function<void(const std::string&)>& on_line) {
+  const HeldSignals held;
+  const TemporaryFolder scratch;
+  Child mpirun(command_of(options, arguments), settings_of(options, scratch.path()));
+  MpirunEnd end;
+  std::optional<Seconds> limit = options.start_limit;
+  while (const std::optional<Child::Line> line = mpirun.next_line(held, limit)) {
+    if (line->is_error) {
+      end.diagnostics += line->text + "\n";
+      end.diagnostics.erase(
+          0, std::max(end.diagnostics.size(), max_diagnostics_bytes) - max_diagnostics_bytes);
+    } else {
+      limit.reset();
+      on_line(line->text);
+    }
+  }
+  end.status = mpirun.finish();
+  static const std::regex killed(
+      R"(process rank (\d{1,6}) with PID \d+ on node \S+\s+exited\s+on\s+signal)");
+  if (std::smatch match; std::regex_search(end.diagnostics, match, killed)) {
+    end.killed_rank = std::stoi(match[1]);
+  }
+  return end;
+}
+
+}  // namespace shardsim::cli

@@ -1,0 +1,30 @@
+// The scenario files that commands read and write.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "scenarios/scenario.h"
+
+namespace shardsim::cli {
+
+struct Task {
+  scenarios::Scenario scenario;
+  std::filesystem::path out;
+};
+
+// The scenarios in these files and folders, all read and validated. Throws InputError.
+std::vector<Task> prepare_tasks(const CommonArguments& common,
+                                const std::vector<std::string>& paths,
+                                const scenarios::Overrides& overrides);
+
+// Beside any that an earlier run left, unless one of them is the same.
+std::filesystem::path write_scenario(const std::filesystem::path& folder, const std::string& stem,
+                                     const std::string& text);
+
+// As a command line gives them, each after a space.
+std::string flags_of(const scenarios::Overrides& overrides);
+
+}  // namespace shardsim::cli

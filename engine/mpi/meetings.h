@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "engine/mpi/stop.h"
+#include "engine/mpi/world.h"
+#include "engine/platform/signature.h"
+
+namespace shardsim::mpi {
+
+// What the MPI and NCCL back ends share. At each collective, every member tells every other what it
+// has started. So a disagreement is an error and not corruption, and a late rank has a name.
+//
+// As in the simulator, a wait fails only if it cannot succeed: ranks go as far as they can after
+// one has left. The job is the first ranks of the world. One thread at a time may use this.
+class Meetings {
+ public:
+  using Condition = std::function<bool()>;
+
+  // The channel is the same on all ranks, and serves no other job.
+  Meetings(World& world, Topology topology, Channel channel);
+  Meetings(const Meetings&) = delete;
+  Meetings& operator=(const Meetings&) = delete;
+  ~Meetings();
+
+  int rank() const { return world_.rank(); }
+  Topology topology() const { return topology_; }
+  Seconds timeout() const { return timeout_; }
+  void set_timeout(Seconds timeout) { timeout_ = timeout; }
+  Seconds now() const { return std::chrono::steady_clock::now() - begin_; }
+  bool has_stopped() const { return stop_.has_value(); }
+
+  // These throw JobStopped, after which all later ones do.
+
+  // `parcel_for` gives the payload for each member, by rank.
+  Ticket post(const Collective& collective, const std::function<Parcel(int)>& parcel_for = {});
+  // Returns once the condition holds, which may depend on what the members do.
+  void hold(Ticket ticket, const Condition& condition, Seconds already_waited = {});
+  // Returns the members' payloads, in their order, once all have come and the condition holds.
+  std::vector<Parcel> await(Ticket ticket, const Condition& condition = [] { return true; });
+  void sleep(Seconds duration);
+  // `what` follows the rank's name. If another rank has left, that is taken to be the cause.
+  [[noreturn]] void fail(const std::string& what);
+
+  void leave() noexcept;
+
+ private:
+  using Key = std::pair<RankGroup, int64_t>;  // With the number of its earlier collectives.
+
+  // By rank.
+  struct Meeting {
+    std::map<int, Signature> signatures;
+    std::map<int, Parcel> payloads;
+    std::map<int, std::weak_ptr<const void>> sends;
+  };
+
+  const Key& key_of(Ticket ticket) const;
+  void collect();
+  std::vector<int> awaited(const Key& key) const;
+  void stop_if_hopeless(const Key& key);
+  void answer_questions(const Key& key);
+  [[noreturn]] void time_out(const Key& key);
+  void tell_others(const Bytes& header);
+  void leave(const Stop& stop);
+  [[noreturn]] void stop(const Stop& stop);
+  void throw_if_stopped() const;
+
+  World& world_;
+  Topology topology_;
+  Channel channel_;
+  Seconds timeout_{600};
+  std::chrono::steady_clock::time_point begin_ = std::chrono::steady_clock::now();
+
+  std::map<RankGroup, int64_t> started_by_group_;
+  std::map<Key, Meeting> meetings_;
+  std::map<Ticket, Key> tickets_;
+  int64_t issued_ = 0;
+
+  std::map<int, Stop> departed_;
+  Seconds last_departure_{};
+  std::vector<int> askers_;                  // They want to know whom this rank waits for.
+  std::map<int, std::vector<int>> answers_;  // To its own question.
+  std::optional<Stop> stop_;
+};
+
+}  // namespace shardsim::mpi

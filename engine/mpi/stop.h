@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/platform/communicator.h"
+#include "support/archive.h"
+
+namespace shardsim::mpi {
+
+// Why a job cannot go on. It passes from rank to rank, so that all name the same culprit.
+struct Stop {
+  enum class Cause { failure, mismatch, timeout };
+
+  Cause cause = Cause::failure;
+  std::vector<int> culprits;  // Sorted.
+  std::string message;
+};
+
+void fields(Like<Stop> auto& of, auto& visit) {
+  visit(of.cause, of.culprits, of.message);
+}
+
+class JobStopped : public CommunicationError {
+ public:
+  explicit JobStopped(const Stop& stop)
+      : CommunicationError(stop.message), stop_(std::make_shared<const Stop>(stop)) {}
+
+  const Stop& stop() const { return *stop_; }
+
+ private:
+  std::shared_ptr<const Stop> stop_;  // Copies without throwing.
+};
+
+}  // namespace shardsim::mpi

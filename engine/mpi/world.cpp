@@ -1,0 +1,243 @@
+// A letter is an envelope, which holds the header and a small payload, and then the messages of a
+// large one. MPI's errors keep their default, which is to end the job.
+#include "engine/mpi/world.h"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <deque>
+#include <list>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "support/archive.h"
+
+namespace shardsim::mpi {
+namespace {
+
+constexpr int envelope_tag = 0;
+constexpr int payload_tag = 1;
+constexpr int64_t max_enclosed_bytes = 2048;
+
+using Requests = std::vector<MPI_Request>;
+
+bool have_finished(Requests& requests) {
+  int finished = 0;
+  MPI_Testall(static_cast<int>(requests.size()), requests.data(), &finished, MPI_STATUSES_IGNORE);
+  return finished != 0;
+}
+
+struct Outgoing {
+  Bytes envelope;
+  Parcel payload;
+  Requests requests;
+};
+
+struct Incoming {
+  Bytes envelope;  // Empty once it has been opened.
+  Channel channel{};
+  Letter letter;
+  Requests requests;
+};
+
+}  // namespace
+
+struct World::State {
+  // Calls `post` with each message of a payload.
+  template <typename Byte, typename Post>
+  void in_messages(std::span<Byte> payload, Requests& requests, const Post& post) const {
+    for (int64_t at = 0; at < std::ssize(payload); at += message_bytes) {
+      const auto count = static_cast<int>(std::min(message_bytes, std::ssize(payload) - at));
+      post(payload.data() + at, count, &requests.emplace_back());
+    }
+  }
+
+  void progress() {
+    outgoing.remove_if([](const auto& letter) { return have_finished(letter->requests); });
+    accept_envelopes();
+    for (auto& [from, queue] : incoming) {
+      while (!queue.empty() && advance(queue.front())) {
+        Incoming& whole = queue.front();
+        if (!closed.contains(whole.channel))
+          arrived[whole.channel].push_back(std::move(whole.letter));
+        queue.pop_front();
+      }
+    }
+    std::erase_if(incoming, [](const auto& entry) { return entry.second.empty(); });
+  }
+
+  void accept_envelopes() {
+    while (true) {
+      int found = 0;
+      MPI_Message message = MPI_MESSAGE_NULL;
+      MPI_Status status;
+      MPI_Improbe(MPI_ANY_SOURCE, envelope_tag, communicator, &found, &message, &status);
+      if (found == 0) return;
+      int count = 0;
+      MPI_Get_count(&status, MPI_BYTE, &count);
+      Incoming& next = incoming[status.MPI_SOURCE].emplace_back(
+          Incoming{.envelope = Bytes(count), .letter = {.from = status.MPI_SOURCE}});
+      MPI_Imrecv(next.envelope.data(), count, MPI_BYTE, &message, &next.requests.emplace_back());
+    }
+  }
+
+  // True once the letter is whole.
+  bool advance(Incoming& next) const {
+    if (!have_finished(next.requests)) return false;
+    if (next.envelope.empty()) return true;
+    Letter& letter = next.letter;
+    int64_t following_bytes = 0;
+    Decoder(std::exchange(next.envelope, {}))(next.channel, letter.header, letter.payload,
+                                              following_bytes);
+    if (following_bytes == 0) return true;
+    letter.payload.resize(following_bytes);
+    in_messages(std::span(letter.payload), next.requests,
+                [&](void* data, int count, MPI_Request* request) {
+                  MPI_Irecv(data, count, MPI_BYTE, letter.from, payload_tag, communicator, request);
+                });
+    return have_finished(next.requests);
+  }
+
+  int64_t message_bytes = 0;
+  bool owns_mpi = false;
+  bool abandoned = false;
+  MPI_Comm communicator = MPI_COMM_NULL;
+
+  std::mutex mutex;  // Guards the rest, and every call of MPI.
+  std::list<std::shared_ptr<Outgoing>> outgoing;
+  std::map<int, std::deque<Incoming>> incoming;
+  std::map<Channel, std::deque<Letter>> arrived;
+  std::set<Channel> closed;
+};
+
+Parcel Parcel::part(int64_t offset_bytes, int64_t size_bytes) const {
+  Parcel smaller = *this;
+  smaller.bytes = bytes.subspan(offset_bytes, size_bytes);
+  return smaller;
+}
+
+World::World(int64_t message_bytes) : state_(std::make_unique<State>()) {
+  state_->message_bytes = std::clamp<int64_t>(message_bytes, 1, default_message_bytes);
+  int initialised = 0;
+  int finalised = 0;
+  MPI_Initialized(&initialised);
+  MPI_Finalized(&finalised);
+  if (finalised != 0) throw std::logic_error("MPI has been finalised, and cannot start again");
+  state_->owns_mpi = initialised == 0;
+  int threads = 0;
+  if (state_->owns_mpi) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threads);
+  MPI_Comm_dup(MPI_COMM_WORLD, &state_->communicator);
+  MPI_Comm_rank(state_->communicator, &rank_);
+  MPI_Comm_size(state_->communicator, &size_);
+
+  MPI_Comm host = MPI_COMM_NULL;
+  MPI_Comm_split_type(state_->communicator, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
+  MPI_Comm_rank(host, &rank_on_host_);
+  MPI_Comm_size(host, &ranks_on_host_);
+  MPI_Comm_free(&host);
+  ranks_on_first_host_ = ranks_on_host_;
+  MPI_Bcast(&ranks_on_first_host_, 1, MPI_INT, 0, state_->communicator);
+}
+
+World::~World() {
+  if (state_->abandoned) {
+    // MPI may still be using the letters' buffers.
+    [[maybe_unused]] const State* kept = state_.release();
+    return;
+  }
+  const auto progress_until = [&](const auto& is_done) {
+    for (Backoff backoff(*this); state_->progress(), !is_done();) backoff.pause();
+  };
+  progress_until([&] { return state_->outgoing.empty(); });
+  Requests barrier(1);
+  MPI_Ibarrier(state_->communicator, barrier.data());
+  progress_until([&] { return have_finished(barrier) && state_->incoming.empty(); });
+  MPI_Comm_free(&state_->communicator);
+  if (state_->owns_mpi) MPI_Finalize();
+}
+
+bool World::is_launched() {
+  return std::ranges::any_of(
+      std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}, [](const char* name) {
+        return std::getenv(name) != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets them.
+      });
+}
+
+std::string World::library_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string version = text.data();
+  return version.substr(0, version.find_first_of(",\n"));
+}
+
+std::weak_ptr<const void> World::send(int to, Channel channel, Bytes header, Parcel payload) {
+  const auto letter = std::make_shared<Outgoing>();
+  const int64_t size_bytes = std::ssize(payload.bytes);
+  if (size_bytes <= std::min(max_enclosed_bytes, state_->message_bytes)) {
+    letter->envelope = encode(channel, header, payload.bytes, int64_t{0});
+  } else {
+    letter->envelope = encode(channel, header, Bytes(), size_bytes);
+    letter->payload = std::move(payload);
+  }
+  const std::scoped_lock lock(state_->mutex);
+  MPI_Isend(letter->envelope.data(), static_cast<int>(letter->envelope.size()), MPI_BYTE, to,
+            envelope_tag, state_->communicator, &letter->requests.emplace_back());
+  state_->in_messages(letter->payload.bytes, letter->requests,
+                      [&](const void* data, int count, MPI_Request* request) {
+                        MPI_Isend(data, count, MPI_BYTE, to, payload_tag, state_->communicator,
+                                  request);
+                      });
+  state_->outgoing.push_back(letter);
+  return letter;
+}
+
+std::optional<Letter> World::receive(Channel channel) {
+  const std::scoped_lock lock(state_->mutex);
+  std::deque<Letter>& queue = state_->arrived[channel];
+  if (queue.empty()) state_->progress();
+  if (queue.empty()) return std::nullopt;
+  Letter letter = std::move(queue.front());
+  queue.pop_front();
+  return letter;
+}
+
+void World::close(Channel channel) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->closed.insert(channel);
+  state_->arrived.erase(channel);
+}
+
+bool World::is_busy() const {
+  const std::scoped_lock lock(state_->mutex);
+  return !state_->outgoing.empty() || !state_->incoming.empty();
+}
+
+void World::abandon() {
+  state_->abandoned = true;
+}
+
+void World::abort(int exit_code) {
+  const std::scoped_lock lock(state_->mutex);
+  MPI_Abort(MPI_COMM_WORLD, exit_code);
+  std::_Exit(exit_code);
+}
+
+void Backoff::pause() {
+  constexpr int eager_polls = 20;
+  constexpr std::chrono::microseconds increment{10};
+  constexpr int max_increments = 100;
+  idle_polls_ = world_.is_busy() ? 0 : std::min(idle_polls_ + 1, eager_polls + max_increments);
+  if (idle_polls_ <= eager_polls) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for((idle_polls_ - eager_polls) * increment);
+  }
+}
+
+}  // namespace shardsim::mpi

@@ -1,0 +1,25 @@
+// The GPUs of this host. CMake picks the file that implements it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/mpi/endpoint.h"
+#include "engine/platform/device.h"
+
+namespace shardsim::validation {
+
+struct Gpus {
+  int count = 0;
+  std::string why_none;
+};
+
+Gpus find_gpus();
+
+// These need there to be one.
+std::unique_ptr<Device> open_gpu(int index);
+// `gpu` is from open_gpu. Collective.
+std::unique_ptr<mpi::Endpoint> join_nccl(mpi::World& world, Topology topology, mpi::Channel channel,
+                                         Device& gpu);
+
+}  // namespace shardsim::validation
