@@ -1,7 +1,9 @@
 """Runs the built program as a user would. ci/test says where it is."""
 
+import contextlib
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -37,6 +39,78 @@ class Shardsim:
         defaults = {"format": 1, "topology": {"dp": 4}, "model": probe, "program": [{"train": 2}]}
         (self.folder / name).write_text(json.dumps(defaults | keys, indent=1))
         return name
+
+
+class Cluster:
+    """Starts jobs on this machine, over shared memory and loopback, and finds their processes."""
+
+    def __init__(self, shardsim, scratch, gpus):
+        self.programs = Path(shardsim.binary).parent
+        self.folder = shardsim.folder
+        self.scratch = scratch
+        self.gpus = gpus
+        self.environment = os.environ | {"TMPDIR": str(scratch)}
+        self.local_settings = {
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "OMPI_MCA_rmaps_base_oversubscribe": "1",
+            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "self,vader",
+            "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+            "OMPI_MCA_oob_tcp_if_include": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "GTEST_COLOR": "no",
+        }
+
+    def program(self, name):
+        if name.endswith(("_doubles", "_nccl", "_gpus")) and not (self.programs / name).exists():
+            pytest.skip("this build lacks CUDA or NCCL")
+        return self.programs / name
+
+    def mpirun(self, *arguments):
+        options = {"cwd": self.folder, "env": self.environment | self.local_settings}
+        command = ["mpirun", "--bind-to", "none", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+    def run(self, ranks, name, *arguments):
+        return self.mpirun("-n", ranks, self.program(name), *arguments)
+
+    def take_gpus(self, wanted, least=1):
+        if self.gpus < least:
+            pytest.skip("there is no GPU" if self.gpus == 0 else "it needs several GPUs")
+        return min(wanted, self.gpus)
+
+    def require_memory(self, size_bytes):
+        free = int(re.search(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+        limit = Path("/sys/fs/cgroup/memory.max")
+        if limit.exists() and limit.read_text().strip().isdigit():
+            free = min(free, int(limit.read_text()))
+        if free < size_bytes:
+            pytest.skip(f"it needs {size_bytes >> 30} GiB of memory")
+
+    def survivors(self, *variables):
+        """The live processes of this test, which are known by their TMPDIR."""
+        marks = {f"TMPDIR={self.scratch}".encode(), *map(str.encode, variables)}
+        found = []
+        for file in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if marks <= set(file.read_bytes().split(b"\0")):
+                    found.append(int(file.parent.name))
+        return found
+
+    def process_of(self, rank):
+        (process,) = self.survivors(f"OMPI_COMM_WORLD_RANK={rank}")
+        return process
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpus", type=int, default=0, help="how many GPUs the tests may use")
+
+
+@pytest.fixture
+def cluster(shardsim, tmp_path_factory, request):
+    return Cluster(shardsim, tmp_path_factory.mktemp("tmp"), request.config.getoption("--gpus"))
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ locked() {
 }
 
 install_packages() {
+  [[ -z ${SHARDSIM_OFFLINE:-} ]] || return 0
   command -v dpkg-query >/dev/null || return 0 # Elsewhere, CMake names what is missing.
   local package missing=() sudo=() installed
   installed=$(dpkg-query -W -f '${Package} ${db:Status-Status}\n' "$@" 2>/dev/null) || true
@@ -70,7 +71,8 @@ install_torch() {
 find_torch() {
   local python=${SHARDSIM_PYTHON:-python3} prefix=$cache/torch-$torch_version
   if ! torch_folder "$python" >/dev/null; then
-    [[ -z ${SHARDSIM_PYTHON:-} ]] || give_up "$python has no PyTorch from 2.11 to 2.13"
+    [[ -z ${SHARDSIM_PYTHON:-}${SHARDSIM_OFFLINE:-} ]] ||
+      give_up "$python has no PyTorch from 2.11 to 2.13"
     if [[ ! -e $prefix/.complete ]]; then
       install_torch "$prefix" || give_up "could not install PyTorch $torch_version"
       touch "$prefix/.complete"
@@ -89,6 +91,7 @@ configure() {
   locked "$cache" find_torch
   rm -f "$build/CMakeCache.txt"
   cmake -S "$root" --preset "$preset" --log-level=WARNING \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" \
     -DSHARDSIM_TORCH_DIR="$(torch_folder "$(<"$build/python")")" >/dev/null ||
     give_up "CMake could not configure the build"
   echo "$root ${SHARDSIM_PYTHON:-}" >"$build/configured"

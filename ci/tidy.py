@@ -68,6 +68,9 @@ def main() -> int:
         return True
 
     entries = json.loads((build / "compile_commands.json").read_text())
+    # The kernels are read as the emulation compiles them, and once.
+    entries = [entry for entry in entries if "nvcc" not in entry["command"].split()[0]]
+    entries = list({entry["file"]: entry for entry in entries}.values())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(passes, entries)).count(False)
     print(f"clang-tidy: {len(entries)} files, {failures} with warnings")

@@ -6,7 +6,10 @@ shardsim_layer(cli
   LAYERS fuzz validation
   PRIVATE CLI11::CLI11)
 target_compile_definitions(shardsim_cli PRIVATE SHARDSIM_VERSION="${PROJECT_VERSION}")
-shardsim_program(shardsim LIBRARIES shardsim::cli shardsim_gpus)
+shardsim_program(shardsim LIBRARIES shardsim::cli ${SHARDSIM_GPUS})
+if(TARGET gpu_doubles)
+  shardsim_program(shardsim_on_doubles LIBRARIES shardsim::cli cuda_gpus gpu_doubles)
+endif()
 
 if(SHARDSIM_TESTS)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/ScenarioTests.cmake.in scenario_tests.cmake @ONLY)

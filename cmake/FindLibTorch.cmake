@@ -1,7 +1,7 @@
 # Defines LibTorch::LibTorch from the PyTorch package folder in SHARDSIM_TORCH_DIR.
 #
 # PyTorch's own TorchConfig.cmake is not used: it demands a matching CUDA toolkit for a pip build
-# and Protobuf for a conda build, and the CPU engine needs neither.
+# and Protobuf for a conda build, and the engine needs neither.
 
 set(SHARDSIM_TORCH_DIR "" CACHE PATH "The folder of the Python package torch, or of a LibTorch")
 
@@ -34,3 +34,13 @@ target_include_directories(LibTorch::LibTorch INTERFACE
 target_link_libraries(LibTorch::LibTorch INTERFACE ${torch_cpu_library} ${torch_c10_library})
 # A conda build needs the newer libstdc++ beside it, which the loader finds and the linker does not.
 target_link_options(LibTorch::LibTorch INTERFACE LINKER:--allow-shlib-undefined)
+
+# LibTorch's CUDA operators, if it has them. They register themselves, so nothing refers to them.
+add_library(LibTorch::Cuda INTERFACE IMPORTED)
+find_library(torch_cuda_library torch_cuda PATHS ${SHARDSIM_TORCH_DIR}/lib NO_DEFAULT_PATH NO_CACHE)
+if(torch_cuda_library)
+  set(SHARDSIM_TORCH_HAS_CUDA ON)
+  file(REAL_PATH ${torch_cuda_library} torch_cuda_library)
+  target_link_libraries(LibTorch::Cuda INTERFACE
+    -Wl,--push-state,--no-as-needed ${torch_cuda_library} -Wl,--pop-state)
+endif()

@@ -1,5 +1,10 @@
 shardsim_layer(kernels SOURCES scalar.cpp cpu/vector.cpp LAYERS support PRIVATE PkgConfig::highway)
+if(SHARDSIM_TESTS)
+  add_library(agreement_tests OBJECT agreement_test.cpp)
+  shardsim_compile_options(agreement_tests)
+  target_link_libraries(agreement_tests PUBLIC shardsim::kernels GTest::gtest)
+endif()
 shardsim_test(kernels_test
-  SOURCES kernels_test.cpp
-  LIBRARIES shardsim::kernels PkgConfig::highway)
+  SOURCES cpu/vector_test.cpp scalar_test.cpp
+  LIBRARIES agreement_tests PkgConfig::highway)
 shardsim_benchmark(kernels_bench SOURCES kernels_bench.cpp LIBRARIES shardsim::kernels)

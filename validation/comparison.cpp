@@ -13,11 +13,16 @@ using scenarios::RankObservation;
 using scenarios::Started;
 using Found = std::optional<Difference>;
 
+std::string describe(const sim::Traffic& traffic) {
+  return concat(traffic.cross_node_bytes, " bytes across nodes and ", traffic.in_node_bytes,
+                " inside them");
+}
+
 std::string describe(const std::vector<Started>& trace, size_t at) {
   if (at >= trace.size()) return "none";
   const RankGroup& group = trace[at].group;
   return concat(trace[at].signature.describe(), " among ranks ", group.first, "-",
-                group.rank_at(group.size - 1));
+                group.rank_at(group.size - 1), ", receiving ", describe(trace[at].traffic));
 }
 
 std::string describe_end(const Observation& observed) {
@@ -75,11 +80,8 @@ struct Pair {
   }
 
   Found in_traffic() const {
-    const auto text = [](const sim::Traffic& of) {
-      return concat(of.cross_node_bytes, " bytes across nodes, ", of.in_node_bytes, " inside them");
-    };
     if (simulated.traffic == real.traffic) return std::nullopt;
-    return differs({}, "", "the traffic", text(simulated.traffic), text(real.traffic));
+    return differs({}, "", "the traffic", describe(simulated.traffic), describe(real.traffic));
   }
 
   // `numbers_of` gives a vector of a rank's.

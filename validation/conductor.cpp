@@ -35,7 +35,8 @@ std::vector<Incident> incidents_of(std::span<const Outcome> outcomes) {
   const auto stopped =
       std::ranges::find_if(outcomes, [](const Outcome& each) { return each.stop.has_value(); });
   if (!incidents.empty() || stopped == outcomes.end()) return incidents;
-  constexpr std::array kinds{Incident::Kind::error, Incident::Kind::mismatch, Incident::Kind::hang};
+  constexpr std::array kinds{Incident::Kind::error, Incident::Kind::mismatch, Incident::Kind::hang,
+                             Incident::Kind::hang};
   const auto& [cause, culprits, message] = *stopped->stop;
   return {{kinds.at(static_cast<size_t>(cause)), culprits, "", message}};
 }

@@ -16,8 +16,8 @@ struct Gpus {
 
 Gpus find_gpus();
 
-// These need there to be one.
-std::unique_ptr<Device> open_gpu(int index);
+// This process's. Throws std::runtime_error if there is none, or none that it has to itself.
+std::unique_ptr<Device> open_gpu(const mpi::World& world, bool exclusive);
 // `gpu` is from open_gpu. Collective.
 std::unique_ptr<mpi::Endpoint> join_nccl(mpi::World& world, Topology topology, mpi::Channel channel,
                                          Device& gpu);

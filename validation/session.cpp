@@ -1,23 +1,11 @@
 #include "validation/session.h"
 
-#include "support/text.h"
 #include "validation/gpus.h"
 #include "validation/heartbeat.h"
 #include "validation/server.h"
 
 namespace shardsim::validation {
 namespace {
-
-std::unique_ptr<Device> own_gpu(const mpi::World& world, bool nccl) {
-  const auto [count, why_none] = find_gpus();
-  if (count == 0) throw std::runtime_error(concat("on rank ", world.rank(), ", ", why_none));
-  if (nccl && world.ranks_on_host() > count) {
-    throw std::runtime_error(concat("NCCL takes one rank a GPU, and the host of rank ",
-                                    world.rank(), " has ", count_of(world.ranks_on_host(), "rank"),
-                                    " and ", count_of(count, "GPU")));
-  }
-  return open_gpu(world.rank_on_host() % count);
-}
 
 // Where the simulator foresees a stop, there is no need to sit out the whole time-out.
 Patience patience_for(const scenarios::Observation& simulated, Seconds took,
@@ -46,7 +34,7 @@ void run_session(const SessionOptions& options, const std::function<void(Conduct
   Backend backend{.world = world, .nccl = options.nccl, .timeout = options.timeout};
   const Heartbeat heartbeat(backend,
                             [&](const mpi::Stop& stop) { world.abort(options.on_lost(stop)); });
-  if (options.on_gpus) guarded([&] { gpu = own_gpu(world, options.nccl); });
+  if (options.on_gpus) guarded([&] { gpu = open_gpu(world, options.nccl); });
   backend.gpu = gpu.get();
 
   const std::jthread server([&] { guarded([&] { serve(backend); }); });

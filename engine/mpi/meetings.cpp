@@ -28,7 +28,9 @@ Meetings::Meetings(World& world, Topology topology, Channel channel)
   }
 }
 
+// A rank that still waits for this one need not wait for its time-out.
 Meetings::~Meetings() {
+  leave({Stop::Cause::end, {rank()}, concat("rank ", rank(), " has ended")});
   world_.close(channel_);
 }
 
@@ -89,13 +91,13 @@ void Meetings::sleep(Seconds duration) {
   const Seconds end = now() + duration;
   for (Backoff backoff(world_); now() < end; backoff.pause()) {
     collect();
-    if (!departed_.empty()) stop(departed_.begin()->second);
+    stop_if_another_has();
   }
 }
 
 void Meetings::fail(const std::string& what) {
   collect();
-  if (!departed_.empty()) stop(departed_.begin()->second);
+  stop_if_another_has();
   stop({.culprits = {rank()}, .message = concat("rank ", rank(), " ", what)});
 }
 
@@ -145,6 +147,12 @@ std::vector<int> Meetings::awaited(const Key& key) const {
     }
   }
   return ranks;
+}
+
+void Meetings::stop_if_another_has() {
+  for (const auto& [other, reason] : departed_) {
+    if (reason.cause != Stop::Cause::end) stop(reason);
+  }
 }
 
 // A departure is the last letter from its rank, so what has not come by then never will.

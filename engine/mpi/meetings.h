@@ -59,6 +59,7 @@ class Meetings {
   const Key& key_of(Ticket ticket) const;
   void collect();
   std::vector<int> awaited(const Key& key) const;
+  void stop_if_another_has();
   void stop_if_hopeless(const Key& key);
   void answer_questions(const Key& key);
   [[noreturn]] void time_out(const Key& key);

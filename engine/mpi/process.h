@@ -14,8 +14,6 @@ struct Process {
 
   ~Process() {
     if (std::uncaught_exceptions() > 0 || !endpoint || endpoint->has_stopped()) world.abandon();
-    // A rank that still waits for this one need not wait for its time-out.
-    if (endpoint) endpoint->abort();
   }
 
   // With 0, a node is as large as the first host.

@@ -11,7 +11,7 @@ namespace shardsim::mpi {
 
 // Why a job cannot go on. It passes from rank to rank, so that all name the same culprit.
 struct Stop {
-  enum class Cause { failure, mismatch, timeout };
+  enum class Cause { failure, mismatch, timeout, end };
 
   Cause cause = Cause::failure;
   std::vector<int> culprits;  // Sorted.

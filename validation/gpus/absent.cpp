@@ -8,13 +8,13 @@ Gpus find_gpus() {
   return {.why_none = "no GPU can be used, because this build lacks " SHARDSIM_GPU_LACKS};
 }
 
-std::unique_ptr<Device> open_gpu(int /*index*/) {
-  throw std::logic_error(find_gpus().why_none);
+std::unique_ptr<Device> open_gpu(const mpi::World& /*world*/, bool /*exclusive*/) {
+  throw std::runtime_error(find_gpus().why_none);
 }
 
 std::unique_ptr<mpi::Endpoint> join_nccl(mpi::World& /*world*/, Topology /*topology*/,
                                          mpi::Channel /*channel*/, Device& /*gpu*/) {
-  throw std::logic_error(find_gpus().why_none);
+  throw std::runtime_error(find_gpus().why_none);
 }
 
 }  // namespace shardsim::validation

@@ -1,0 +1,94 @@
+// The doubles must refuse what the real things forbid, or the tests on them would show nothing.
+#include <ATen/ops/ones.h>
+
+#include "engine/cuda/cuda_device.h"
+#include "engine/cuda/doubles/nccl_double.h"
+#include "support/testing.h"
+
+namespace shardsim::cuda {
+namespace {
+
+class Doubles : public testing::Test {
+ protected:
+  Doubles() {
+    setenv("TMPDIR", folder.path().c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread.
+    ncclGetUniqueId(&id);
+    config.blocking = 0;
+  }
+  ~Doubles() override {
+    setenv("TMPDIR", folder.path().parent_path().c_str(), 1);
+  }  // NOLINT(concurrency-mt-unsafe)
+
+  static ncclResult_t poll(ncclComm_t communicator) {
+    ncclResult_t state = ncclSuccess;
+    ncclCommGetAsyncError(communicator, &state);
+    return state;
+  }
+
+  ncclComm_t join(int rank = 0, int size = 1) {
+    ncclComm_t communicator = nullptr;
+    ncclCommInitRankConfig(&communicator, size, id, rank, &config);
+    poll(communicator);
+    return communicator;
+  }
+
+  void gather(ncclComm_t communicator, const float* from, float* to) const {
+    ncclAllGather(from, to, 2, ncclFloat32, communicator, stream.get());
+    poll(communicator);
+    cudaStreamQuery(stream.get());
+  }
+
+  TemporaryFolder folder;
+  ncclUniqueId id{};
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  Stream stream{0};
+  Queue queue{0, nullptr};
+  DeviceArray<float> floats{queue, 8};
+};
+
+TEST_F(Doubles, TwoRanksCannotShareAGpu) {
+  join(0, 2);
+  EXPECT_EQ(poll(join(1, 2)), ncclInvalidUsage);
+}
+
+TEST_F(Doubles, ACallMustBePolledToItsEnd) {
+  ncclComm_t communicator = join();
+  EXPECT_EQ(ncclAllGather(floats.data(), floats.data(), 2, ncclFloat32, communicator, stream.get()),
+            ncclInProgress);
+  EXPECT_DEATH(gather(communicator, floats.data(), floats.data()), "in progress");
+  ncclCommAbort(communicator);
+  EXPECT_DEATH(poll(communicator), "after its end");
+}
+
+TEST_F(Doubles, BuffersMustBeOnTheDeviceAndInPlaceOrApart) {
+  ncclComm_t communicator = join();
+  std::array<float, 2> on_host{};
+  gather(communicator, floats.data(), floats.data() + 2);
+  EXPECT_DEATH(gather(communicator, floats.data(), floats.data() + 1), "in place");
+  EXPECT_DEATH(gather(communicator, floats.data(), floats.data() + 7), "on the device");
+  EXPECT_DEATH(gather(communicator, on_host.data(), floats.data()), "on the device");
+}
+
+TEST_F(Doubles, SendsBelongInAGroupAndSetUpDoesNot) {
+  ncclComm_t communicator = join();
+  EXPECT_DEATH(ncclSend(floats.data(), 1, ncclFloat32, 0, communicator, stream.get()), "one group");
+  EXPECT_DEATH((ncclGroupStart(), join()), "inside a group");
+  config.blocking = 1;
+  EXPECT_DEATH(join(), "non-blocking");
+}
+
+TEST_F(Doubles, TheHostCannotTouchTheDevicesMemory) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "under AddressSanitizer, the device's memory is the heap";
+#endif
+  EXPECT_DEATH(*static_cast<volatile float*>(floats.data()) = 1, "");
+}
+
+TEST_F(Doubles, LibTorchDoesNotMixDevices) {
+  const at::Tensor there = at::ones({2}).to(at::Device(prepare_libtorch(0)));
+  EXPECT_EQ(there.add(there).sum().item<float>(), 4);
+  EXPECT_THAT([&] { there.add(at::ones({2})); }, testing::Throws<c10::Error>());
+}
+
+}  // namespace
+}  // namespace shardsim::cuda

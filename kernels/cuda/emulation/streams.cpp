@@ -1,0 +1,142 @@
+#include "kernels/cuda/emulation/streams.h"
+
+#include <chrono>
+#include <deque>
+#include <iostream>
+#include <memory>
+#include <thread>
+
+#include "kernels/cuda/emulation/heap.h"
+
+using shardsim::emulation::enqueue;
+using shardsim::emulation::lock;
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name):
+// the names are CUDA's.
+
+// Never deleted, because a stream's work outlives its handle.
+struct CUstream_st {
+  // Runs the first `count` pieces of work that it was ever given, as far as they can go.
+  bool reach(int64_t count) {
+    if (finished >= count) return true;
+    const shardsim::emulation::DeviceAccess access;
+    for (; finished < count && pending.front()(); ++finished) pending.pop_front();
+    return finished >= count;
+  }
+
+  int64_t end() const { return finished + std::ssize(pending); }
+
+  std::deque<shardsim::emulation::Work> pending;
+  int64_t finished = 0;
+};
+
+struct CUevent_st {
+  bool has_passed() const { return stream == nullptr || stream->reach(position); }
+
+  CUstream_st* stream = nullptr;
+  int64_t position = 0;
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;
+};
+
+namespace shardsim::emulation {
+namespace {
+
+// The first is the default stream.
+std::deque<CUstream_st>& streams() {
+  static std::deque<CUstream_st> all(1);
+  return all;
+}
+
+CUstream_st& resolve(cudaStream_t stream) {
+  return stream != nullptr ? *stream : streams().front();
+}
+
+cudaError_t wait_for(const CUevent_st& event) {
+  while (true) {
+    if (const auto held = lock(); event.has_passed()) return cudaSuccess;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+}  // namespace
+
+void enqueue(cudaStream_t stream, Work work) {
+  const auto held = lock();
+  resolve(stream).pending.push_back(std::move(work));
+}
+
+std::unique_lock<std::recursive_mutex> lock() {
+  static std::recursive_mutex mutex;
+  return std::unique_lock(mutex);
+}
+
+void violation(const std::string& rule) {
+  std::cerr << "the test double found a broken rule: " << rule << "\n";
+  std::abort();
+}
+
+}  // namespace shardsim::emulation
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  // A blocking stream would be ordered with the default one, which hides missing events.
+  if (flags != cudaStreamNonBlocking) return cudaErrorNotSupported;
+  const auto held = lock();
+  *stream = &shardsim::emulation::streams().emplace_back();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) {
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  CUevent_st end;
+  cudaEventRecord(&end, stream);
+  return shardsim::emulation::wait_for(end);
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  const auto held = lock();
+  CUstream_st& asked = shardsim::emulation::resolve(stream);
+  return asked.reach(asked.end()) ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  enqueue(stream, [recorded = *event] { return recorded.has_passed(); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const auto held = lock();
+  event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+  enqueue(stream, [time = event->time] {
+    *time = std::chrono::steady_clock::now();
+    return true;
+  });
+  event->stream = &shardsim::emulation::resolve(stream);
+  event->position = event->stream->end();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const auto held = lock();
+  return event->has_passed() ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t begin, cudaEvent_t end) {
+  if (cudaEventQuery(end) != cudaSuccess) return cudaErrorNotReady;
+  *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *begin->time).count();
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

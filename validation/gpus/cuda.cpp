@@ -1,0 +1,21 @@
+#include "engine/cuda/nccl_communicator.h"
+#include "validation/gpus.h"
+
+namespace shardsim::validation {
+
+Gpus find_gpus() {
+  auto [count, why_none] = cuda::count_gpus();
+  return {count, std::move(why_none)};
+}
+
+std::unique_ptr<Device> open_gpu(const mpi::World& world, bool exclusive) {
+  const int gpu = cuda::gpu_for(world.rank_on_host(), world.ranks_on_host(), exclusive);
+  return std::make_unique<cuda::CudaDevice>(gpu, nullptr, cuda::prepare_libtorch(gpu));
+}
+
+std::unique_ptr<mpi::Endpoint> join_nccl(mpi::World& world, Topology topology, mpi::Channel channel,
+                                         Device& gpu) {
+  return cuda::join_nccl(world, topology, channel, dynamic_cast<cuda::CudaDevice&>(gpu));
+}
+
+}  // namespace shardsim::validation
