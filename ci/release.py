@@ -19,8 +19,9 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parent.parent
 SCENARIOS = [ROOT / "regressions", ROOT / "scenarios/examples"]
 SANITIZERS = ["memcheck", "racecheck", "synccheck", "initcheck"]
-STEP_SECONDS = 3600
+STEP_SECONDS = 7200
 SEVERAL_GPUS = "it needs several GPUs"  # As conftest.py gives it.
+ONE_GPU = "several GPUs were not tried: NCCL ran on one rank, which was not killed or stalled"
 
 
 class StepError(Exception):
@@ -277,13 +278,7 @@ def main() -> int:
 
     machine = describe_machine()
     gpus: int = arguments.gpus or machine["usable_gpus"]
-    notes = (
-        [
-            "several GPUs were not tried: NCCL ran on one rank, and none of its ranks was killed or stalled"
-        ]
-        if gpus == 1
-        else []
-    )
+    notes = [ONE_GPU] if gpus == 1 else []
     steps: list[Step] = []
 
     def write(verdict: str) -> None:

@@ -40,8 +40,9 @@ std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
 
 std::vector<std::string> environment_with(const std::vector<std::string>& defaults) {
   std::vector<std::string> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable)
+  for (char** variable = environ; *variable != nullptr; ++variable) {
     variables.emplace_back(*variable);
+  }
   for (const std::string& setting : defaults) {
     const std::string name = setting.substr(0, setting.find('=') + 1);
     const auto is_it = [&](const std::string& variable) { return variable.starts_with(name); };

@@ -49,6 +49,8 @@ void describe_overrides(CLI::App& command, scenarios::Overrides& overrides) {
 void describe_run(CLI::App& run, RunArguments& arguments) {
   run.add_option("FILE", arguments.paths, "Scenario files, or folders of them")->required();
   describe_overrides(run, arguments.overrides);
+  run.add_option("--device", arguments.device, "With cuda, the ranks share one GPU")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
 }
 
 void describe_sweep(CLI::App& sweep, SweepArguments& arguments) {

@@ -9,8 +9,10 @@
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
+#include "models/determinism.h"
 #include "scenarios/runner.h"
 #include "support/text.h"
+#include "validation/gpus.h"
 
 namespace shardsim::cli {
 namespace {
@@ -18,11 +20,14 @@ namespace {
 namespace fs = std::filesystem;
 using scenarios::Verdict;
 
-scenarios::Report run_with_progress(const Task& task, int threads) {
+scenarios::Report run_with_progress(const Task& task, int threads, Device* gpu) {
   ProgressBar progress(fs::path(task.scenario.file).filename(),
                        scenarios::expected_ticks(task.scenario));
-  return scenarios::run_scenario(
-      task.scenario, {.jobs = threads, .out = task.out, .tick = [&] { progress.tick(); }});
+  const scenarios::Tick tick = [&] { progress.tick(); };
+  return run_scenario(
+      task.scenario,
+      *make_engine_target(task.scenario, {.jobs = threads, .tick = tick, .device = gpu}),
+      {threads, task.out, tick});
 }
 
 // Only a run shows that a fault never fires. Among several scenarios, that must not cost the others
@@ -42,22 +47,29 @@ bool refuse_unfired(const Task& task, scenarios::Report& report) {
 }  // namespace
 
 ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
-  const std::vector<Task> tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
+  std::vector<Task> tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
+  std::unique_ptr<Device> gpu;
+  if (arguments.device == "cuda") {
+    models::compute_deterministically();
+    gpu = validation::open_gpu();
+    for (Task& task : tasks) task.scenario.job.device = gpu->name();
+  }
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
   std::multiset<Verdict> verdicts;
   bool refused = false;
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
-    scenarios::Report report = run_with_progress(task, common.jobs);
+    scenarios::Report report = run_with_progress(task, common.jobs, gpu.get());
     refused = refuse_unfired(task, report) || refused;
     if (refused && tasks.size() == 1) return ExitCode::bad_input;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (!common.json) {
       std::cout << (reports.empty() ? "" : "\n")
-                << summarise(task.scenario, report,
-                             concat(shell_word(common.program), " run ",
-                                    shell_word(report.scenario), flags_of(arguments.overrides)),
-                             elapsed.count())
+                << summarise(
+                       task.scenario, report,
+                       concat(shell_word(common.program), " run ", shell_word(report.scenario),
+                              flags_of(arguments.overrides), gpu ? " --device cuda" : ""),
+                       elapsed.count())
                 << std::flush;
     }
     reports.push_back(to_json(report));

@@ -11,6 +11,7 @@ namespace shardsim::cli {
 struct RunArguments {
   std::vector<std::string> paths;
   scenarios::Overrides overrides;
+  std::string device = "cpu";
 };
 
 // Every scenario is read and validated before the first one runs. Throws InputError.

@@ -40,8 +40,9 @@ class Validate {
     const int limit = arguments_.processes.value_or(default_limit());
     const std::vector<Task> tasks = read_tasks(limit);
     mpirun_.processes = arguments_.cases ? limit : 1;
-    for (const Task& task : tasks)
+    for (const Task& task : tasks) {
       mpirun_.processes = std::max(mpirun_.processes, largest_dp(task.scenario));
+    }
     if (const std::string lack = lack_of_gpus(); !lack.empty()) {
       output_.show(news_of_error(std::runtime_error(lack)));
       return output_.conclude();
@@ -110,8 +111,9 @@ class Validate {
     if (arguments_.cases.has_value() != arguments_.paths.empty()) {
       throw InputError({"validate"}, "expected either scenario files or --cases");
     }
-    if (uses_nccl() && arguments_.device == "cpu")
+    if (uses_nccl() && arguments_.device == "cpu") {
       throw InputError({"--device"}, "NCCL needs cuda");
+    }
     if (!arguments_.cases) return prepare_tasks(common_, arguments_.paths, overrides_within(limit));
     if (arguments_.overrides.dp > limit) {
       throw InputError({"--dp"}, concat("needs as many processes, and there are ", limit));
@@ -161,8 +163,9 @@ class Validate {
       publish(news_of(source, std::move(result),
                       Seconds(std::chrono::steady_clock::now() - begin).count()));
     };
-    for (const Task& task : tasks)
+    for (const Task& task : tasks) {
       validate({task.scenario.file, "", overrides_within(processes)}, task.out);
+    }
     for (int64_t index = 0; index < arguments_.cases.value_or(0); ++index) {
       validate(case_within(index, processes), TemporaryFolder().path());
     }

@@ -46,8 +46,9 @@ std::string summarise(const validation::Validation& validation) {
   for (const std::string& note : real.notes) print_row(out, "note", note);
   for (const auto& [side, report] : sides) {
     if (report->verdict() != Verdict::fail) continue;
-    for (const auto& finding : report->ledger.findings)
+    for (const auto& finding : report->ledger.findings) {
       out << cli::describe(finding, "FAIL " + side);
+    }
   }
   if (const auto& difference = comparison.difference()) {
     out << "FAIL difference  " << describe(*difference) << "\n" << indented(difference->message, 2);
@@ -114,8 +115,9 @@ std::optional<News> parse_relayed(const std::string& line) {
   const size_t at = line.find(marker);
   if (at == std::string::npos) return std::nullopt;
   News news = News::parse(line.substr(at + marker.size()), nullptr, /*allow_exceptions=*/false);
-  if (news.is_discarded())
+  if (news.is_discarded()) {
     throw std::runtime_error("mpirun garbled a result: " + line.substr(0, 200));
+  }
   return news;
 }
 
@@ -183,8 +185,9 @@ News ValidateOutput::report_of(Verdict verdict) const {
 ExitCode ValidateOutput::conclude() {
   const std::scoped_lock lock(mutex_);
   const std::string end = end_["end"];
-  if (end_.contains("message"))
+  if (end_.contains("message")) {
     std::cerr << "shardsim: " << end_["message"].get<std::string>() << "\n";
+  }
   if (end == "refusal" && verdicts_.empty()) return ExitCode::bad_input;
 
   const auto count = [&](const char* name) {

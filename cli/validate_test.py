@@ -11,7 +11,7 @@ import pytest
 from conftest import ROOT
 
 SCENARIOS = [ROOT / "regressions", ROOT / "scenarios/examples"]
-ENDLESS = [{"train": 1}, {"save": "a"}] + [{"train": 10**8}]
+ENDLESS = [{"train": 1}, {"save": "a"}, {"train": 10**8}]
 
 
 def validate(shardsim, *arguments, exit_code=0):
@@ -204,6 +204,15 @@ def test_ranks_that_share_a_gpu_give_the_simulators_digest(shardsim, gpus):
     assert_equal_digests(
         validate(shardsim, *files, "--device", "cuda", "--dp", 3, "--processes", 3)
     )
+
+
+def test_simulated_ranks_share_a_gpu(shardsim, gpus):
+    on_cpu, on_gpu = (
+        shardsim.report(shardsim.examples / "awkward_parameters.yaml", "--device", device)
+        for device in ["cpu", "cuda"]
+    )
+    assert on_gpu["checks"] == on_cpu["checks"]
+    assert on_gpu["steps"][0]["loss"] == pytest.approx(on_cpu["steps"][0]["loss"], rel=1e-4)
 
 
 def test_nccl_keeps_to_the_bounds(shardsim, gpus):

@@ -108,8 +108,9 @@ void for_each_case(const std::function<void(int64_t, DType, DType, Placement)>& 
   for (const int64_t size : {0, 1, 2, 3, 7, 8, 15, 16, 17, 31, 32, 33, 63, 65, 1000, 17'001}) {
     for (const DType one : training_dtypes) {
       // Each pair of types meets each placement, at other sizes.
-      for (const DType other : training_dtypes)
+      for (const DType other : training_dtypes) {
         visit(size, one, other, static_cast<Placement>(turn++ % 3));
+      }
       ++turn;
     }
     ++turn;
@@ -152,8 +153,9 @@ TEST_P(Agreement, TakesThousandsOfTensorsAtOnce) {
     const Elements from = arena.take(30'000, DType::f32);
     const Elements to = arena.take(30'000, DType::bf16);
     std::vector<CopyItem> items;
-    for (int64_t i = 0; i < 3000; ++i)
+    for (int64_t i = 0; i < 3000; ++i) {
       items.push_back({from.slice(9 * i, i % 7), to.slice(10 * i, i % 11 + i % 7).slice(0, 10)});
+    }
     kernels.copy(items);
     kernels.copy({});
   });

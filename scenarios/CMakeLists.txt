@@ -11,6 +11,8 @@ shardsim_layer(scenarios
   LAYERS models sim
   PRIVATE PkgConfig::xxhash)
 shardsim_test(scenarios_test
-  SOURCES checks/checks_test.cpp faults_test.cpp runner_test.cpp scenario_test.cpp
+  SOURCES
+    checks/checks_test.cpp faults_test.cpp reference/gradient_sum_test.cpp runner_test.cpp
+    scenario_test.cpp
   LIBRARIES shardsim::scenarios)
 shardsim_benchmark(rank_step_bench SOURCES rank_step_bench.cpp LIBRARIES shardsim::scenarios)

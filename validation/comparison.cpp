@@ -159,14 +159,22 @@ void Comparison::add(const scenarios::Job& job, const Observation& simulated,
   if (is_over()) return;
   const Pair pair{job, simulated, real, values_};
   difference_ = pair.in_ends();
-  // How far a rank of a stopped job gets depends on when it hears of the stop.
+  // How far a rank of a stopped job gets depends on when it hears of the stop. On NCCL, that may
+  // even decide whether it gets to a second fault.
+  if (difference_ && job.sums_on_the_wire && !simulated.incidents.empty() &&
+      !real.incidents.empty() && !real.strikes.empty() &&
+      real.strikes.size() < simulated.strikes.size()) {
+    difference_.reset();
+    undecided_ = concat("in step ", job.step, ", NCCL stopped a rank before its fault could fire");
+  }
   if (difference_ || !real.incidents.empty()) return;
   collectives_ += real.collectives;
   difference_ = pair.in_collectives();
   if (!difference_) difference_ = pair.in_traffic();
   if (!difference_ && !rounding_) difference_ = pair.in_losses();
-  if (!difference_ && !rounding_)
+  if (!difference_ && !rounding_) {
     (job.sums_on_the_wire ? rounding_ : difference_) = pair.in_reductions();
+  }
   if (!difference_ && !rounding_) difference_ = pair.in_state();
   if (rounding_ && simulated.ranks[0].summary.skipped != real.ranks[0].summary.skipped) {
     undecided_ =

@@ -66,15 +66,17 @@ class ProcessSite final : public scenarios::Site {
     recording.begin(job, listener);
     std::vector<sim::MemoryUsage> usages(job.dp());
     std::deque<scenarios::Recorder> recorders;
-    for (int rank = 0; rank < job.dp(); ++rank)
+    for (int rank = 0; rank < job.dp(); ++rank) {
       recorders.emplace_back(rank, usages[rank], recording);
+    }
     DiskServer disk_server(world_, disk_);
 
     std::vector<Outcome> outcomes = conductor_.command(
         Command::carry_out, encode(Assignment{order, job.step, job.cursor, patience_}), job.dp(),
         [&](const mpi::Letter& letter) {
-          if (Decoder(letter.header).take<Answer>() == Answer::disk_request)
+          if (Decoder(letter.header).take<Answer>() == Answer::disk_request) {
             return disk_server.answer(letter);
+          }
           replay(letter.payload, {recorders[letter.from], usages[letter.from], supplies.take});
         });
     Observation& observed = recording.observation;

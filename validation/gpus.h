@@ -16,8 +16,10 @@ struct Gpus {
 
 Gpus find_gpus();
 
-// This process's. Throws std::runtime_error if there is none, or none that it has to itself.
-std::unique_ptr<Device> open_gpu(const mpi::World& world, bool exclusive);
+// That of one of this host's ranks. Throws std::runtime_error if there is none, or none that it has
+// to itself.
+std::unique_ptr<Device> open_gpu(int rank_on_host = 0, int ranks_on_host = 1,
+                                 bool exclusive = false);
 // `gpu` is from open_gpu. Collective.
 std::unique_ptr<mpi::Endpoint> join_nccl(mpi::World& world, Topology topology, mpi::Channel channel,
                                          Device& gpu);

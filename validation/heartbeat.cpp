@@ -19,8 +19,9 @@ std::optional<int> watch(const Backend& backend, const std::stop_token& stop) {
   for (mpi::Stopwatch silence; !stop.stop_requested();) {
     world.send((world.rank() + 1) % world.size(), heartbeats, {});
     while (world.receive(heartbeats)) silence = {};
-    if (silence.read() > backend.timeout - 2 * interval)
+    if (silence.read() > backend.timeout - 2 * interval) {
       return (world.rank() + world.size() - 1) % world.size();
+    }
     stopped.wait_for(lock, stop, interval, [] { return false; });
   }
   return std::nullopt;

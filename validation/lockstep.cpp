@@ -133,18 +133,21 @@ Validation run_in_lockstep(Side simulated, Side real, const Forecast& forecast) 
     validation.real = run(real, [&](const Order& order, const Job& job, const auto& carry_out) {
       const Turn* turn = baton.take();
       const bool keeps_step = turn != nullptr && is_the_same(*turn, order, job);
-      if (!keeps_step)
+      if (!keeps_step) {
         comparison.part(job.step,
                         "the real run went on to an operation that the simulated one did not");
-      if (forecast)
+      }
+      if (forecast) {
         forecast(keeps_step ? turn->observed : Observation(), keeps_step ? turn->took : Seconds());
+      }
       Observation observed = carry_out();
       if (keeps_step) comparison.add(job, turn->observed, observed);
       baton.give_back();
       return observed;
     });
-    if (const Turn* turn = baton.take())
+    if (const Turn* turn = baton.take()) {
       comparison.part(turn->job.step, "the real run ended before the simulated one");
+    }
   }
   validation.simulated = leader.get();
   if (!comparison.rounding() && validation.simulated.digest != validation.real.digest) {

@@ -162,8 +162,9 @@ void serve(const Backend& backend) {
       case Command::launch: {
         member.reset();
         const auto launch = in.take<Launch>();
-        if (world.rank() < launch.dp)
+        if (world.rank() < launch.dp) {
           member.emplace(backend, job_of(launch, scenario->job), launch.channel);
+        }
         answer({});
         break;
       }

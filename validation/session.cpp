@@ -14,7 +14,7 @@ Patience patience_for(const scenarios::Observation& simulated, Seconds took,
   if (simulated.incidents.empty()) return {timeout};
   const bool needs_timeout = simulated.incidents[0].kind != sim::Incident::Kind::error;
   // NCCL takes seconds to connect.
-  return {std::min(timeout, Seconds(needs_timeout && !backend.nccl ? 3 : 10) + 10 * took), true};
+  return {std::min(timeout, Seconds(backend.nccl ? 20 : needs_timeout ? 3 : 10) + 10 * took), true};
 }
 
 }  // namespace
@@ -34,7 +34,9 @@ void run_session(const SessionOptions& options, const std::function<void(Conduct
   Backend backend{.world = world, .nccl = options.nccl, .timeout = options.timeout};
   const Heartbeat heartbeat(backend,
                             [&](const mpi::Stop& stop) { world.abort(options.on_lost(stop)); });
-  if (options.on_gpus) guarded([&] { gpu = open_gpu(world, options.nccl); });
+  if (options.on_gpus) {
+    guarded([&] { gpu = open_gpu(world.rank_on_host(), world.ranks_on_host(), options.nccl); });
+  }
   backend.gpu = gpu.get();
 
   const std::jthread server([&] { guarded([&] { serve(backend); }); });

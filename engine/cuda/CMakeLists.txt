@@ -1,6 +1,6 @@
 # A program links shardsim::gpu, or else the doubles, for all that this code calls.
 shardsim_layer(gpu_backend
-  SOURCES cuda_device.cpp gpu_platform.cpp nccl_calls.cpp nccl_communicator.cpp
+  SOURCES cuda_device.cpp gpu_platform.cpp nccl_calls.cpp nccl_communicator.cpp nccl_handles.cpp
   LAYERS mpi cuda_queue)
 
 add_library(shardsim_gpu OBJECT libtorch.cpp)

@@ -5,8 +5,9 @@
 namespace shardsim::cuda {
 
 std::string prepare_libtorch(int gpu) {
-  if (!at::hasCUDA())
+  if (!at::hasCUDA()) {
     throw Error("no GPU can be used: this LibTorch has no CUDA, or cannot start it");
+  }
   return "cuda:" + std::to_string(gpu);
 }
 

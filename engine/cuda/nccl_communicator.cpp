@@ -1,40 +1,20 @@
-// The communicators are non-blocking, because only those can be aborted safely. So every call may
-// return early, and must be polled to its end before the next, and before an event is recorded.
 #include "engine/cuda/nccl_communicator.h"
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
-#include <ranges>
 #include <thread>
 
 #include "engine/cuda/nccl_calls.h"
+#include "engine/cuda/nccl_handles.h"
 #include "support/text.h"
 
 namespace shardsim::cuda {
 namespace {
 
-// Less than the time for which the other ranks wait for it.
-constexpr Seconds drain_time{1};
-constexpr Seconds finalise_time{10};
+// For what takes microseconds if the other ranks are there.
+constexpr Seconds moment{1};
+constexpr Seconds time_to_abort{10};
 constexpr Seconds watchdog_interval{0.1};
-
-ncclConfig_t non_blocking() {
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  return config;
-}
-
-ncclResult_t state_of(ncclComm_t communicator) {
-  ncclResult_t state = ncclSuccess;
-  const ncclResult_t status = ncclCommGetAsyncError(communicator, &state);
-  return status != ncclSuccess ? status : state;
-}
-
-// NCCL may write it from a thread of its own, after the call has returned.
-ncclComm_t handle_in(ncclComm_t& slot) {
-  return std::atomic_ref(slot).load();
-}
 
 class NcclCommunicator final : public mpi::Endpoint {
  public:
@@ -49,10 +29,11 @@ class NcclCommunicator final : public mpi::Endpoint {
 
   ~NcclCommunicator() override {
     watchdog_ = {};
-    if (!flights_.empty() || meetings().has_stopped()) {
+    if (!flights_.empty() || meetings().has_stopped() || std::uncaught_exceptions() > 0) {
       shut_down();
     } else {
-      disconnect();
+      meetings().end();
+      handles_.destroy();
     }
   }
 
@@ -80,12 +61,11 @@ class NcclCommunicator final : public mpi::Endpoint {
       meetings().await(meet("a split of the ranks"));
       const Ticket ticket = meet("NCCL's split");
       ncclComm_t parent = by_group_.at(world());
-      ncclComm_t& slot = communicators_.emplace_back();
-      ncclConfig_t config = non_blocking();
-      require(ncclCommSplit(parent, own.first, rank(), &slot, &config));
-      meetings().await(
-          ticket, [&] { return is_ready(parent) && handle_in(slot) != nullptr && is_ready(slot); });
-      by_group_.emplace(own, slot);
+      require(handles_.split(parent, own.first, rank()));
+      meetings().await(ticket, [&] {
+        return is_ready(parent) && handles_.newest() != nullptr && is_ready(handles_.newest());
+      });
+      by_group_.emplace(own, handles_.newest());
     });
   }
 
@@ -103,7 +83,9 @@ class NcclCommunicator final : public mpi::Endpoint {
       if (collective.count > 0) {
         Event(compute_.stream()).hold_back(stream_.get());
         require(issue(collective, communicator, stream_.get()));
-        meetings().hold(ticket, [&] { return is_ready(communicator); });
+        // Only then is it in the stream. The first of its kind waits for the others to connect.
+        const auto is_enqueued = [&] { return is_ready(communicator); };
+        if (!meetings().poll(moment, is_enqueued)) meetings().hold(ticket, is_enqueued, moment);
       }
       flights_.try_emplace(ticket, communicator, stream_.get(), now());
     });
@@ -112,7 +94,10 @@ class NcclCommunicator final : public mpi::Endpoint {
 
   void wait(Ticket ticket) override {
     exclusively([&] {
-      meetings().await(ticket, [&] { return has_landed(flights_.at(ticket)); });
+      meetings().await(ticket, [&] {
+        const Flight& flight = flights_.at(ticket);
+        return is_ready(flight.communicator) && flight.done.has_passed();
+      });
       flights_.erase(ticket);
     });
   }
@@ -120,10 +105,11 @@ class NcclCommunicator final : public mpi::Endpoint {
  private:
   struct Flight {
     Flight(ncclComm_t communicator, cudaStream_t stream, Seconds begin)
-        : communicator(communicator), done(stream), begin(begin) {}
+        : communicator(communicator), done(stream), landed(stream), begin(begin) {}
 
     ncclComm_t communicator;
     Event done;
+    Flag landed;  // For when CUDA's calls may be blocked.
     Seconds begin;
   };
 
@@ -137,10 +123,6 @@ class NcclCommunicator final : public mpi::Endpoint {
 
   void exclusively(const std::function<void()>& work) {
     const auto turn = take_turn();
-    aborting_on_failure(work);
-  }
-
-  void aborting_on_failure(const std::function<void()>& work) {
     try {
       try {
         compute_.select();
@@ -167,10 +149,6 @@ class NcclCommunicator final : public mpi::Endpoint {
     return state == ncclSuccess;
   }
 
-  bool has_landed(const Flight& flight) {
-    return is_ready(flight.communicator) && flight.done.has_passed();
-  }
-
   Ticket meet(std::string_view purpose, const mpi::Parcel& parcel = {}) {
     return meetings().post({.group = world(), .purpose = purpose},
                            [&](int /*member*/) { return parcel; });
@@ -181,71 +159,55 @@ class NcclCommunicator final : public mpi::Endpoint {
     if (rank() == 0) require(ncclGetUniqueId(&id));
     Decoder(meetings().await(meet("NCCL's identifier", mpi::Parcel(encode(id))))[0].bytes)(id);
     const Ticket ticket = meet("NCCL's start");
-    ncclComm_t& slot = communicators_.emplace_back();
-    ncclConfig_t config = non_blocking();
-    require(ncclCommInitRankConfig(&slot, topology().ranks, id, rank(), &config));
-    meetings().await(ticket, [&] { return is_ready(slot); });
-    by_group_.emplace(world(), slot);
-  }
-
-  bool poll_for(Seconds patience, const std::function<bool()>& condition) const {
-    for (const Seconds end = now() + patience; !condition();
-         std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-      if (now() > end) return false;
-    }
-    return true;
-  }
-
-  void disconnect() {
-    cudaSetDevice(compute_.gpu());
-    for (ncclComm_t each : communicators_ | std::views::reverse) {
-      ncclCommFinalize(each);
-      poll_for(finalise_time, [&] { return state_of(each) != ncclInProgress; });
-      if (state_of(each) == ncclSuccess) {
-        ncclCommDestroy(each);
-      } else {
-        ncclCommAbort(each);
-      }
-    }
+    require(handles_.init(topology().ranks, id, rank()));
+    meetings().await(ticket, [&] { return is_ready(handles_.newest()); });
+    by_group_.emplace(world(), handles_.newest());
   }
 
   void shut_down() noexcept {
     meetings().leave();
     if (std::exchange(is_shut_down_, true)) return;
-    cudaSetDevice(compute_.gpu());
-    const auto is_idle = [&] { return cudaStreamQuery(stream_.get()) != cudaErrorNotReady; };
+    const auto all_landed = [&] {
+      return std::ranges::all_of(flights_,
+                                 [](const auto& each) { return each.second.landed.is_set(); });
+    };
     // The others may need what this rank has started, to go as far as they can.
-    poll_for(drain_time, is_idle);
-    for (ncclComm_t& slot : communicators_ | std::views::reverse) {
-      if (handle_in(slot) != nullptr) ncclCommAbort(slot);
-    }
+    meetings().poll(moment, all_landed);
+    // An aborted kernel hands on whatever it holds, so another rank's event may pass on garbage.
+    meetings().withdraw([&](Ticket ticket) {
+      return !flights_.contains(ticket) || !flights_.at(ticket).landed.is_set();
+    });
+    handles_.abort();
     // The buffers may be freed only once NCCL's kernels have ended.
-    poll_for(finalise_time, is_idle);
-    flights_.clear();
+    meetings().poll(time_to_abort, all_landed);
   }
 
   // A collective that cannot finish also blocks CUDA's synchronising calls, which LibTorch makes.
-  // The rank would then never reach its wait, so this thread waits in its place.
+  // The rank would then never reach its wait, so this thread waits in its place. It keeps out of
+  // CUDA, whose lock the rank may be holding.
   void watch(const std::stop_token& stop) {
+    cudaSetDevice(compute_.gpu());
     std::condition_variable_any stopped;
     std::unique_lock turn(mutex_);
-    while (!stopped.wait_for(turn, stop, watchdog_interval,
-                             [&] { return stop.stop_requested() || is_shut_down_; })) {
-      try {
-        if (!flights_.empty()) aborting_on_failure([&] { wait_for_overdue(stop); });
-      } catch (const CommunicationError&) {
-        return;  // The rank's next call throws it again.
-      }
+    const auto is_over = [&] { return stop.stop_requested() || is_shut_down_; };
+    try {
+      while (!stopped.wait_for(turn, stop, watchdog_interval, is_over)) wait_for_overdue(stop);
+    } catch (const CommunicationError&) {
+      shut_down();  // The rank's next call throws it again.
     }
   }
 
   void wait_for_overdue(const std::stop_token& stop) {
+    const Seconds patience = meetings().timeout() / 2;
     for (const auto& [ticket, flight] : flights_) {
-      const Seconds age = now() - flight.begin;
-      if (age < meetings().timeout() / 2) return;
+      if (now() - flight.begin < patience) return;
       meetings().hold(
-          ticket, [&] { return callers_ > 0 || stop.stop_requested() || has_landed(flight); },
-          std::min(age, meetings().timeout() / 2 + watchdog_interval));
+          ticket,
+          [&, &own = flight] {
+            return callers_ > 0 || stop.stop_requested() ||
+                   (is_ready(own.communicator) && own.landed.is_set());
+          },
+          patience);
     }
   }
 
@@ -255,7 +217,7 @@ class NcclCommunicator final : public mpi::Endpoint {
 
   mutable std::atomic<int> callers_ = 0;
   mutable std::mutex mutex_;  // Guards the rest, the meetings, and every call of NCCL.
-  std::deque<ncclComm_t> communicators_;
+  NcclHandles handles_;
   std::map<Ticket, Flight> flights_;
   bool is_shut_down_ = false;
   std::jthread watchdog_;

@@ -27,8 +27,9 @@ std::optional<Stop> find_mismatch(const std::map<int, Signature>& started_by_ran
   Stop stop{Stop::Cause::mismatch, {}, "the members of a group started different collectives"};
   for (const Party& party : parties) {
     stop.message += concat("\n", format_ranks(party.ranks), ": ", party.signature->describe());
-    if (is_tie || &party != parties.data())
+    if (is_tie || &party != parties.data()) {
       std::ranges::copy(party.ranks, std::back_inserter(stop.culprits));
+    }
   }
   std::ranges::sort(stop.culprits);
   return stop;

@@ -26,8 +26,9 @@ class Collectives : public RealRanks {
 
   void fill(Elements elements) {
     std::vector<std::byte> bytes(elements.bytes().size());
-    for (int64_t i = 0; i < elements.numel; ++i)
+    for (int64_t i = 0; i < elements.numel; ++i) {
       Elements(bytes.data(), elements.numel, elements.dtype).set(i, value_of(rank, i));
+    }
     transfer(rig.device(), bytes, elements.data);
   }
 
@@ -39,12 +40,14 @@ class Collectives : public RealRanks {
     std::vector<float> expected(c.output_bytes() / element_bytes(c.dtype));
     for (int64_t i = 0; i < std::ssize(expected); ++i) {
       if (c.kind == Kind::broadcast) expected[i] = value_of(c.group.rank_at(c.root), i);
-      if (c.kind == Kind::all_gather)
+      if (c.kind == Kind::all_gather) {
         expected[i] = value_of(c.group.rank_at(static_cast<int>(i / c.count)), i % c.count);
+      }
       if (c.kind != Kind::all_reduce && c.kind != Kind::reduce_scatter) continue;
       const int64_t at = c.kind == Kind::all_reduce ? i : c.group.index_of(rank) * c.count + i;
-      for (int member = 0; member < c.group.size; ++member)
+      for (int member = 0; member < c.group.size; ++member) {
         expected[i] += value_of(c.group.rank_at(member), at);
+      }
     }
     return expected;
   }
@@ -126,8 +129,9 @@ TEST_F(Collectives, ASparseAllToAll) {
                  output.data(), 0, std::span(all).subspan(rank), std::span(all).first(rank + 1)});
   std::vector<float> expected;
   for (int from = 0; from <= rank; ++from) {
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       expected.push_back(value_of(from, (rank - from) * count + i));
+    }
   }
   EXPECT_EQ(read(output.elements()), expected);
 }
@@ -141,10 +145,12 @@ TEST_F(Collectives, MayBeWaitedForInAnyOrder) {
                          arrays.back().data(), arrays.back().data()};
     flights.emplace_back(sum, endpoint->start(sum));
   }
-  for (size_t i = 0; i < flights.size(); ++i)
+  for (size_t i = 0; i < flights.size(); ++i) {
     endpoint->wait(flights[(rank + i) % flights.size()].second);
-  for (size_t i = 0; i < flights.size(); ++i)
+  }
+  for (size_t i = 0; i < flights.size(); ++i) {
     EXPECT_EQ(read(arrays[i].elements()), expected_of(flights[i].first));
+  }
   EXPECT_THROW(endpoint->wait(flights[0].second), std::invalid_argument);
 }
 

@@ -10,12 +10,12 @@
 namespace shardsim::mpi {
 namespace {
 
-enum class Subject { started, question, answer, departure };
+enum class Subject { started, question, answer, departure, withdrawal };
 
 // How long before the time-out a rank asks the others whom they wait for.
 constexpr Seconds max_answer_time{2};
-// What a member had put on a device before it left may still arrive for this long.
-constexpr Seconds drain_time{2};
+// For a withdrawal to reach another host before the data that it is about.
+constexpr Seconds head_start{0.1};
 
 }  // namespace
 
@@ -28,9 +28,8 @@ Meetings::Meetings(World& world, Topology topology, Channel channel)
   }
 }
 
-// A rank that still waits for this one need not wait for its time-out.
 Meetings::~Meetings() {
-  leave({Stop::Cause::end, {rank()}, concat("rank ", rank(), " has ended")});
+  end();
   world_.close(channel_);
 }
 
@@ -76,8 +75,10 @@ std::vector<Parcel> Meetings::await(Ticket ticket, const Condition& condition) {
   throw_if_stopped();
   const Key key = key_of(ticket);
   Meeting& meeting = meetings_.at(key);
-  hold(ticket,
-       [&] { return condition() && awaited(key).empty() && !find_mismatch(meeting.signatures); });
+  hold(ticket, [&] { return condition() && awaited(key).empty(); });
+  // A withdrawal may have come while the condition was being tested.
+  collect();
+  stop_if_hopeless(key);
   std::vector<Parcel> payloads;
   payloads.reserve(key.first.size);
   for (auto& [member, payload] : meeting.payloads) payloads.push_back(std::move(payload));
@@ -105,10 +106,35 @@ void Meetings::leave() noexcept {
   leave({.culprits = {rank()}, .message = concat("rank ", rank(), " has left the job")});
 }
 
+// A rank that still waits for this one need not wait for its time-out.
+void Meetings::end() noexcept {
+  leave({Stop::Cause::end, {rank()}, concat("rank ", rank(), " has ended")});
+}
+
+bool Meetings::poll(Seconds patience, const Condition& condition) {
+  const Seconds end = now() + patience;
+  for (Backoff backoff(world_); !condition(); backoff.pause()) {
+    collect();
+    if (now() > end) return false;
+  }
+  return true;
+}
+
+void Meetings::withdraw(const std::function<bool(Ticket)>& is_spoiled) {
+  bool any = false;
+  for (const auto& [ticket, key] : tickets_) {
+    if (!is_spoiled(ticket)) continue;
+    tell_others(encode(Subject::withdrawal, key.first, key.second));
+    any = true;
+  }
+  if (any) poll(head_start, [] { return false; });
+}
+
 const Meetings::Key& Meetings::key_of(Ticket ticket) const {
   const auto found = tickets_.find(ticket);
-  if (found == tickets_.end())
+  if (found == tickets_.end()) {
     throw std::invalid_argument("waited for a collective that is not in flight");
+  }
   return found->second;
 }
 
@@ -131,8 +157,13 @@ void Meetings::collect() {
         break;
       case Subject::departure:
         header(departed_[letter->from]);
-        last_departure_ = now();
         break;
+      case Subject::withdrawal: {
+        Key key;
+        header(key.first, key.second);
+        meetings_[key].withdrawn_by = letter->from;
+        break;
+      }
     }
   }
 }
@@ -155,17 +186,15 @@ void Meetings::stop_if_another_has() {
   }
 }
 
-// A departure is the last letter from its rank, so what has not come by then never will.
+// A rank starts nothing after its departure, so what has not come by then never will.
 void Meetings::stop_if_hopeless(const Key& key) {
   const Meeting& meeting = meetings_.at(key);
+  if (std::ssize(meeting.signatures) == key.first.size) {
+    if (const std::optional<Stop> mismatch = find_mismatch(meeting.signatures)) stop(*mismatch);
+  }
+  if (meeting.withdrawn_by) stop(departed_.at(*meeting.withdrawn_by));
   for (const auto& [member, reason] : departed_) {
     if (key.first.contains(member) && !meeting.signatures.contains(member)) stop(reason);
-  }
-  if (std::ssize(meeting.signatures) < key.first.size) return;
-  if (const std::optional<Stop> mismatch = find_mismatch(meeting.signatures)) stop(*mismatch);
-  if (now() < last_departure_ + drain_time || !awaited(key).empty()) return;
-  for (const auto& [member, reason] : departed_) {
-    if (key.first.contains(member)) stop(reason);
   }
 }
 

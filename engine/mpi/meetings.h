@@ -44,7 +44,15 @@ class Meetings {
   // `what` follows the rank's name. If another rank has left, that is taken to be the cause.
   [[noreturn]] void fail(const std::string& what);
 
+  // The rest never throws JobStopped.
+
+  // Keeps letters moving until the condition holds, which it says, or the time is up.
+  bool poll(Seconds patience, const Condition& condition);
+  // Tell the others that this rank has failed, or is through.
   void leave() noexcept;
+  void end() noexcept;
+  // After leaving: the other members' waits for these collectives must fail, whatever they get.
+  void withdraw(const std::function<bool(Ticket)>& is_spoiled);
 
  private:
   using Key = std::pair<RankGroup, int64_t>;  // With the number of its earlier collectives.
@@ -54,6 +62,7 @@ class Meetings {
     std::map<int, Signature> signatures;
     std::map<int, Parcel> payloads;
     std::map<int, std::weak_ptr<const void>> sends;
+    std::optional<int> withdrawn_by;
   };
 
   const Key& key_of(Ticket ticket) const;
@@ -80,7 +89,7 @@ class Meetings {
   int64_t issued_ = 0;
 
   std::map<int, Stop> departed_;
-  Seconds last_departure_{};
+
   std::vector<int> askers_;                  // They want to know whom this rank waits for.
   std::map<int, std::vector<int>> answers_;  // To its own question.
   std::optional<Stop> stop_;

@@ -63,8 +63,9 @@ struct World::State {
     for (auto& [from, queue] : incoming) {
       while (!queue.empty() && advance(queue.front())) {
         Incoming& whole = queue.front();
-        if (!closed.contains(whole.channel))
+        if (!closed.contains(whole.channel)) {
           arrived[whole.channel].push_back(std::move(whole.letter));
+        }
         queue.pop_front();
       }
     }

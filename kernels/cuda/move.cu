@@ -72,8 +72,9 @@ void add_unscaled(Move move, int64_t rows, Jobs<Move>& jobs) {
 
 void CudaKernels::copy(std::span<const kernels::CopyItem> items) const {
   Jobs<Move> jobs;
-  for (const auto& [source, destination] : items)
+  for (const auto& [source, destination] : items) {
     add_unscaled({source, 0, destination, 0, destination.numel}, 1, jobs);
+  }
   jobs.run(queue_, move_rows, 1.0F);
 }
 

@@ -77,8 +77,9 @@ __device__ inline Octet load(ConstElements from) {
     const uint4 packed = *reinterpret_cast<const uint4*>(from.data);
     const std::array pairs{packed.x, packed.y, packed.z, packed.w};
 #pragma unroll
-    for (int i = 0; i < octet_numel; ++i)
+    for (int i = 0; i < octet_numel; ++i) {
       values[i] = widen(pairs[i / 2] >> (i % 2 * 16), from.dtype);
+    }
   }
   return values;
 }

@@ -81,8 +81,9 @@ __global__ void __launch_bounds__(block_threads) take_edits(Batch<Edit> batch) {
     for (int i = 0; i < octet_numel; ++i) {
       const float rounded =
           dtype == DType::f32 ? master[i] : widen(narrow(master[i], dtype), dtype);
-      if (std::bit_cast<unsigned>(edited[i]) != std::bit_cast<unsigned>(rounded))
+      if (std::bit_cast<unsigned>(edited[i]) != std::bit_cast<unsigned>(rounded)) {
         master[i] = edited[i];
+      }
     }
     store(master, piece.of(job.master));
   });

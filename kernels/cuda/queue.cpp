@@ -107,4 +107,14 @@ void Event::hold_back(cudaStream_t stream) const {
   check(cudaStreamWaitEvent(stream, event_, 0), "ordering two streams");
 }
 
+Flag::Flag(cudaStream_t stream) : is_set_(std::make_shared<std::atomic<bool>>(false)) {
+  using Share = decltype(is_set_);
+  auto* share = new Share(is_set_);
+  const cudaError_t status = cudaLaunchHostFunc(
+      stream, [](void* given) { **std::unique_ptr<Share>(static_cast<Share*>(given)) = true; },
+      share);
+  if (status != cudaSuccess) delete share;
+  check(status, "enqueuing a call of the host");
+}
+
 }  // namespace shardsim::cuda

@@ -2,7 +2,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -106,6 +108,18 @@ class Event {
 
  private:
   cudaEvent_t event_ = nullptr;
+};
+
+// A point in a stream that can be asked about without a call of CUDA, which another thread may
+// block.
+class Flag {
+ public:
+  explicit Flag(cudaStream_t stream);
+
+  bool is_set() const { return *is_set_; }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> is_set_;
 };
 
 }  // namespace shardsim::cuda

@@ -8,7 +8,7 @@ Gpus find_gpus() {
   return {.why_none = "no GPU can be used, because this build lacks " SHARDSIM_GPU_LACKS};
 }
 
-std::unique_ptr<Device> open_gpu(const mpi::World& /*world*/, bool /*exclusive*/) {
+std::unique_ptr<Device> open_gpu(int /*rank_on_host*/, int /*ranks_on_host*/, bool /*exclusive*/) {
   throw std::runtime_error(find_gpus().why_none);
 }
 

@@ -8,8 +8,8 @@ Gpus find_gpus() {
   return {count, std::move(why_none)};
 }
 
-std::unique_ptr<Device> open_gpu(const mpi::World& world, bool exclusive) {
-  const int gpu = cuda::gpu_for(world.rank_on_host(), world.ranks_on_host(), exclusive);
+std::unique_ptr<Device> open_gpu(int rank_on_host, int ranks_on_host, bool exclusive) {
+  const int gpu = cuda::gpu_for(rank_on_host, ranks_on_host, exclusive);
   return std::make_unique<cuda::CudaDevice>(gpu, nullptr, cuda::prepare_libtorch(gpu));
 }
 

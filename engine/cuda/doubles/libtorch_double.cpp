@@ -97,8 +97,9 @@ at::Tensor on_cpu(const at::Tensor& tensor) {
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
   const at::Tensor result = on_cpu(to).copy_(on_cpu(from));
-  if (!to.is_cpu())
+  if (!to.is_cpu()) {
     transfer(to.storage().mutable_data(), result.storage().data(), result.storage().nbytes());
+  }
   return to;
 }
 

@@ -72,10 +72,12 @@ class Call {
     if (communicator->callers++ > 0) violation("two threads called NCCL on one communicator");
     lock_ = emulation::lock();
     if (communicator->is_closed) violation("a communicator was used after its end");
-    if (allowed == While::idle && communicator->pending)
+    if (allowed == While::idle && communicator->pending) {
       violation("a call came while the last was in progress");
-    if (allowed == While::idle && communicator->error != ncclSuccess)
+    }
+    if (allowed == While::idle && communicator->error != ncclSuccess) {
       violation("after an error, a communicator can only be aborted");
+    }
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -91,8 +93,9 @@ std::string next_topic(ncclComm& communicator, const std::string& series) {
 }
 
 void require_setup(const ncclConfig_t* config) {
-  if (config == nullptr || config->blocking != 0)
+  if (config == nullptr || config->blocking != 0) {
     violation("only a non-blocking communicator can be aborted safely");
+  }
   if (group().depth > 0) violation("a communicator was made inside a group");
 }
 
@@ -110,7 +113,10 @@ void launch(ncclComm& communicator, cudaStream_t stream, std::vector<Transfer> t
   emulation::enqueue(
       stream, [&communicator, transfers = std::move(transfers), sent = false]() mutable {
         const doubles::Wire& wire = communicator.wire;
-        if (communicator.is_closed) return true;
+        if (communicator.is_closed) {
+          for (const Transfer& transfer : transfers) transfer.send_garbage(wire);
+          return true;
+        }
         if (state().network_error != ncclSuccess) return false;
         for (const Transfer& transfer : transfers) {
           transfer.check_buffers(wire);
@@ -130,12 +136,14 @@ ncclResult_t add(ncclComm_t communicator, cudaStream_t stream, ncclDataType_t ty
     const Call call(communicator, Call::While::idle);
     const doubles::Wire& wire = communicator->wire;
     if (communicator->is_finalised) violation("a communicator was used after ncclCommFinalize");
-    if (transfer.peer < 0 || transfer.peer >= wire.size)
+    if (transfer.peer < 0 || transfer.peer >= wire.size) {
       violation("a peer or root is out of range");
+    }
     std::string series = "collective";
     if (transfer.kind == CollectiveKind::all_to_all) {
-      if (group().depth == 1)
+      if (group().depth == 1) {
         violation("sends and receives that depend on each other must be in one group");
+      }
       const bool sends = transfer.input != nullptr;
       series = concat("from-", sends ? wire.rank : transfer.peer, "-to-",
                       sends ? transfer.peer : wire.rank);
@@ -200,8 +208,9 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* ma
                            ncclConfig_t* config) {
   require_setup(config);
   const Call call(parent, Call::While::idle);
-  if (parent->running > 0)
+  if (parent->running > 0) {
     violation("a communicator was split while it had operations outstanding");
+  }
   const std::string topic = next_topic(*parent, "split");
   parent->wire.publish(topic, encode(color, key));
   *made = nullptr;
@@ -245,14 +254,20 @@ ncclResult_t ncclCommFinalize(ncclComm_t communicator) {
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
   const Call call(communicator, Call::While::idle);
-  if (!communicator->is_finalised)
+  if (!communicator->is_finalised) {
     violation("ncclCommDestroy blocks unless ncclCommFinalize has finished");
+  }
   communicator->is_closed = true;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   const Call call(communicator, Call::While::anything);
+  for (const ncclComm& other : state().communicators) {
+    if (group().depth == 0 && &other != communicator && !other.is_closed && other.running > 0) {
+      violation("an abort outside a group waits for the kernels of other communicators");
+    }
+  }
   communicator->is_closed = true;
   return ncclSuccess;
 }
@@ -269,15 +284,17 @@ ncclResult_t ncclGroupEnd() {
   const auto& [communicator, stream, first] = calls[0];
   std::vector<Transfer> transfers;
   for (const Grouped& each : calls) {
-    if (each.communicator != communicator || each.stream != stream)
+    if (each.communicator != communicator || each.stream != stream) {
       violation("the double takes one communicator and stream a group");
+    }
     transfers.push_back(each.transfer);
   }
   const Call call(communicator, Call::While::idle);
   int gpu = 0;
   cudaGetDevice(&gpu);
   if (gpu != communicator->gpu) violation("the current GPU is not the communicator's");
-  communicator->pending = [own = communicator, on = stream, transfers] {
+  communicator->pending = [own = communicator, on = stream, transfers, polls = 0]() mutable {
+    if (++polls < 3) return ncclInProgress;
     launch(*own, on, transfers);
     return ncclSuccess;
   };

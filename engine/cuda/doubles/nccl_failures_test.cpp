@@ -29,6 +29,23 @@ TEST_F(RealRanks, AnAsynchronousErrorAbortsEveryRank) {
   doubles::break_network(ncclSuccess);
 }
 
+// Rank 0 starts only after the others have given up, and finds all their data there.
+TEST_F(RealRanks, WhatAbortedKernelsSentIsNotTakenForAResult) {
+  const Buffer<float> value(rig.memory(), 1, MemoryKind::communication);
+  const Collective sum{
+      CollectiveKind::all_reduce, endpoint->world(), DType::f32, 1, value.data(), value.data()};
+  endpoint->split({rank});
+  barrier();
+  if (rank == 0) {
+    std::this_thread::sleep_for(Seconds(2.5));
+    EXPECT_THAT([&] { endpoint->run(sum); },
+                ThrowsMessage<CommunicationError>(HasSubstr("has left the job")));
+  } else {
+    static_cast<void>(endpoint->start(sum));
+    endpoint->abort();
+  }
+}
+
 // As if each were blocked in one of CUDA's calls, behind the collective.
 TEST_F(RealRanks, TheWatchdogAbortsForRanksThatNeverReachTheirWait) {
   const Buffer<float> value(rig.memory(), 1, MemoryKind::communication);
@@ -40,8 +57,9 @@ TEST_F(RealRanks, TheWatchdogAbortsForRanksThatNeverReachTheirWait) {
   }
   const Ticket ticket = endpoint->start(
       {CollectiveKind::all_reduce, endpoint->world(), DType::f32, 1, value.data(), value.data()});
-  for (int polls = 0; polls < 600 && doubles::open_communicators() > 0; ++polls)
+  for (int polls = 0; polls < 600 && doubles::open_communicators() > 0; ++polls) {
     std::this_thread::sleep_for(Seconds(0.1));
+  }
   EXPECT_EQ(doubles::open_communicators(), 0);
   EXPECT_THAT([&] { endpoint->wait(ticket); },
               ThrowsMessage<CommunicationError>(HasSubstr("rank 1 did not answer within 2 s\n")));

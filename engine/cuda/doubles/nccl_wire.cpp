@@ -104,6 +104,12 @@ void Transfer::send(const Wire& wire) const {
   wire.publish(topic, encode(label_of(*this), input_of(*this, wire)));
 }
 
+void Transfer::send_garbage(const Wire& wire) const {
+  if (kind == Kind::all_to_all && input == nullptr) return;
+  wire.publish(topic,
+               encode(label_of(*this), Bytes(input_of(*this, wire).size(), std::byte{0x55})));
+}
+
 bool Transfer::receive(const Wire& wire) const {
   if (kind == Kind::all_to_all && output == nullptr) return true;
   std::optional<std::vector<Bytes>> letters;

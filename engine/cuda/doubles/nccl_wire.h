@@ -30,6 +30,8 @@ struct Transfer {
   // Ends the process unless the buffers are live on the device, and in place or apart.
   void check_buffers(const Wire& wire) const;
   void send(const Wire& wire) const;
+  // As an aborted kernel may.
+  void send_garbage(const Wire& wire) const;
   // False until the other ranks have sent, and forever if they sent something else.
   bool receive(const Wire& wire) const;
 

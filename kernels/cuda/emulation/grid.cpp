@@ -48,8 +48,9 @@ class Machine {
     threads_ = unstarted_ = unfinished_ = threads;
     warps_.assign(threads / warp_threads, {});
     while (unfinished_ > 0) {
-      if (ready_.empty() && unstarted_ == 0)
+      if (ready_.empty() && unstarted_ == 0) {
         violation("threads wait at a barrier that others never reach");
+      }
       if (ready_.empty()) ready_.push_back(idle_fiber());
       current_ = ready_.back();
       ready_.pop_back();
@@ -116,15 +117,17 @@ class Machine {
   void switch_between(Fiber& from, const Fiber& to) {
     void* saved = nullptr;
     left_ = &from;
-    if (__sanitizer_start_switch_fiber != nullptr)
+    if (__sanitizer_start_switch_fiber != nullptr) {
       __sanitizer_start_switch_fiber(&saved, to.stack, to.size_bytes);
+    }
     swapcontext(&from.context, &to.context);
     arrive(saved);
   }
 
   void arrive(void* saved) const {
-    if (__sanitizer_finish_switch_fiber != nullptr)
+    if (__sanitizer_finish_switch_fiber != nullptr) {
       __sanitizer_finish_switch_fiber(saved, &left_->stack, &left_->size_bytes);
+    }
   }
 
   const std::function<void()>* kernel_ = nullptr;

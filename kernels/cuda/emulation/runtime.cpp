@@ -93,8 +93,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size_bytes, cudaM
                             cudaStream_t stream) {
   const auto held = emulation::lock();
   for (const void* side : {from, static_cast<const void*>(to)}) {
-    if (emulation::is_on_device(side, 1) && !emulation::is_on_device(side, size_bytes))
+    if (emulation::is_on_device(side, 1) && !emulation::is_on_device(side, size_bytes)) {
       return cudaErrorInvalidValue;
+    }
   }
   const auto* bytes = static_cast<const std::byte*>(from);
   std::vector<std::byte> staged;

@@ -28,6 +28,7 @@ struct CUstream_st {
 
   std::deque<shardsim::emulation::Work> pending;
   int64_t finished = 0;
+  int64_t last_host_call = 0;
 };
 
 struct CUevent_st {
@@ -99,6 +100,24 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const auto held = lock();
   CUstream_st& asked = shardsim::emulation::resolve(stream);
   return asked.reach(asked.end()) ? cudaSuccess : cudaErrorNotReady;
+}
+
+// The host need not ask about this one, so a thread gets to it now and then.
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
+  const auto held = lock();
+  enqueue(stream, [=] {
+    function(argument);
+    return true;
+  });
+  CUstream_st& own = shardsim::emulation::resolve(stream);
+  own.last_host_call = own.end();
+  static const std::jthread pump([](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+      const auto pumping = lock();
+      for (CUstream_st& each : shardsim::emulation::streams()) each.reach(each.last_host_call);
+    }
+  });
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
