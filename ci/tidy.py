@@ -44,6 +44,7 @@ def main() -> int:
     tool: str = arguments.tool
     build: Path = arguments.build
     cache: Path = arguments.cache
+    database = build / "tidy"
 
     cache.mkdir(parents=True, exist_ok=True)
     settings = subprocess.check_output([tool, "--version"]) + content_hash(ROOT / ".clang-tidy")
@@ -58,7 +59,7 @@ def main() -> int:
         if stamp.exists():
             return True
         result = subprocess.run(
-            [tool, "--quiet", "-p", build, source], capture_output=True, text=True, check=False
+            [tool, "--quiet", "-p", database, source], capture_output=True, text=True, check=False
         )
         print(f"clang-tidy {source.relative_to(ROOT)}", flush=True)
         if result.returncode != 0:
@@ -67,10 +68,15 @@ def main() -> int:
         stamp.touch()
         return True
 
-    entries = json.loads((build / "compile_commands.json").read_text())
-    # The kernels are read as the emulation compiles them, and once.
-    entries = [entry for entry in entries if "nvcc" not in entry["command"].split()[0]]
-    entries = list({entry["file"]: entry for entry in entries}.values())
+    commands = json.loads((build / "compile_commands.json").read_text())
+    # Each file once, and the CUDA kernels as the emulation compiles them.
+    entries = list(
+        {
+            each["file"]: each for each in commands if "nvcc" not in each["command"].split()[0]
+        }.values()
+    )
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(entries))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(passes, entries)).count(False)
     print(f"clang-tidy: {len(entries)} files, {failures} with warnings")

@@ -3,23 +3,21 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <system_error>
 #include <thread>
 #include <utility>
 
-#include "support/text.h"
-
 namespace shardsim::cli {
 namespace {
 
-constexpr int poll_ms = 100;
+constexpr std::array ending_signals{SIGINT, SIGTERM, SIGHUP, SIGPIPE};
 constexpr Seconds time_to_end{10};
 
 std::array<int, 2> new_pipe() {
@@ -51,19 +49,31 @@ std::vector<std::string> environment_with(const std::vector<std::string>& defaul
   return variables;
 }
 
+struct Process {
+  pid_t id = 0;
+  char state = 0;
+};
+
+std::vector<Process> children_of(pid_t parent) {
+  std::vector<Process> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    std::string stat;
+    std::getline(std::ifstream(entry.path() / "stat"), stat);
+    Process process;
+    pid_t its_parent = 0;
+    std::istringstream(stat) >> process.id;
+    std::istringstream(stat.substr(stat.rfind(')') + 1)) >> process.state >> its_parent;
+    if (its_parent == parent) children.push_back(process);
+  }
+  return children;
+}
+
 // A child's own children become this process's when it dies.
 void kill_orphans() {
   for (bool found = true; std::exchange(found, false);) {
-    for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-      std::string stat;
-      std::getline(std::ifstream(entry.path() / "stat"), stat);
-      pid_t parent = 0;
-      char state = 0;
-      std::istringstream(stat.substr(stat.rfind(')') + 1)) >> state >> parent;
-      if (parent != getpid()) continue;
-      const pid_t orphan = std::stoi(stat);
-      kill(orphan, SIGKILL);
-      found = waitpid(orphan, nullptr, 0) > 0 || found;
+    for (const Process& orphan : children_of(getpid())) {
+      kill(orphan.id, SIGKILL);
+      found = waitpid(orphan.id, nullptr, 0) > 0 || found;
     }
   }
 }
@@ -73,19 +83,27 @@ void kill_orphans() {
 HeldSignals::HeldSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
+  for (const int signal : ending_signals) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&signals, signal);  // As under nohup.
+  }
   pthread_sigmask(SIG_BLOCK, &signals, &before_);
-  descriptor_ = signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
 HeldSignals::~HeldSignals() {
-  close(descriptor_);
   pthread_sigmask(SIG_SETMASK, &before_, nullptr);
 }
 
-Child::Child(const std::vector<std::string>& command, const std::vector<std::string>& defaults)
-    : name_(command[0]) {
+bool HeldSignals::has_one() const {
+  sigset_t pending;
+  sigpending(&pending);
+  return std::ranges::any_of(ending_signals, [&](int signal) {
+    return sigismember(&pending, signal) == 1 && sigismember(&before_, signal) == 0;
+  });
+}
+
+Child::Child(const std::vector<std::string>& command, const std::vector<std::string>& defaults) {
   const std::vector<std::string> environment = environment_with(defaults);
   const std::vector<char*> arguments = pointers_to(command);
   const std::vector<char*> variables = pointers_to(environment);
@@ -101,7 +119,9 @@ Child::Child(const std::vector<std::string>& command, const std::vector<std::str
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, nullptr);
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC); nothing >= 0) {
+      dup2(nothing, STDIN_FILENO);
+    }
     dup2(output[1], STDOUT_FILENO);
     dup2(errors[1], STDERR_FILENO);
     execvpe(arguments[0], arguments.data(), variables.data());
@@ -109,55 +129,57 @@ Child::Child(const std::vector<std::string>& command, const std::vector<std::str
     _exit(write(failure[1], &error, sizeof error) > 0 ? 126 : 127);
   }
   for (const auto& ends : pipes) close(ends[1]);
-  const bool started = process_ > 0 && read(failure[0], &error, sizeof error) == 0;
+  const bool started = process_ > 0 && ::read(failure[0], &error, sizeof error) == 0;
   close(failure[0]);
   streams_ = {Stream{output[0]}, Stream{errors[0]}};
   if (started) return;
   if (process_ > 0) waitpid(process_, nullptr, 0);
   for (const Stream& stream : streams_) close(stream.descriptor);
-  throw std::system_error(error, std::generic_category(), "cannot start " + name_);
+  throw std::system_error(error, std::generic_category(), "cannot start " + command[0]);
 }
 
 Child::~Child() {
-  if (!status_) kill(process_, SIGTERM);
-  for (const Stream& stream : streams_) close(stream.descriptor);
   finish();
+  for (const Stream& stream : streams_) close(stream.descriptor);
 }
 
-std::optional<Child::Line> Child::next_line(const HeldSignals& signals,
-                                            std::optional<Seconds> limit) {
-  for (Seconds silence{};;) {
-    for (Stream& stream : streams_) {
-      const size_t end = stream.unread.find('\n');
-      if (end == std::string::npos) continue;
-      Line line{stream.unread.substr(0, end), &stream == &streams_[1]};
-      stream.unread.erase(0, end + 1);
-      return line;
-    }
-    // Before the poll, so that its last words are not lost.
-    const bool has_ended = reap({});
-    std::array<pollfd, 3> sources{{{streams_[0].descriptor, POLLIN, 0},
-                                   {streams_[1].descriptor, POLLIN, 0},
-                                   {signals.descriptor(), POLLIN, 0}}};
-    if (poll(sources.data(), sources.size(), has_ended ? 0 : poll_ms) == 0) {
-      if (has_ended) return std::nullopt;
-      silence += std::chrono::milliseconds(poll_ms);
-    }
-    if (sources[2].revents != 0) throw std::runtime_error("interrupted");
-    if (limit && silence > *limit) {
-      throw std::runtime_error(concat(name_, " started nothing within ", limit->count(), " s"));
-    }
-    for (size_t i = 0; i < streams_.size(); ++i) {
-      if (sources[i].revents == 0) continue;
-      std::array<char, 1 << 14> piece{};
-      const ssize_t got = read(streams_[i].descriptor, piece.data(), piece.size());
-      if (got > 0) streams_[i].unread.append(piece.data(), got);
-      if (got == 0) close(std::exchange(streams_[i].descriptor, -1));
+std::optional<std::vector<Child::Line>> Child::read(std::chrono::milliseconds patience) {
+  // Before the poll, so that its last words are not lost.
+  const bool has_ended = reap({});
+  std::array<pollfd, 2> sources{
+      {{streams_[0].descriptor, POLLIN, 0}, {streams_[1].descriptor, POLLIN, 0}}};
+  const int ready =
+      poll(sources.data(), sources.size(), has_ended ? 0 : static_cast<int>(patience.count()));
+  if (ready == 0 && has_ended) return std::nullopt;
+  std::vector<Line> lines;
+  for (size_t i = 0; i < streams_.size(); ++i) {
+    if (sources[i].revents == 0) continue;
+    auto& [descriptor, unread] = streams_[i];
+    std::array<char, 1 << 14> piece{};
+    const ssize_t got = ::read(descriptor, piece.data(), piece.size());
+    if (got > 0) unread.append(piece.data(), got);
+    if (got == 0) close(std::exchange(descriptor, -1));
+    for (size_t end = 0; (end = unread.find('\n')) != std::string::npos; unread.erase(0, end + 1)) {
+      lines.push_back({unread.substr(0, end), i == 1});
     }
   }
+  return lines;
+}
+
+std::optional<std::string> Child::variable_of_stopped(std::string_view name) const {
+  const std::string prefix = std::string(name) + "=";
+  for (const auto& [id, state] : children_of(process_)) {
+    if (state != 'T') continue;
+    std::ifstream variables("/proc/" + std::to_string(id) + "/environ");
+    for (std::string variable; std::getline(variables, variable, '\0');) {
+      if (variable.starts_with(prefix)) return variable.substr(prefix.size());
+    }
+  }
+  return std::nullopt;
 }
 
 int Child::finish() {
+  if (!reap({})) kill(process_, SIGTERM);
   if (!reap(time_to_end)) {
     kill(process_, SIGKILL);
     reap(time_to_end);

@@ -12,7 +12,8 @@
 
 namespace shardsim::cli {
 
-// Keeps SIGINT and SIGTERM waiting while it lives, so that destructors run before they take effect.
+// Keeps the signals that end a command waiting while it lives, so that destructors run before they
+// take effect.
 class HeldSignals {
  public:
   HeldSignals();
@@ -20,12 +21,10 @@ class HeldSignals {
   HeldSignals& operator=(const HeldSignals&) = delete;
   ~HeldSignals();
 
-  // Readable while one is waiting.
-  int descriptor() const { return descriptor_; }
+  bool has_one() const;
 
  private:
   sigset_t before_{};
-  int descriptor_ = -1;
 };
 
 // A program that this one runs, with all that it starts in turn. None of them outlives this.
@@ -42,9 +41,12 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  // Nothing once it has ended. Throws std::runtime_error at a signal, or if it is silent too long.
-  std::optional<Line> next_line(const HeldSignals& signals, std::optional<Seconds> limit);
-  // Returns its exit code, or 128 and the signal that ended it.
+  // Waits no longer than this for output, and gives the whole lines that have come. Nothing once it
+  // has ended and all is read.
+  std::optional<std::vector<Line>> read(std::chrono::milliseconds patience);
+  // The value of this variable in one of its own children that a signal has stopped.
+  std::optional<std::string> variable_of_stopped(std::string_view name) const;
+  // Ends it, if it still runs. Returns its exit code, or 128 and the signal that ended it.
   int finish();
 
  private:
@@ -55,7 +57,6 @@ class Child {
 
   bool reap(Seconds patience);
 
-  std::string name_;
   pid_t process_ = -1;
   std::optional<int> status_;
   std::array<Stream, 2> streams_;

@@ -7,8 +7,8 @@
 #include <regex>
 
 #include "cli/child.h"
+#include "engine/mpi/stopwatch.h"
 #include "support/temporary_folder.h"
-#include "support/text.h"
 
 namespace shardsim::cli {
 namespace {
@@ -43,6 +43,17 @@ std::vector<std::string> settings_of(const MpirunOptions& options,
   return settings;
 }
 
+// The ranks watch one another, but not while MPI starts or ends, and not if there is only one.
+std::optional<int> find_frozen(const Child& mpirun, Seconds overdue, bool has_started) {
+  constexpr Seconds time_to_start{120};
+  constexpr Seconds time_to_end{10};
+  if (overdue < Seconds(0)) return std::nullopt;
+  if (const auto rank = mpirun.variable_of_stopped("OMPI_COMM_WORLD_RANK")) return std::stoi(*rank);
+  if (has_started && overdue > time_to_end) return 0;
+  if (overdue > time_to_start) throw std::runtime_error("the job did not start in good time");
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool MpirunOptions::is_local() const {
@@ -54,27 +65,32 @@ bool MpirunOptions::is_local() const {
 }
 
 MpirunEnd run_under_mpirun(const MpirunOptions& options, const std::vector<std::string>& arguments,
-                           const std::function<void(const std::string&)>& on_line) {
+                           const std::function<bool(const std::string&)>& on_line) {
   const HeldSignals held;
   const TemporaryFolder scratch;
   Child mpirun(command_of(options, arguments), settings_of(options, scratch.path()));
   MpirunEnd end;
-  std::optional<Seconds> limit = options.start_limit;
-  while (const std::optional<Child::Line> line = mpirun.next_line(held, limit)) {
-    if (line->is_error) {
-      end.diagnostics += line->text + "\n";
-      end.diagnostics.erase(
-          0, std::max(end.diagnostics.size(), max_diagnostics_bytes) - max_diagnostics_bytes);
-    } else {
-      limit.reset();
-      on_line(line->text);
+  bool has_started = false;
+  for (mpi::Stopwatch silence; !held.has_one() && !end.frozen_rank;) {
+    const auto lines = mpirun.read(std::chrono::milliseconds(100));
+    if (!lines) break;
+    for (const auto& [text, is_error] : *lines) {
+      if (is_error) {
+        end.diagnostics += text + "\n";
+      } else if (on_line(text)) {
+        has_started = true;
+        silence = {};
+      }
     }
+    end.diagnostics.erase(
+        0, std::max(end.diagnostics.size(), max_diagnostics_bytes) - max_diagnostics_bytes);
+    end.frozen_rank = find_frozen(mpirun, silence.read() - options.timeout, has_started);
   }
   end.status = mpirun.finish();
-  static const std::regex killed(
-      R"(process rank (\d{1,6}) with PID \d+ on node \S+\s+exited\s+on\s+signal)");
-  if (std::smatch match; std::regex_search(end.diagnostics, match, killed)) {
-    end.killed_rank = std::stoi(match[1]);
+  static const std::regex died(
+      R"(process rank (\d{1,6}) with PID|Process name: \[\[[\d,]+\],(\d{1,6})\])");
+  if (std::smatch match; std::regex_search(end.diagnostics, match, died)) {
+    end.dead_rank = std::stoi(match[match[1].matched ? 1 : 2]);
   }
   return end;
 }

@@ -57,7 +57,8 @@ std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
 
 std::vector<Task> prepare_tasks(const CommonArguments& common,
                                 const std::vector<std::string>& paths,
-                                const scenarios::Overrides& overrides) {
+                                const scenarios::Overrides& overrides,
+                                std::span<const std::string_view> subfolders) {
   const std::vector<fs::path> files = find_scenarios(paths);
   if (common.out) formats::require_writable_folder(*common.out);
   std::vector<Task> tasks;
@@ -73,7 +74,10 @@ std::vector<Task> prepare_tasks(const CommonArguments& common,
     }
     if (files.size() > 1) task.out /= name;
     scenarios::require_fit(task.scenario, common.jobs, scenarios::available_memory_bytes());
-    scenarios::require_exportable(task.scenario, task.out);
+    if (subfolders.empty()) scenarios::require_exportable(task.scenario, task.out);
+    for (const std::string_view each : subfolders) {
+      scenarios::require_exportable(task.scenario, task.out / each);
+    }
   }
   return tasks;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,10 +16,12 @@ struct Task {
   std::filesystem::path out;
 };
 
-// The scenarios in these files and folders, all read and validated. Throws InputError.
+// The scenarios in these files and folders, all read and validated. Exports go to each of
+// `subfolders` of a task's folder, or to that itself. Throws InputError.
 std::vector<Task> prepare_tasks(const CommonArguments& common,
                                 const std::vector<std::string>& paths,
-                                const scenarios::Overrides& overrides);
+                                const scenarios::Overrides& overrides,
+                                std::span<const std::string_view> subfolders = {});
 
 // Beside any that an earlier run left, unless one of them is the same.
 std::filesystem::path write_scenario(const std::filesystem::path& folder, const std::string& stem,

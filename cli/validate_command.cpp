@@ -2,213 +2,160 @@
 
 #include <iostream>
 
-#include "cli/scenario_files.h"
+#include "cli/mpirun.h"
 #include "cli/validate_output.h"
+#include "cli/validate_work.h"
 #include "formats/document.h"
 #include "formats/file.h"
 #include "models/determinism.h"
-#include "property_tests/generator.h"
 #include "scenarios/footprint.h"
 #include "support/temporary_folder.h"
 #include "support/text.h"
 #include "validation/gpus.h"
-#include "validation/session.h"
 
 namespace shardsim::cli {
 namespace {
 
-using formats::InputError;
-using validation::Source;
+using validation::Ending;
 
-constexpr int default_processes = 16;
 // Most of it is LibTorch's own.
 constexpr double process_bytes = 256 << 20;
-constexpr Seconds time_to_start{120};
+// Of a simulated run's footprint: both runs with their references, and the copies in the letters.
+constexpr double footprints = 2.5;
 
-class Validate {
- public:
-  Validate(const CommonArguments& common, const ValidateArguments& arguments)
-      : common_(common),
-        arguments_(arguments),
-        mpirun_{.hostfile = arguments.hostfile,
-                .extra = common.passed_on,
-                .start_limit = time_to_start + Seconds(arguments.timeout_seconds)},
-        output_(common, arguments) {}
+int default_limit(const ValidateArguments& arguments, const MpirunOptions& mpirun) {
+  const int gpus = arguments.uses_nccl() && mpirun.is_local() ? validation::find_gpus().count : 0;
+  return std::max(gpus > 0 ? gpus : default_processes, arguments.overrides.dp.value_or(1));
+}
 
-  ExitCode launch() {
-    if (arguments_.hostfile) formats::read_text(*arguments_.hostfile, formats::max_document_bytes);
-    const int limit = arguments_.processes.value_or(default_limit());
-    const std::vector<Task> tasks = read_tasks(limit);
-    mpirun_.processes = arguments_.cases ? limit : 1;
-    for (const Task& task : tasks) {
-      mpirun_.processes = std::max(mpirun_.processes, largest_dp(task.scenario));
-    }
-    if (const std::string lack = lack_of_gpus(); !lack.empty()) {
-      output_.show(news_of_error(std::runtime_error(lack)));
-      return output_.conclude();
-    }
-    if (arguments_.processes) {
-      require_room(tasks, limit, "--processes is " + std::to_string(limit));
-    } else if (mpirun_.is_local()) {
-      const int room =
-          std::max(static_cast<int>(scenarios::available_memory_bytes() / process_bytes), limit);
-      require_room(tasks, room, concat("this machine has memory for about ", room));
-    }
-
-    std::vector<std::string> again = common_.given;
-    again.insert(again.begin() + 1, "--relay");
-    const MpirunEnd end = run_under_mpirun(mpirun_, again, [&](const std::string& line) {
-      if (const std::optional<News> news = parse_relayed(line)) return output_.show(*news);
-      std::cerr << line << "\n";
-    });
-    if (!output_.has_ended()) explain(end);
-    return output_.conclude();
+void require_gpus(const ValidateArguments& arguments, int processes) {
+  const auto [count, why_none] = validation::find_gpus();
+  if (count == 0) throw std::runtime_error(why_none);
+  if (arguments.uses_nccl() && processes > count) {
+    throw std::runtime_error(
+        concat("NCCL takes one rank a GPU, and this machine has ", count, " for ", processes,
+               " ranks; lower --dp, or share them with --backend mpi --device cuda"));
   }
+}
 
-  ExitCode join() {
-    if (on_gpus()) models::compute_deterministically();
-    ExitCode code = ExitCode::pass;
-    validation::run_session(
-        {.on_gpus = on_gpus(),
-         .nccl = uses_nccl(),
-         .timeout = Seconds(arguments_.timeout_seconds),
-         .on_lost =
-             [&](const mpi::Stop& stop) { return static_cast<int>(end_with(news_of_loss(stop))); },
-         .on_error =
-             [&](const std::exception& error) {
-               return static_cast<int>(end_with(news_of_error(error)));
-             }},
-        [&](validation::Conductor& conductor) { code = conduct(conductor); });
-    return arguments_.relays ? ExitCode::pass : code;
+void require_memory(const std::vector<Task>& tasks, int jobs) {
+  const double available = scenarios::available_memory_bytes();
+  for (const Task& task : tasks) {
+    const int processes = largest_dp(task.scenario);
+    const double needed =
+        footprints * estimate_footprint_bytes(task.scenario, jobs) + processes * process_bytes;
+    if (needed <= available) continue;
+    throw formats::InputError(
+        task.scenario.dp_location,
+        concat("on ", processes, " processes this validation needs about ", format_bytes(needed),
+               " of memory, and ", format_bytes(available), " is available; try --dp ",
+               std::clamp(processes / 2, 1, default_processes)));
   }
+}
 
- private:
-  bool uses_nccl() const { return arguments_.backend == "nccl"; }
-  bool on_gpus() const { return uses_nccl() || arguments_.device == "cuda"; }
-
-  int default_limit() const {
-    const int gpus = uses_nccl() && mpirun_.is_local() ? validation::find_gpus().count : 0;
-    return std::max(gpus > 0 ? gpus : default_processes, arguments_.overrides.dp.value_or(1));
+// Of a job that has ended without a last word.
+Ending explain(const MpirunEnd& end, Seconds timeout) {
+  if (end.frozen_rank) return {Ending::Kind::lost_rank, mpi::Stop::late(*end.frozen_rank, timeout)};
+  std::cerr << end.diagnostics;
+  const std::string status = concat("mpirun exited with status ", end.status);
+  if (!end.dead_rank) {
+    return {Ending::Kind::error, {.message = "the job did not finish; " + status}};
   }
+  const char* fate = end.status > 128 ? " was killed by a signal; " : " died; ";
+  return {Ending::Kind::lost_rank,
+          {.culprits = {*end.dead_rank}, .message = concat("rank ", *end.dead_rank, fate, status)}};
+}
 
-  std::string lack_of_gpus() const {
-    if (!on_gpus() || !mpirun_.is_local()) return "";
-    const auto [count, why_none] = validation::find_gpus();
-    if (!uses_nccl() || count == 0 || mpirun_.processes <= count) return why_none;
-    return concat("NCCL takes one rank a GPU, and this machine has ", count, " for ",
-                  mpirun_.processes,
-                  " ranks; lower --dp, or share them with --backend mpi --device cuda");
+void launch(const CommonArguments& common, const ValidateArguments& arguments,
+            ValidateOutput& output) {
+  MpirunOptions mpirun{.hostfile = arguments.hostfile,
+                       .extra = common.passed_on,
+                       .timeout = Seconds(arguments.timeout_seconds)};
+  const int limit = arguments.processes.value_or(default_limit(arguments, mpirun));
+  const std::vector<Task> tasks = read_tasks(common, arguments, limit);
+  if (arguments.hostfile) formats::read_text(*arguments.hostfile, formats::max_document_bytes);
+  mpirun.processes = arguments.cases ? limit : 1;
+  for (const Task& task : tasks) {
+    mpirun.processes = std::max(mpirun.processes, largest_dp(task.scenario));
   }
+  if (arguments.processes) require_processes(tasks, limit, concat("--processes is ", limit));
+  if (mpirun.is_local() && arguments.on_gpus()) require_gpus(arguments, mpirun.processes);
+  if (mpirun.is_local()) require_memory(tasks, common.jobs);
 
-  // --dp sets only the first job's size, so it caps the restarts too.
-  scenarios::Overrides overrides_within(int limit) const {
-    scenarios::Overrides overrides = arguments_.overrides;
-    if (overrides.dp || arguments_.cases || arguments_.processes) overrides.max_restart_dp = limit;
-    return overrides;
+  std::vector<std::string> again = common.given;
+  again.insert(again.begin() + 1, "--relay");
+  const MpirunEnd end = run_under_mpirun(mpirun, again, [&](const std::string& line) {
+    const std::optional<News> news = parse_relayed(line);
+    if (news) output.show(*news);
+    if (!news) std::cerr << line << "\n";
+    return news.has_value();
+  });
+  if (!output.has_ended()) output.show(news_of(explain(end, mpirun.timeout)));
+}
+
+Ending conduct(validation::Conductor& conductor, const CommonArguments& common,
+               const ValidateArguments& arguments,
+               const std::function<void(const News&)>& publish) {
+  const int started = conductor.backend().world.size();
+  const int limit = std::min(arguments.processes.value_or(started), started);
+  publish(news_of_start(limit));
+  std::vector<Task> tasks;
+  try {
+    tasks = read_tasks(common, arguments, limit);
+    require_processes(tasks, limit,
+                      concat(limit < started ? "--processes is " : "mpirun has started ", limit));
+  } catch (const formats::InputError& error) {
+    return Ending::of(error);
   }
-
-  std::vector<Task> read_tasks(int limit) const {
-    if (arguments_.cases.has_value() != arguments_.paths.empty()) {
-      throw InputError({"validate"}, "expected either scenario files or --cases");
-    }
-    if (uses_nccl() && arguments_.device == "cpu") {
-      throw InputError({"--device"}, "NCCL needs cuda");
-    }
-    if (!arguments_.cases) return prepare_tasks(common_, arguments_.paths, overrides_within(limit));
-    if (arguments_.overrides.dp > limit) {
-      throw InputError({"--dp"}, concat("needs as many processes, and there are ", limit));
-    }
-    if (arguments_.overrides.hpz &&
-        arguments_.overrides.dp.value_or(1) % *arguments_.overrides.hpz != 0) {
-      throw InputError({"--hpz"}, "with --cases, it needs a --dp that it divides");
-    }
-    formats::require_writable_folder(common_.out.value_or("out"));
-    return {};
+  const auto run = [&](const validation::Source& source, const std::filesystem::path& out) {
+    const auto begin = std::chrono::steady_clock::now();
+    validation::Validation result = validate(conductor, source, {common.jobs, out});
+    publish(news_of(source, std::move(result),
+                    Seconds(std::chrono::steady_clock::now() - begin).count()));
+  };
+  for (const Task& task : tasks) run(source_of(task, arguments, limit), task.out);
+  for (int64_t index = 0; index < arguments.cases.value_or(0); ++index) {
+    run(source_of_case(index, arguments, limit), TemporaryFolder().path());
   }
+  return {};
+}
 
-  static void require_room(const std::vector<Task>& tasks, int room, const std::string& reason) {
-    for (const Task& task : tasks) {
-      if (largest_dp(task.scenario) <= room) continue;
-      throw InputError(task.scenario.dp_location,
-                       concat("this scenario needs ", largest_dp(task.scenario), " processes, and ",
-                              reason, "; add --dp ", std::min(room, default_processes), ", say"));
-    }
-  }
-
-  // A case that is too large is not left out, but made smaller.
-  Source case_within(int64_t index, int limit) const {
-    Source source{concat("case ", index), "", overrides_within(limit)};
-    const News scenario =
-        fuzz::generate_case(std::exchange(source.overrides.seed, {}).value_or(0), index);
-    source.json = scenario.dump();
-    if (!source.overrides.dp && scenario["topology"]["dp"] > limit) {
-      source.overrides.dp = limit - static_cast<int>(index % ((limit + 1) / 2));
-    }
-    return source;
-  }
-
-  ExitCode conduct(validation::Conductor& conductor) {
-    const int processes = conductor.backend().world.size();
-    publish(news_of_start(processes));
-    std::vector<Task> tasks;
-    try {
-      tasks = read_tasks(processes);
-      require_room(tasks, processes, concat("mpirun has started ", processes));
-    } catch (const InputError& error) {
-      return end_with(news_of_error(error));
-    }
-    const auto validate = [&](const Source& source, const std::filesystem::path& out) {
-      const auto begin = std::chrono::steady_clock::now();
-      validation::Validation result = validation::validate(conductor, source, {common_.jobs, out});
-      publish(news_of(source, std::move(result),
-                      Seconds(std::chrono::steady_clock::now() - begin).count()));
-    };
-    for (const Task& task : tasks) {
-      validate({task.scenario.file, "", overrides_within(processes)}, task.out);
-    }
-    for (int64_t index = 0; index < arguments_.cases.value_or(0); ++index) {
-      validate(case_within(index, processes), TemporaryFolder().path());
-    }
-    return end_with(news_of_end());
-  }
-
-  void publish(const News& news) {
-    if (arguments_.relays) return relay(news);
-    output_.show(news);
-  }
-
-  // The exit code matters only if no other process presents the results.
-  ExitCode end_with(const News& news) {
-    publish(news);
-    return arguments_.relays ? ExitCode::inconclusive : output_.conclude();
-  }
-
-  // The job has ended without a last word.
-  void explain(const MpirunEnd& end) {
-    std::cerr << end.diagnostics;
-    const std::string status = concat("mpirun exited with status ", end.status);
-    if (end.killed_rank) {
-      output_.show(news_of_loss(
-          {.culprits = {*end.killed_rank},
-           .message = concat("rank ", *end.killed_rank, " was killed by a signal; ", status)}));
-    } else if (output_.has_started()) {
-      output_.show(news_of_loss({.message = "a process died; " + status}));
-    } else {
-      output_.show(news_of_error(std::runtime_error("the job did not start; " + status)));
-    }
-  }
-
-  const CommonArguments& common_;
-  const ValidateArguments& arguments_;
-  MpirunOptions mpirun_;
-  ValidateOutput output_;
-};
+ExitCode join(const CommonArguments& common, const ValidateArguments& arguments,
+              ValidateOutput& output) {
+  if (arguments.on_gpus()) models::compute_deterministically();
+  const auto publish = [&](const News& news) {
+    arguments.relays ? relay(news) : output.show(news);
+  };
+  const auto on_end = [&](const Ending& ending, bool is_process_0) {
+    publish(news_of(ending));
+    // Another process has no results, and must not replace the report of those so far.
+    if (!arguments.relays) return static_cast<int>(output.conclude(/*may_write=*/is_process_0));
+    return ending.kind == Ending::Kind::done ? 0 : 1;
+  };
+  const auto on_beat = [&] {
+    if (arguments.relays) relay(News::object());
+  };
+  return static_cast<ExitCode>(
+      validation::run_session({arguments.on_gpus(), arguments.uses_nccl(),
+                               Seconds(arguments.timeout_seconds), on_beat, on_end},
+                              [&](validation::Conductor& conductor) {
+                                return conduct(conductor, common, arguments, publish);
+                              }));
+}
 
 }  // namespace
 
 ExitCode validate_command(const CommonArguments& common, const ValidateArguments& arguments) {
-  Validate validate(common, arguments);
-  return arguments.relays || mpi::World::is_launched() ? validate.join() : validate.launch();
+  ValidateOutput output(common, arguments);
+  if (arguments.relays || mpi::World::is_launched()) return join(common, arguments, output);
+  try {
+    launch(common, arguments, output);
+  } catch (const std::filesystem::filesystem_error&) {
+    throw;
+  } catch (const std::exception& error) {
+    output.show(news_of(Ending::of(error)));
+  }
+  return output.conclude();
 }
 
 }  // namespace shardsim::cli

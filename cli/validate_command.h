@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "cli/mpirun.h"
 #include "scenarios/scenario.h"
 
 namespace shardsim::cli {
@@ -18,8 +17,10 @@ struct ValidateArguments {
   std::optional<int> processes;
   double timeout_seconds = 60;
   std::optional<std::string> hostfile;
-  bool relays =
-      false;  // This process was started by another `validate`, which presents the results.
+  bool relays = false;  // Another `validate` has started this process, and presents the results.
+
+  bool uses_nccl() const { return backend == "nccl"; }
+  bool on_gpus() const { return uses_nccl() || device == "cuda"; }
 };
 
 // Starts mpirun, unless this process was started by it. Throws InputError.

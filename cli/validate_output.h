@@ -1,30 +1,11 @@
-// The results of `validate` are formed in one process and may be shown by another, so they travel
-// as news, which is JSON.
 #pragma once
 
 #include <mutex>
-#include <nlohmann/json.hpp>
 
 #include "cli/validate_command.h"
-#include "engine/mpi/stop.h"
-#include "validation/lockstep.h"
-#include "validation/protocol.h"
+#include "cli/validate_news.h"
 
 namespace shardsim::cli {
-
-using News = nlohmann::ordered_json;
-
-News news_of_start(int processes);
-News news_of(const validation::Source& source, validation::Validation validation, double seconds);
-// These two end the job.
-News news_of_loss(const mpi::Stop& stop);
-News news_of_error(const std::exception& error);
-News news_of_end();
-
-// For the process that started mpirun.
-void relay(const News& news);
-// Nothing for a line of other output.
-std::optional<News> parse_relayed(const std::string& line);
 
 // Prints news as it comes, and then the report. Thread-safe.
 class ValidateOutput {
@@ -33,14 +14,16 @@ class ValidateOutput {
       : common_(common), arguments_(arguments) {}
 
   void show(const News& news);
-  bool has_started() const { return processes_ > 0; }
+
   bool has_ended() const { return !end_.is_null(); }
   // Throws InputError if the report is lost.
-  ExitCode conclude();
+  ExitCode conclude(bool may_write = true);
 
  private:
   void show_result(const News& news);
   std::string replay_of(const News& news, const std::string& file) const;
+  int64_t count(const std::string& verdict) const;
+  int64_t total() const { return count("pass") + count("fail") + count("inconclusive"); }
   News report_of(scenarios::Verdict verdict) const;
 
   const CommonArguments& common_;

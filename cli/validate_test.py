@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -124,9 +126,7 @@ def test_a_lost_rank_ends_the_job_and_is_named(running, cluster, rank, blow, che
     assert (last["findings"][0]["check"], last["findings"][0]["ranks"]) == (check, [rank])
 
 
-@pytest.mark.parametrize(
-    ("blow", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)]
-)
+@pytest.mark.parametrize(("blow", "code"), [(signal.SIGINT, 130), (signal.SIGHUP, -signal.SIGHUP)])
 def test_an_interruption_leaves_nothing_behind(running, cluster, blow, code):
     running.send_signal(blow)
     assert running.wait(timeout=60) == code
@@ -134,17 +134,81 @@ def test_an_interruption_leaves_nothing_behind(running, cluster, blow, code):
     assert list(cluster.scratch.iterdir()) == []
 
 
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_is_stopped_as_the_job_starts_is_named(shardsim, cluster, rank):
+    file = shardsim.scenario(topology={"dp": rank + 1}, program=ENDLESS)
+    command = [shardsim.binary, "validate", file, "--timeout", "2s", "--json"]
+    with subprocess.Popen(
+        command, cwd=shardsim.folder, env=cluster.environment, stdout=subprocess.PIPE
+    ) as process:
+        try:
+            wait_for(lambda: cluster.survivors(f"OMPI_COMM_WORLD_RANK={rank}"))
+            os.kill(cluster.process_of(rank), signal.SIGSTOP)
+            report = json.loads(process.communicate(timeout=60)[0])
+        finally:
+            process.kill()
+    assert (process.returncode, report["findings"][0]["ranks"]) == (1, [rank])
+    assert cluster.survivors() == []
+
+
+def test_a_job_that_was_joined_keeps_its_results_when_a_rank_is_lost(shardsim, cluster):
+    """The frozen rank is idle, since the job has more processes than the scenarios need."""
+    files = [
+        shardsim.scenario(name, topology={"dp": 1}, program=[{"train": steps}])
+        for name, steps in [("a.json", 1), ("b.json", 10**8)]
+    ]
+    saved = shardsim.folder / "out/report.json"
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(
+            cluster.mpirun,
+            "-n",
+            3,
+            shardsim.binary,
+            "validate",
+            *files,
+            "--timeout",
+            "3s",
+            "--json",
+            "--out",
+            "out",
+        )
+        wait_for(saved.exists)
+        os.kill(cluster.process_of(1), signal.SIGSTOP)
+    first, last = json.loads(job.result().stdout)
+    assert [first, last] == json.loads(saved.read_text())
+    assert (job.result().returncode, first["verdict"], last["findings"][0]["ranks"]) == (
+        1,
+        "pass",
+        [1],
+    )
+
+
+def test_an_export_cannot_replace_the_models_own_files(shardsim):
+    model = shutil.copytree(
+        ROOT / "scenarios/conformance/llama/model", shardsim.folder / "out/real/final"
+    )
+    file = shardsim.scenario(
+        model={"kind": "causal_lm", "path": str(model)}, program=[{"export": "final"}]
+    )
+    assert "would replace the model's own files" in shardsim.refusal("validate", file)
+
+
 def test_the_job_does_not_outlive_a_killed_command(running, cluster):
     running.kill()
-    deadline = time.monotonic() + 60
-    while cluster.survivors() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert cluster.survivors() == []
+    wait_for(lambda: not cluster.survivors())
 
 
 def test_a_host_file_and_other_arguments_reach_mpirun(shardsim, cluster):
     (shardsim.folder / "hosts").write_text("localhost slots=2\n")
-    arguments = ["validate", shardsim.scenario(), "--hostfile", "hosts"]
+    # A result that mpirun has to cut, and so tags more than once.
+    arguments = ["validate", shardsim.scenario(program=[{"train": 60}]), "--hostfile", "hosts"]
     environment = cluster.environment | cluster.local_settings
     del environment["OMPI_MCA_rmaps_base_oversubscribe"]
     refused = shardsim(*arguments, env=environment)
@@ -164,11 +228,12 @@ def test_bad_input_is_refused_before_anything_starts(shardsim, cluster):
     assert "needs 4 processes, and --processes is 2" in shardsim.refusal(
         "validate", file, "--processes", 2
     )
-    assert "add --dp 16" in shardsim.refusal("validate", shardsim.scenario(topology={"dp": 16384}))
+    assert "must be an ordinary file" in shardsim.refusal("validate", "/dev/stdin", input="")
+    assert "try --dp 16" in shardsim.refusal("validate", shardsim.scenario(topology={"dp": 16384}))
 
     joined = cluster.mpirun("-n", 2, shardsim.binary, "validate", shardsim.scenario())
     assert joined.returncode == 2
-    assert joined.stderr.count("needs 4 processes, and mpirun has started 2; add --dp 2") == 1
+    assert joined.stderr.count("needs 4 processes, and mpirun has started 2; try --dp 2") == 1
 
 
 def test_without_mpirun_it_is_inconclusive(shardsim):

@@ -152,9 +152,9 @@ TEST_P(Agreement, TakesThousandsOfTensorsAtOnce) {
   expect_scalar_bits_once(*subject, [](const Kernels& kernels, Arena& arena) {
     const Elements from = arena.take(30'000, DType::f32);
     const Elements to = arena.take(30'000, DType::bf16);
-    std::vector<CopyItem> items;
+    std::vector<CopyItem> items(3000);
     for (int64_t i = 0; i < 3000; ++i) {
-      items.push_back({from.slice(9 * i, i % 7), to.slice(10 * i, i % 11 + i % 7).slice(0, 10)});
+      items[i] = {from.slice(9 * i, i % 7), to.slice(10 * i, i % 7 + i % 4)};
     }
     kernels.copy(items);
     kernels.copy({});

@@ -7,8 +7,8 @@
 namespace shardsim::models {
 
 void compute_deterministically() {
-  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8",
-         0);  // NOLINT(concurrency-mt-unsafe): the only thread.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the only thread.
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
   at::globalContext().setDeterministicFillUninitializedMemory(false);
   // The fused kernels each take only some types, masks and sizes of head.

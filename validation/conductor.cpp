@@ -114,6 +114,8 @@ std::unique_ptr<scenarios::Site> Conductor::open_site(const Source& source,
 }
 
 void Conductor::dismiss() {
+  // A job without ranks, which shows that every process is still there.
+  command(Command::launch, encode(Launch{.dp = 0}), backend_.world.size());
   for (int server = 0; server < backend_.world.size(); ++server) {
     backend_.world.send(server, to_servers, encode(Command::dismiss));
   }

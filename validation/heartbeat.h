@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <thread>
 
 #include "engine/mpi/stop.h"
@@ -8,14 +9,35 @@
 
 namespace shardsim::validation {
 
+// How a job has ended.
+struct Ending {
+  enum class Kind { done, lost_rank, bad_input, error };
+
+  static Ending of(const std::exception& error);
+
+  Kind kind = Kind::done;
+  mpi::Stop stop;  // Only a lost rank has more than the message.
+};
+
 // Notices a process that has been frozen, also where no collective would: between operations, or
 // if it is the conductor. Each process watches the one before it, from a thread of its own.
 class Heartbeat {
  public:
-  // `on_silence` is called on that thread, within the back end's time-out.
-  Heartbeat(const Backend& backend, std::function<void(const mpi::Stop&)> on_silence);
+  using Announce = std::function<int(const Ending&)>;
+
+  // `announce` returns the exit code.
+  Heartbeat(const Backend& backend, std::function<void()> on_beat, Announce announce);
+
+  // Has process 0 announce it, or else does so here, and ends all processes.
+  [[noreturn]] void abort_job(const Ending& ending);
 
  private:
+  void watch(const std::stop_token& stop);
+
+  const Backend& backend_;
+  std::function<void()> on_beat_;
+  Announce announce_;
+  std::mutex aborting_;
   std::jthread thread_;
 };
 

@@ -18,7 +18,7 @@ inline constexpr int conductor = 0;
 inline constexpr mpi::Channel to_servers{0};
 inline constexpr mpi::Channel to_conductor{1};
 inline constexpr mpi::Channel disk_answers{2};
-inline constexpr mpi::Channel heartbeats{3};
+inline constexpr mpi::Channel alarms{3};
 inline constexpr int64_t first_job_channel = 4;
 
 // Each is a letter's header, and its payload follows from it.

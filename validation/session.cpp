@@ -1,7 +1,6 @@
 #include "validation/session.h"
 
 #include "validation/gpus.h"
-#include "validation/heartbeat.h"
 #include "validation/server.h"
 
 namespace shardsim::validation {
@@ -19,33 +18,37 @@ Patience patience_for(const scenarios::Observation& simulated, Seconds took,
 
 }  // namespace
 
-void run_session(const SessionOptions& options, const std::function<void(Conductor&)>& conduct) {
+int run_session(const SessionOptions& options, const std::function<Ending(Conductor&)>& conduct) {
   mpi::World world;
-  const auto guarded = [&](const std::function<void()>& work) {
-    try {
-      work();
-    } catch (const mpi::JobStopped& lost) {
-      world.abort(options.on_lost(lost.stop()));
-    } catch (const std::exception& error) {
-      world.abort(options.on_error(error));
-    }
-  };
   std::unique_ptr<Device> gpu;
   Backend backend{.world = world, .nccl = options.nccl, .timeout = options.timeout};
-  const Heartbeat heartbeat(backend,
-                            [&](const mpi::Stop& stop) { world.abort(options.on_lost(stop)); });
-  if (options.on_gpus) {
-    guarded([&] { gpu = open_gpu(world.rank_on_host(), world.ranks_on_host(), options.nccl); });
-  }
-  backend.gpu = gpu.get();
+  const auto announce = [&](const Ending& ending) {
+    return options.on_end(ending, world.rank() == conductor);
+  };
+  Ending ending;
+  {
+    Heartbeat heartbeat(backend, options.on_beat, announce);
+    const auto guarded = [&](const std::function<void()>& work) {
+      try {
+        work();
+      } catch (const std::exception& error) {
+        heartbeat.abort_job(Ending::of(error));
+      }
+    };
+    if (options.on_gpus) {
+      guarded([&] { gpu = open_gpu(world.rank_on_host(), world.ranks_on_host(), options.nccl); });
+    }
+    backend.gpu = gpu.get();
 
-  const std::jthread server([&] { guarded([&] { serve(backend); }); });
-  if (world.rank() != conductor) return;
-  guarded([&] {
-    Conductor servers(backend);
-    conduct(servers);
-    servers.dismiss();
-  });
+    const std::jthread server([&] { guarded([&] { serve(backend); }); });
+    if (world.rank() != conductor) return 0;
+    guarded([&] {
+      Conductor servers(backend);
+      ending = conduct(servers);
+      servers.dismiss();
+    });
+  }
+  return announce(ending);
 }
 
 Validation validate(Conductor& conductor, const Source& source,
@@ -55,7 +58,7 @@ Validation validate(Conductor& conductor, const Source& source,
   if (backend.gpu != nullptr) simulated.job.device = backend.gpu->name();
   scenarios::Scenario real = simulated;
   real.job.sums_on_the_wire = backend.nccl;
-  const auto below = [&](const char* folder) {
+  const auto below = [&](std::string_view folder) {
     return scenarios::RunOptions{options.jobs, options.out / folder};
   };
   Patience patience;
@@ -63,8 +66,8 @@ Validation validate(Conductor& conductor, const Source& source,
       {simulated,
        make_simulated_site(simulated,
                            {.jobs = options.jobs, .traces = true, .device = backend.gpu}),
-       below("simulated")},
-      {real, conductor.open_site(source, patience), below("real")},
+       below(export_folders[0])},
+      {real, conductor.open_site(source, patience), below(export_folders[1])},
       [&](const scenarios::Observation& foreseen, Seconds took) {
         patience = patience_for(foreseen, took, backend);
       });

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "validation/conductor.h"
+#include "validation/heartbeat.h"
 #include "validation/lockstep.h"
 
 namespace shardsim::validation {
@@ -11,18 +12,21 @@ namespace shardsim::validation {
 struct SessionOptions {
   bool on_gpus = false;
   bool nccl = false;
-  Seconds timeout{60};
-  // Each is told why the job is about to be ended, on the process that finds out, and returns the
-  // exit code for that.
-  std::function<int(const mpi::Stop&)> on_lost;
-  std::function<int(const std::exception&)> on_error;
+  Seconds timeout{};
+  std::function<void()> on_beat;  // On process 0, several times a second.
+  // Returns the exit code. It is called once: on process 0, or if that does not answer, on the
+  // process that finds out.
+  std::function<int(const Ending&, bool is_process_0)> on_end;
 };
 
 // Every process of a job calls this, once. All serve as ranks, and process 0 calls `conduct` too.
-void run_session(const SessionOptions& options, const std::function<void(Conductor&)>& conduct);
+// Returns the exit code, unless the job has to be aborted with it.
+int run_session(const SessionOptions& options, const std::function<Ending(Conductor&)>& conduct);
 
-// Runs the scenario on the simulator and on the session's processes. Exports go to `simulated` and
-// `real` below the options' folder.
+// Below the folder of a validation, for the exports of its two runs.
+inline constexpr std::array<std::string_view, 2> export_folders{"simulated", "real"};
+
+// Runs the scenario on the simulator and on the session's processes.
 Validation validate(Conductor& conductor, const Source& source,
                     const scenarios::RunOptions& options);
 

@@ -17,7 +17,7 @@ class Collectives : public RealRanks {
  protected:
   // Small whole numbers, whose sums are exact in any order and type.
   static float value_of(int from, int64_t index) {
-    return static_cast<float>((from * 5 + index * 3 + index / 7) % 13);
+    return static_cast<float>((int64_t{from} * 5 + index * 3 + index / 7) % 13);
   }
 
   Array make(int64_t numel, DType dtype) {

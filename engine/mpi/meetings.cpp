@@ -217,7 +217,7 @@ void Meetings::time_out(const Key& key) {
     if (departed_.contains(each)) stop(departed_.at(each));
   }
   stop({Stop::Cause::timeout, late,
-        concat("rank ", late[0], " did not answer within ", timeout_.count(), " s",
+        concat(Stop::late(late[0], timeout_).message,
                late.size() > 1 ? ", nor did " + format_ranks(std::span(late).subspan(1)) : "",
                "\nrank ", rank(), " waited for ", meeting.signatures.at(rank()).describe())});
 }

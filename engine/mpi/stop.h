@@ -6,12 +6,19 @@
 
 #include "engine/platform/communicator.h"
 #include "support/archive.h"
+#include "support/text.h"
 
 namespace shardsim::mpi {
 
 // Why a job cannot go on. It passes from rank to rank, so that all name the same culprit.
 struct Stop {
   enum class Cause { failure, mismatch, timeout, end };
+
+  static Stop late(int rank, Seconds timeout) {
+    return {Cause::timeout,
+            {rank},
+            concat("rank ", rank, " did not answer within ", timeout.count(), " s")};
+  }
 
   Cause cause = Cause::failure;
   std::vector<int> culprits;  // Sorted.

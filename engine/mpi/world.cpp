@@ -22,6 +22,7 @@ namespace {
 
 constexpr int envelope_tag = 0;
 constexpr int payload_tag = 1;
+constexpr int ping_tag = 2;
 constexpr int64_t max_enclosed_bytes = 2048;
 
 using Requests = std::vector<MPI_Request>;
@@ -145,6 +146,7 @@ World::World(int64_t message_bytes) : state_(std::make_unique<State>()) {
   MPI_Bcast(&ranks_on_first_host_, 1, MPI_INT, 0, state_->communicator);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only a letter that MPI has garbled could throw.
 World::~World() {
   if (state_->abandoned) {
     // MPI may still be using the letters' buffers.
@@ -177,7 +179,8 @@ std::string World::library_version() {
   return version.substr(0, version.find_first_of(",\n"));
 }
 
-std::weak_ptr<const void> World::send(int to, Channel channel, Bytes header, Parcel payload) {
+std::weak_ptr<const void> World::send(int to, Channel channel, const Bytes& header,
+                                      Parcel payload) {
   const auto letter = std::make_shared<Outgoing>();
   const int64_t size_bytes = std::ssize(payload.bytes);
   if (size_bytes <= std::min(max_enclosed_bytes, state_->message_bytes)) {
@@ -217,6 +220,25 @@ void World::close(Channel channel) {
 bool World::is_busy() const {
   const std::scoped_lock lock(state_->mutex);
   return !state_->outgoing.empty() || !state_->incoming.empty();
+}
+
+void World::ping(int to) {
+  const std::scoped_lock lock(state_->mutex);
+  const auto& empty = state_->outgoing.emplace_back(std::make_shared<Outgoing>());
+  MPI_Isend(nullptr, 0, MPI_BYTE, to, ping_tag, state_->communicator,
+            &empty->requests.emplace_back());
+}
+
+bool World::take_pings() {
+  const std::scoped_lock lock(state_->mutex);
+  for (bool any = false;; any = true) {
+    int found = 0;
+    MPI_Message message = MPI_MESSAGE_NULL;
+    MPI_Improbe(MPI_ANY_SOURCE, ping_tag, state_->communicator, &found, &message,
+                MPI_STATUS_IGNORE);
+    if (found == 0) return any;
+    MPI_Mrecv(nullptr, 0, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+  }
 }
 
 void World::abandon() {

@@ -58,12 +58,17 @@ class World {
   int ranks_on_first_host() const { return ranks_on_first_host_; }
 
   // The result expires once the letter has left.
-  std::weak_ptr<const void> send(int to, Channel channel, Bytes header, Parcel payload = {});
+  std::weak_ptr<const void> send(int to, Channel channel, const Bytes& header, Parcel payload = {});
   std::optional<Letter> receive(Channel channel);
   // Drops what has come, and what comes later.
   void close(Channel channel);
   // Whether a letter is on its way in or out.
   bool is_busy() const;
+
+  // A sign of life, which does not queue behind letters.
+  void ping(int to);
+  // Whether any have come since the last call.
+  bool take_pings();
 
   // Makes the destructor wait for nobody. mpirun then ends the job when this process exits.
   void abandon();

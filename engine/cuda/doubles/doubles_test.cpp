@@ -11,13 +11,15 @@ namespace {
 class Doubles : public testing::Test {
  protected:
   Doubles() {
-    setenv("TMPDIR", folder.path().c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread.
+    work_in(folder.path());
     ncclGetUniqueId(&id);
     config.blocking = 0;
   }
-  ~Doubles() override {
-    setenv("TMPDIR", folder.path().parent_path().c_str(), 1);
-  }  // NOLINT(concurrency-mt-unsafe)
+  ~Doubles() override { work_in(folder.path().parent_path()); }
+
+  static void work_in(const std::filesystem::path& path) {
+    setenv("TMPDIR", path.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread.
+  }
 
   static ncclResult_t poll(ncclComm_t communicator) {
     ncclResult_t state = ncclSuccess;

@@ -110,11 +110,12 @@ at::Tensor copy_and_resize(const at::Tensor& from, const at::Tensor& to) {
 // Operators resize only their outputs, so no values need to be kept.
 const at::Tensor& resize(const at::Tensor& tensor, at::IntArrayRef shape,
                          std::optional<at::MemoryFormat> format) {
-  if (tensor.sizes() == shape) return tensor;
-  const at::Tensor fresh = empty(shape, tensor.scalar_type(), {}, {}, {}, format);
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, fresh.strides(), 0);
-  return tensor;
+  if (tensor.sizes() != shape) {
+    const at::Tensor fresh = empty(shape, tensor.scalar_type(), {}, {}, {}, format);
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, fresh.strides(), 0);
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature.
 }
 
 bool always(const at::Tensor& /*tensor*/, const at::Tensor& /*other*/) {

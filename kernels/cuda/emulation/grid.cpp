@@ -2,7 +2,6 @@
 // plain loop.
 #include "kernels/cuda/emulation/grid.h"
 
-#include <sanitizer/common_interface_defs.h>
 #include <ucontext.h>
 
 #include <deque>
@@ -13,8 +12,10 @@
 #include "kernels/cuda/emulation/streams.h"
 
 // Null unless the program has AddressSanitizer, which must be told of every change of stack.
-#pragma weak __sanitizer_start_switch_fiber
-#pragma weak __sanitizer_finish_switch_fiber
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" [[gnu::weak]] void __sanitizer_start_switch_fiber(void**, const void*, size_t);
+extern "C" [[gnu::weak]] void __sanitizer_finish_switch_fiber(void*, const void**, size_t*);
+// NOLINTEND(readability-identifier-naming)
 
 namespace shardsim::emulation {
 namespace {

@@ -1,6 +1,5 @@
 #include "kernels/cuda/emulation/heap.h"
 
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,7 +11,8 @@
 
 #include "kernels/cuda/emulation/streams.h"
 
-#pragma weak __asan_address_is_poisoned
+// Null unless the program has AddressSanitizer.
+extern "C" [[gnu::weak]] void __asan_init();  // NOLINT(readability-identifier-naming)
 
 namespace shardsim::emulation {
 namespace {
@@ -33,7 +33,7 @@ struct Heap {
     if (used_bytes > 0) mprotect(arena, used_bytes, access);
   }
 
-  const bool is_sanitized = __asan_address_is_poisoned != nullptr;
+  const bool is_sanitized = __asan_init != nullptr;
   std::byte* const arena = static_cast<std::byte*>(
       mmap(nullptr, arena_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   size_t used_bytes = 0;
