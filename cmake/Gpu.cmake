@@ -23,7 +23,8 @@ if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
 endif()
 
 # A process loads only one NCCL, so it must be PyTorch's own, if that has one.
-set(nccl_hints ${SHARDSIM_TORCH_DIR}/../nvidia/nccl ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_TARGET_DIR})
+set(nccl_hints
+  ${SHARDSIM_TORCH_DIR}/../nvidia/nccl ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_TARGET_DIR})
 find_path(nccl_headers nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include NO_CACHE)
 find_library(nccl_library NAMES libnccl.so.2 nccl NAMES_PER_DIR
   HINTS ${nccl_hints} PATH_SUFFIXES lib lib64 NO_CACHE)
