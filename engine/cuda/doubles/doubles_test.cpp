@@ -36,7 +36,9 @@ class Doubles : public testing::Test {
 
   void gather(ncclComm_t communicator, const float* from, float* to) const {
     ncclAllGather(from, to, 2, ncclFloat32, communicator, stream.get());
-    poll(communicator);
+    while (poll(communicator) == ncclInProgress) {
+      // The call is not in the stream yet.
+    }
     cudaStreamQuery(stream.get());
   }
 
