@@ -13,7 +13,7 @@ namespace shardsim::cli {
 std::string shell_word(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
-           std::string_view("_-./").find(static_cast<char>(c)) != std::string_view::npos;
+           std::string_view("_-./=@,").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (std::ranges::all_of(word, is_plain)) return word;
   std::string quoted = "'";
@@ -21,6 +21,10 @@ std::string shell_word(const std::string& word) {
     quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
   }
   return quoted + "'";
+}
+
+std::string target_flag(const CommonArguments& arguments) {
+  return arguments.on_engine() ? "" : " --target " + shell_word(arguments.target);
 }
 
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,

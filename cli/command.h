@@ -15,11 +15,17 @@ enum class ExitCode { pass = 0, finding = 1, bad_input = 2, inconclusive = 3 };
 struct CommonArguments {
   std::string program;  // As the user called it.
   std::optional<std::string> out;
+  std::string target;  // Empty for the command's default.
   int jobs = 1;
   bool json = false;
   std::vector<std::string> given;      // The command and its arguments, up to a "--".
   std::vector<std::string> passed_on;  // What follows that, which `validate` gives to mpirun.
+
+  bool on_engine() const { return target.empty() || target == "engine"; }
 };
+
+// The flag that a replay needs, after a space. Empty for our engine.
+std::string target_flag(const CommonArguments& arguments);
 
 // Quoted, if a shell would need that.
 std::string shell_word(const std::string& word);

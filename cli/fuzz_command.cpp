@@ -3,6 +3,7 @@
 #include <iomanip>
 #include <iostream>
 
+#include "bridge/resources.h"
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
@@ -10,6 +11,7 @@
 #include "formats/document.h"
 #include "formats/file.h"
 #include "property_tests/campaign.h"
+#include "property_tests/known.h"
 #include "property_tests/worker.h"
 #include "support/text.h"
 
@@ -22,6 +24,24 @@ using scenarios::Verdict;
 
 constexpr double default_seconds = 60;
 constexpr double ticks = 1000;
+// A trial there takes half a second, and a campaign may have dozens of findings.
+constexpr fuzz::Duration shrinking_on_deepspeed{60};
+
+struct Quarry {
+  std::string deepspeed;  // As a Worker takes it.
+  std::string release;
+
+  // Installs the release, and shows that it can be loaded, before any worker needs it.
+  explicit Quarry(const CommonArguments& common) {
+    if (common.on_engine()) return;
+    deepspeed = common.target;
+    bridge::Host host(deepspeed);
+    host.import({"deepspeed"});
+    release = host.version_of("deepspeed");
+  }
+
+  std::string name() const { return deepspeed.empty() ? "engine" : "deepspeed " + release; }
+};
 
 // Null if the file is not a valid scenario.
 Json size_of(const fs::path& file) {
@@ -37,21 +57,24 @@ Json size_of(const fs::path& file) {
 
 // Writes the scenario, prints the finding, and returns its entry in a report.
 Json present(const CommonArguments& common, const fuzz::Failure& failure, const std::string& stem,
-             const std::string& origin) {
+             const std::string& origin, std::string_view label = "FAIL") {
   const std::string text = formats::format_yaml(failure.scenario);
   const fs::path file = write_scenario(common.out.value_or("out"), stem, text);
-  const std::string replay = concat(shell_word(common.program), " run ", shell_word(file));
+  const std::string replay =
+      concat(shell_word(common.program), " run ", shell_word(file), target_flag(common));
   const char* caveat =
       failure.reproduces ? "; shrinking ran out of time" : "; it did not fail so again";
   if (!common.json) {
-    std::cout << "FAIL " << failure.trial.check << "  " << origin
-              << (failure.is_minimal ? "" : caveat) << "\n"
-              << indented(failure.trial.message, 2) << indented(text, 4) << "  replay: " << replay
-              << "\n"
+    const bool is_brief = label != "FAIL";
+    std::cout << label << " " << failure.trial.check << "  " << origin
+              << (failure.is_minimal || is_brief ? "" : caveat) << "\n"
+              << indented(failure.trial.message, 2) << (is_brief ? "" : indented(text, 4))
+              << "  replay: " << replay << "\n"
               << std::flush;
   }
   return {{"check", failure.trial.check},
           {"message", failure.trial.message},
+          {"cause", failure.trial.cause()},
           {"scenario", file},
           {"replay", replay},
           {"size", size_of(file)},
@@ -59,10 +82,13 @@ Json present(const CommonArguments& common, const fuzz::Failure& failure, const 
           {"minimal", failure.is_minimal}};
 }
 
-fuzz::Campaign hunt(const CommonArguments& common, const FuzzArguments& arguments) {
+fuzz::Campaign hunt(const CommonArguments& common, const FuzzArguments& arguments,
+                    const Quarry& quarry, const std::set<std::string>& baseline) {
   fuzz::CampaignOptions options{.seed = arguments.seed,
                                 .cases = arguments.cases,
                                 .until_first_failure = arguments.until_first_failure,
+                                .baseline = baseline,
+                                .deepspeed = quarry.deepspeed,
                                 .jobs = common.jobs};
   if (arguments.seconds || !arguments.cases) {
     options.time = fuzz::Duration(arguments.seconds.value_or(default_seconds));
@@ -87,6 +113,9 @@ void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unrea
             << tally.coverage.size() - unreached.size() << " of " << tally.coverage.size()
             << " situations reached\n";
   for (const std::string& name : unreached) std::cout << "  never reached: " << name << "\n";
+  for (const auto& [reason, cases] : tally.obstacles) {
+    std::cout << "  " << count_of(cases, "case") << " not judged: " << reason << "\n";
+  }
   std::cout << shout(verdict) << "\n";
 }
 
@@ -94,34 +123,66 @@ void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unrea
 
 ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& arguments) {
   formats::require_writable_folder(common.out.value_or("out"));
+  std::set<std::string> baseline;
+  if (arguments.baseline) baseline = fuzz::read_baseline(*arguments.baseline);
   const Scratch scratch;
-  auto [tally, bugs] = hunt(common, arguments);
-  if (has_terminal() && !bugs.empty()) {
-    std::cerr << "shrinking " << count_of(std::ssize(bugs), "finding") << "\n";
+  const Quarry quarry(common);
+  std::map<std::string, fuzz::KnownFinding> known;
+  if (!common.on_engine())
+    known = fuzz::read_known_findings(bridge::resource("regressions"), quarry.release);
+
+  auto [tally, bugs] = hunt(common, arguments, quarry, baseline);
+  for (fuzz::Bug& bug : bugs) {
+    const std::string cause = bug.failure.trial.cause();
+    bug.wants_shrinking =
+        !baseline.contains(cause) && (arguments.baseline || !known.contains(cause));
+  }
+  if (const int64_t count = std::ranges::count_if(bugs, &fuzz::Bug::wants_shrinking);
+      count > 0 && has_terminal()) {
+    std::cerr << "shrinking " << count_of(count, "finding") << "\n";
   }
   Json findings = Json::array();
-  fuzz::shrink_bugs(bugs, common.jobs, [&](const fuzz::Bug& bug) {
-    Json finding =
-        present(common, bug.failure, bug.failure.trial.check,
-                concat(count_of(bug.cases, "case"), ", the first of them number ", bug.index));
-    finding.update(Json{
-        {"cases", bug.cases}, {"first_case", bug.index}, {"seconds", bug.found_after.count()}});
+  bool has_new = false;
+  const auto take = [&](const fuzz::Bug& bug) {
+    const std::string cause = bug.failure.trial.cause();
+    const auto record = known.find(cause);
+    std::string origin =
+        concat(count_of(bug.cases, "case"), ", the first of them number ", bug.index);
+    if (record != known.end()) {
+      origin += concat("; regressions/", record->second.regression, " fails so on ",
+                       join(record->second.releases));
+    }
+    const bool is_new = !baseline.contains(cause);
+    has_new = has_new || is_new;
+    Json finding = present(common, bug.failure, bug.failure.trial.check, origin,
+                           bug.wants_shrinking ? "FAIL" : "KNOWN");
+    finding.update(
+        Json{{"cases", bug.cases},
+             {"first_case", bug.index},
+             {"seconds", bug.found_after.count()},
+             {"known",
+              record == known.end() ? Json() : Json("regressions/" + record->second.regression)},
+             {"new", is_new}});
     findings.push_back(std::move(finding));
-  });
+  };
+  fuzz::shrink_bugs(bugs, common.jobs, quarry.deepspeed,
+                    common.on_engine() ? fuzz::patience : shrinking_on_deepspeed, take);
 
   std::vector<std::string> unreached;
   for (const auto& [name, cases] : tally.coverage) {
     if (cases == 0) unreached.push_back(name);
   }
   Verdict verdict = tally.cases > tally.inconclusive ? Verdict::pass : Verdict::inconclusive;
-  if (!bugs.empty()) verdict = Verdict::fail;
+  if (has_new) verdict = Verdict::fail;
   if (!common.json) print_tally(tally, unreached, verdict);
   return conclude(common,
                   {{"format", 1},
                    {"verdict", name_of(verdict)},
+                   {"target", quarry.name()},
                    {"seed", arguments.seed},
                    {"cases", tally.cases},
                    {"inconclusive", tally.inconclusive},
+                   {"obstacles", tally.obstacles},
                    {"repeated", tally.repeated},
                    {"seconds", tally.elapsed.count()},
                    {"coverage", tally.coverage},
@@ -135,10 +196,12 @@ ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& ar
   const Scratch scratch;
   scenarios::parse_scenario(
       formats::read_document(arguments.path));  // For errors with its own lines.
+  const Quarry quarry(common);
   std::vector<fuzz::Bug> bugs(1);
   fuzz::Failure& failure = bugs[0].failure;
   failure.scenario = fuzz::self_contained(arguments.path);
-  failure.trial = fuzz::Worker(fuzz::patience).run(failure.scenario, /*twice=*/true);
+  failure.trial =
+      fuzz::Worker(fuzz::patience, quarry.deepspeed).run(failure.scenario, /*twice=*/true);
   // Any scenario that does nothing would lack the expected finding too.
   const fuzz::Trial& trial = failure.trial;
   if (trial.outcome != fuzz::Trial::Outcome::fail || trial.check == "expect") {
@@ -147,7 +210,7 @@ ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& ar
                                   ", so there is nothing to shrink");
   }
   Json findings = Json::array();
-  fuzz::shrink_bugs(bugs, 1, [&](const fuzz::Bug& bug) {
+  fuzz::shrink_bugs(bugs, 1, quarry.deepspeed, fuzz::patience, [&](const fuzz::Bug& bug) {
     findings.push_back(present(
         common, bug.failure, fs::path(arguments.path).stem().string() + "-shrunk", arguments.path));
   });

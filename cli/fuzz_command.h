@@ -12,6 +12,7 @@ struct FuzzArguments {
   std::optional<int64_t> cases;
   std::optional<double> seconds;
   bool until_first_failure = false;
+  std::optional<std::string> baseline;
 };
 
 struct ShrinkArguments {

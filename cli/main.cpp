@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "bridge/host.h"
 #include "cli/fuzz_command.h"
 #include "cli/interrupt.h"
 #include "cli/run_command.h"
@@ -24,13 +25,26 @@ int usable_cores() {
 }
 
 void describe_common(CLI::App& command, CommonArguments& common) {
+  const bool takes_deepspeed = command.get_name() != "sweep" && command.get_name() != "validate";
   command.add_option("--jobs", common.jobs, "Cores to use (default: all)")
       ->check(CLI::Range(1, max_jobs));
   command
       .add_option("--out", common.out,
                   "Folder for report.json, and for other files in place of out/")
       ->type_name("DIR");
-  command.add_option("--target", "What runs a scenario")->check(CLI::IsMember({"engine"}));
+  const auto complaint = [takes_deepspeed](const std::string& target) -> std::string {
+    if (target == "engine" || (takes_deepspeed && bridge::names_deepspeed(target))) return "";
+    return (takes_deepspeed ? "expected engine, deepspeed, deepspeed==VERSION or deepspeed@CHECKOUT"
+                            : "this command runs only on the engine") +
+           (", found " + target);
+  };
+  command
+      .add_option(
+          "--target", common.target,
+          takes_deepspeed
+              ? "engine, deepspeed (the installed one), deepspeed==VERSION or deepspeed@CHECKOUT"
+              : "Only engine")
+      ->check(complaint);
   command.add_flag("--json", common.json, "Print only the report, as JSON");
 }
 
@@ -46,9 +60,18 @@ void describe_overrides(CLI::App& command, scenarios::Overrides& overrides) {
       ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
 }
 
+void describe_reach(CLI::App& command, bridge::Reach& reach) {
+  command.add_option("--ranks", reach.ranks, "Really run only these and rank 0, such as 15,2047")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, sim::max_ranks - 1));
+  command.add_flag("--errors-only", reach.errors_only, "Check no values, and pass without them");
+}
+
 void describe_run(CLI::App& run, RunArguments& arguments) {
   run.add_option("FILE", arguments.paths, "Scenario files, or folders of them")->required();
   describe_overrides(run, arguments.overrides);
+  describe_reach(run, arguments.reach);
   run.add_option("--device", arguments.device, "With cuda, the ranks share one GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
 }
@@ -81,6 +104,9 @@ void describe_fuzz(CLI::App& fuzz, FuzzArguments& arguments) {
       ->check(CLI::Range(int64_t{1}, formats::Value::max_integer).description(""));
   fuzz.add_option("--seed", arguments.seed, "Picks the cases (default: 0)")
       ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
+  fuzz.add_option("--baseline", arguments.baseline,
+                  "An earlier campaign's report.json; only other findings fail")
+      ->type_name("FILE");
   fuzz.add_flag("--fail-fast", arguments.until_first_failure, "Stop at the first failure");
 }
 

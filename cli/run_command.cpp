@@ -10,6 +10,7 @@
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
 #include "models/determinism.h"
+#include "property_tests/trial.h"
 #include "scenarios/runner.h"
 #include "support/text.h"
 #include "validation/gpus.h"
@@ -20,10 +21,14 @@ namespace {
 namespace fs = std::filesystem;
 using scenarios::Verdict;
 
-scenarios::Report run_with_progress(const Task& task, int threads, Device* gpu) {
+scenarios::Report run_with_progress(const Task& task, int threads, Device* gpu, bridge::Host* host,
+                                    const bridge::Reach& reach) {
   ProgressBar progress(fs::path(task.scenario.file).filename(),
                        scenarios::expected_ticks(task.scenario));
   const scenarios::Tick tick = [&] { progress.tick(); };
+  if (host != nullptr) {
+    return run_on_deepspeed(*host, task.scenario, reach, {threads, task.out, tick});
+  }
   return run_scenario(
       task.scenario,
       *make_engine_target(task.scenario, {.jobs = threads, .tick = tick, .device = gpu}),
@@ -44,10 +49,28 @@ bool refuse_unfired(const Task& task, scenarios::Report& report) {
   }
 }
 
+void require_fitting_flags(const CommonArguments& common, const RunArguments& arguments) {
+  if (!common.on_engine() && arguments.device == "cuda") {
+    throw formats::InputError({"--device"}, "DeepSpeed's ranks run only on the CPU");
+  }
+  if (common.on_engine() && (!arguments.reach.ranks.empty() || arguments.reach.errors_only)) {
+    throw formats::InputError(
+        {arguments.reach.errors_only ? "--errors-only" : "--ranks"},
+        "is for --target deepspeed; on the engine, every rank runs and is checked");
+  }
+}
+
 }  // namespace
 
 ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
+  require_fitting_flags(common, arguments);
   std::vector<Task> tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
+  std::unique_ptr<bridge::Host> host;
+  if (!common.on_engine()) {
+    for (const Task& task : tasks)
+      bridge::named_ranks(arguments.reach.ranks, task.scenario.job.dp());
+    host = std::make_unique<bridge::Host>(common.target);
+  }
   std::unique_ptr<Device> gpu;
   if (arguments.device == "cuda") {
     models::compute_deterministically();
@@ -59,7 +82,8 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
   bool refused = false;
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
-    scenarios::Report report = run_with_progress(task, common.jobs, gpu.get());
+    scenarios::Report report =
+        run_with_progress(task, common.jobs, gpu.get(), host.get(), arguments.reach);
     refused = refuse_unfired(task, report) || refused;
     if (refused && tasks.size() == 1) return ExitCode::bad_input;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -68,11 +92,15 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
                 << summarise(
                        task.scenario, report,
                        concat(shell_word(common.program), " run ", shell_word(report.scenario),
-                              flags_of(arguments.overrides), gpu ? " --device cuda" : ""),
+                              flags_of(arguments.overrides), target_flag(common),
+                              flags_of(arguments.reach), gpu ? " --device cuda" : ""),
                        elapsed.count())
                 << std::flush;
     }
     reports.push_back(to_json(report));
+    for (auto& finding : reports.back()["findings"]) {
+      finding["cause"] = fuzz::cause_of(finding["check"].get<std::string>(), finding["message"]);
+    }
     verdicts.insert(report.verdict());
   }
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "bridge/deepspeed_run.h"
 #include "cli/command.h"
 #include "scenarios/scenario.h"
 
@@ -11,6 +12,7 @@ namespace shardsim::cli {
 struct RunArguments {
   std::vector<std::string> paths;
   scenarios::Overrides overrides;
+  bridge::Reach reach;
   std::string device = "cpu";
 };
 

@@ -73,7 +73,9 @@ std::vector<Task> prepare_tasks(const CommonArguments& common,
       name = concat(file.stem().string(), "-", copy);
     }
     if (files.size() > 1) task.out /= name;
-    scenarios::require_fit(task.scenario, common.jobs, scenarios::available_memory_bytes());
+    if (common.on_engine()) {
+      scenarios::require_fit(task.scenario, common.jobs, scenarios::available_memory_bytes());
+    }
     if (subfolders.empty()) scenarios::require_exportable(task.scenario, task.out);
     for (const std::string_view each : subfolders) {
       scenarios::require_exportable(task.scenario, task.out / each);
@@ -99,6 +101,11 @@ std::string flags_of(const scenarios::Overrides& overrides) {
   if (overrides.ranks_per_node) flags += concat(" --ranks-per-node ", *overrides.ranks_per_node);
   if (overrides.seed) flags += concat(" --seed ", *overrides.seed);
   return flags;
+}
+
+std::string flags_of(const bridge::Reach& reach) {
+  return concat(reach.ranks.empty() ? "" : " --ranks ", join(reach.ranks, ","),
+                reach.errors_only ? " --errors-only" : "");
 }
 
 }  // namespace shardsim::cli

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "bridge/deepspeed_run.h"
 #include "cli/command.h"
 #include "scenarios/scenario.h"
 
@@ -29,5 +30,6 @@ std::filesystem::path write_scenario(const std::filesystem::path& folder, const 
 
 // As a command line gives them, each after a space.
 std::string flags_of(const scenarios::Overrides& overrides);
+std::string flags_of(const bridge::Reach& reach);
 
 }  // namespace shardsim::cli

@@ -72,7 +72,9 @@ void print_results(std::ostream& out, const Report& report) {
   print_row(out, "traffic",
             concat(bytes(report.traffic.cross_node_bytes), " across nodes, ",
                    bytes(report.traffic.in_node_bytes), " inside them"));
-  print_row(out, "memory", bytes(report.peak_bytes) + " at most on a rank");
+  if (report.target == "engine") {
+    print_row(out, "memory", bytes(report.peak_bytes) + " at most on a rank");
+  }
   for (const std::string& note : report.notes) print_row(out, "note", note);
 }
 
@@ -111,6 +113,7 @@ std::string summarise(const Scenario& scenario, const Report& report,
                       const std::string& replay_command, double seconds) {
   std::ostringstream out;
   out << report.scenario << "\n";
+  if (report.target != "engine") print_row(out, "target", report.target);
   print_setting(out, scenario);
   print_results(out, report);
   const Verdict verdict = report.verdict();

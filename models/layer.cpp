@@ -37,7 +37,7 @@ at::Tensor Layer::linear(const at::Tensor& x, const Batch& batch) const {
 
   const LmModule::Adapter& adapter = *module_.adapter;
   const bool drops = batch.training && adapter.dropout > 0;
-  at::Tensor input = x.to(at::kFloat);
+  at::Tensor input = x.to(parameters_[adapter.a].scalar_type());
   if (drops) input = drop_out(input, adapter.dropout, batch, module_.path);
   const at::Tensor narrow = at::linear(input, parameters_[adapter.a]);
   at::Tensor addition =

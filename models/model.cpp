@@ -1,7 +1,9 @@
 #include "models/model.h"
 
 #include <ATen/Parallel.h>
+#include <sys/mman.h>
 #include <torch/nn/module.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,6 +12,7 @@
 
 #include "engine/tensor_elements.h"
 #include "models/losses.h"
+#include "support/text.h"
 
 namespace shardsim::models {
 namespace {
@@ -108,7 +111,11 @@ at::Tensor loss_of(const ModelSpec& spec, const Model& model, const Batch& batch
 
 void compute_on_this_thread_only() {
   static std::once_flag once;
-  std::call_once(once, [] { at::set_num_threads(1); });
+  std::call_once(once, [] {
+    at::set_num_threads(1);
+    // LLVM's OpenMP has now made this, and would leave it behind if the process were killed.
+    shm_unlink(concat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
+  });
   at::internal::lazy_init_num_threads();
 }
 

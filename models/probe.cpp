@@ -13,7 +13,6 @@
 
 #include "engine/leaf.h"
 #include "models/losses.h"
-#include "support/random.h"
 
 namespace shardsim::models {
 namespace {
@@ -26,13 +25,9 @@ at::Tensor generated(int64_t numel, at::Device device, const Generate& value_at)
   return moved_to(device, tensor);
 }
 
-// For each row, a number in [-1, 1) that depends on all its tokens.
 at::Tensor from_tokens(const ForwardPass& pass, std::string_view purpose) {
-  return generated(std::ssize(pass.batch.rows), pass.device, [&](int64_t row) {
-    Random random = Random(0).fork(purpose);
-    for (const int64_t token : pass.batch.rows[row]) random = random.fork(token);
-    return 2 * random.uniform() - 1;
-  });
+  return generated(std::ssize(pass.batch.rows), pass.device,
+                   [&](int64_t row) { return probe_number(pass.batch.rows[row], purpose); });
 }
 
 at::Tensor mix_in(const at::Tensor& parameter, const at::Tensor& h) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "formats/dtype_name.h"
+#include "support/random.h"
 #include "support/text.h"
 
 namespace shardsim::models {
@@ -165,6 +166,12 @@ class ProbeParser {
 };
 
 }  // namespace
+
+double probe_number(std::span<const int64_t> row, std::string_view purpose) {
+  Random random = Random(0).fork(purpose);
+  for (const int64_t token : row) random = random.fork(token);
+  return 2 * random.uniform() - 1;
+}
 
 bool Condition::holds(const Batch& batch) const {
   const auto allows = [](const std::optional<std::vector<int64_t>>& list, int64_t number) {

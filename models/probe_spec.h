@@ -39,6 +39,9 @@ struct ProbeSpec {
 // `dtype` is for the layers that state none.
 ProbeSpec parse_probe(const formats::Value& layers, DType dtype);
 
+// A row's "start" or "target": a number in [-1, 1) that depends on all its tokens.
+double probe_number(std::span<const int64_t> row, std::string_view purpose);
+
 // Visits each layer before its children.
 template <typename Layers, typename Visit>
 void for_each_layer(Layers& layers, const Visit& visit) {

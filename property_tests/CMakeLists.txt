@@ -1,7 +1,7 @@
 shardsim_layer(fuzz
   SOURCES
-    campaign.cpp draw_config.cpp draw_model.cpp draw_program.cpp generator.cpp shrinker.cpp
-    simplify.cpp trial.cpp worker.cpp
-  LAYERS scenarios
+    campaign.cpp draw_config.cpp draw_model.cpp draw_program.cpp generator.cpp known.cpp
+    shrinker.cpp simplify.cpp trial.cpp worker.cpp
+  LAYERS bridge
   PUBLIC rapidcheck)
 shardsim_test(properties_test SOURCES properties_test.cpp LIBRARIES shardsim::fuzz PkgConfig::xxhash)

@@ -24,9 +24,9 @@ class Hunt {
   }
 
   void work() {
-    Worker worker(patience);
+    Worker worker(patience, options_.deepspeed);
     for (int64_t index = next_++; !is_over(index); index = next_++) {
-      Json scenario = generate_case(options_.seed, index);
+      Json scenario = generate_case(options_.seed, index, !options_.deepspeed.empty());
       const bool twice = index % repeat_every == repeat_every - 1;
       Trial trial = worker.run(scenario, twice);
       record(index, twice, {std::move(scenario), std::move(trial)});
@@ -57,10 +57,14 @@ class Hunt {
     tally_.elapsed = Clock::now() - start_;
     ++tally_.cases;
     tally_.repeated += twice ? 1 : 0;
-    tally_.inconclusive += trial.outcome == Trial::Outcome::inconclusive ? 1 : 0;
+    if (trial.outcome == Trial::Outcome::inconclusive) {
+      ++tally_.inconclusive;
+      ++tally_
+            .obstacles[trial.message.empty() ? "the program does nothing to check" : trial.message];
+    }
     for (const std::string& name : trial.situations) ++tally_.coverage.at(name);
     if (trial.outcome == Trial::Outcome::fail) {
-      has_failed_ = true;
+      if (!options_.baseline.contains(trial.cause())) has_failed_ = true;
       ++tally_.failures;
       Bug& bug = bugs_[trial.cause()];
       if (bug.cases++ == 0) bug.found_after = tally_.elapsed;
@@ -94,14 +98,14 @@ Campaign run_campaign(const CampaignOptions& options) {
   return std::move(hunt).finish();
 }
 
-void shrink_bugs(std::vector<Bug>& bugs, int jobs,
+void shrink_bugs(std::vector<Bug>& bugs, int jobs, const std::string& deepspeed, Duration limit,
                  const std::function<void(const Bug&)>& on_shrunk) {
   const auto shrink_one = [&](int64_t i) {
-    Worker worker(patience);
+    if (!bugs[i].wants_shrinking) return bugs[i].failure;
+    Worker worker(patience, deepspeed);
     const bool twice = bugs[i].failure.trial.check == "determinism";
     return shrink(
-        bugs[i].failure, [&](const Json& scenario) { return worker.run(scenario, twice); },
-        patience);
+        bugs[i].failure, [&](const Json& scenario) { return worker.run(scenario, twice); }, limit);
   };
   scenarios::ordered_loop(std::ssize(bugs), jobs, shrink_one,
                           [&](int64_t i, const Failure& shrunk) {

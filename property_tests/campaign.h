@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "property_tests/shrinker.h"
 
@@ -20,6 +21,8 @@ struct Tally {
   int64_t causes = 0;
   std::map<std::string, int64_t>
       coverage;  // For every declared situation, the cases that reached it.
+  std::map<std::string, int64_t>
+      obstacles;  // For each reason, the cases that it kept from a verdict.
   Duration elapsed{};
 };
 
@@ -29,6 +32,7 @@ struct Bug {
   int64_t index = 0;
   int64_t cases = 0;
   Duration found_after{};
+  bool wants_shrinking = true;
 };
 
 struct CampaignOptions {
@@ -36,7 +40,9 @@ struct CampaignOptions {
   // It ends with the first of these.
   std::optional<int64_t> cases;
   std::optional<Duration> time;
-  bool until_first_failure = false;
+  bool until_first_failure = false;  // Whose cause is not in the baseline.
+  std::set<std::string> baseline;
+  std::string deepspeed;  // As a Worker takes it.
   int jobs = 1;
   std::function<void(const Tally&)> on_case = [](const Tally&) {};
 };
@@ -49,8 +55,9 @@ struct Campaign {
 // A case depends only on the seed and its index. The program must serve as a Worker.
 Campaign run_campaign(const CampaignOptions& options);
 
-// Shrinks each bug's failure, `jobs` at a time, and calls `on_shrunk` for it, one at a time.
-void shrink_bugs(std::vector<Bug>& bugs, int jobs,
+// Shrinks each bug's failure for up to `limit`, `jobs` at a time, and calls `on_shrunk` for it, one
+// at a time.
+void shrink_bugs(std::vector<Bug>& bugs, int jobs, const std::string& deepspeed, Duration limit,
                  const std::function<void(const Bug&)>& on_shrunk);
 
 }  // namespace shardsim::fuzz

@@ -30,6 +30,8 @@ struct Draft {
   std::vector<int64_t> sizes;           // Of parameters, for thresholds to sit beside.
 
   bool is_short = false;  // A small model and few operations.
+  // Only what DeepSpeed has a way to do, on as few ranks as processes allow.
+  bool for_deepspeed = false;
 };
 
 // 1, or any divisor.

@@ -54,6 +54,16 @@ int64_t threshold(const Draft& draft) {
   return std::max<int64_t>(numel + between(-1, 1), 0);
 }
 
+// Settings that our engine has no use for, and that take DeepSpeed down other paths.
+void draw_deepspeed_paths(const Draft& draft, Json& zero) {
+  if (one_in(6)) zero["sub_group_size"] = threshold(draft);
+  for (const char* key : {"reduce_scatter", "contiguous_gradients"}) {
+    if (one_in(8)) zero[key] = false;
+  }
+  if (one_in(8)) zero["stage3_use_all_reduce_for_fetch_params"] = true;
+  if (one_in(8)) zero["offload_optimizer"]["device"] = "cpu";
+}
+
 }  // namespace
 
 void draw_caching(const Draft& draft, Json& zero) {
@@ -81,6 +91,7 @@ Json draw_config(const Draft& draft) {
   if (features.quantized_weights) zero["zero_quantized_weights"] = true;
   if (features.quantized_gradients) zero["zero_quantized_gradients"] = true;
   if (features.tight_caching) draw_caching(draft, zero);
+  if (draft.for_deepspeed) draw_deepspeed_paths(draft, zero);
   config["zero_optimization"] = zero;
   return config;
 }

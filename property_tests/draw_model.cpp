@@ -22,24 +22,27 @@ class ProbeDrawer {
     return draft_.features.odd_layers && one_in(one_of_so_many);
   }
 
+  // A leaf of DeepSpeed's has its parameters to itself.
+  bool shares() const { return !draft_.for_deepspeed || !draft_.features.leaves; }
+
   Json layer(const std::string& name, const std::string& prefix, int depth, bool in_leaf) {
     Json layer{{"name", name}};
     bool ties = false;
     const int64_t count = between(draft_.parameters.empty() ? 1 : 0, draft_.is_short ? 1 : 2);
     for (int64_t i = 0; i < count; ++i) {
       const std::string key = i == 0 ? "w" : "v";
-      const bool tied = !draft_.parameters.empty() && odd(6);
+      const bool tied = shares() && !draft_.parameters.empty() && odd(6);
       layer["params"][key] = tied ? Json(one_of(draft_.parameters)) : shape();
       draft_.parameters.push_back(concat(prefix, name, ".", key));
       ties = ties || tied;
     }
     // A tie has the type of the parameter that it names.
-    if (draft_.features.narrow_types && !ties && one_in(5)) {
+    if (draft_.features.narrow_types && !draft_.for_deepspeed && !ties && one_in(5)) {
       layer["dtype"] = one_of({"fp32", "bf16", "fp16"});
     }
     if (odd(6)) layer["frozen"] = true;
     if (odd(6)) layer["repeat"] = 2;
-    if (odd(5)) layer["reads"] = Json::array({one_of(draft_.parameters)});
+    if (shares() && odd(5)) layer["reads"] = Json::array({one_of(draft_.parameters)});
     if (in_leaf && !one_in(4)) {
       layer["when"]["ranks"] = Json::array({between(0, draft_.dp - 1)});
     } else if (odd(4)) {
@@ -57,6 +60,12 @@ class ProbeDrawer {
   Json shape() {
     const int64_t dp = draft_.dp;
     const int64_t secondary_edge = between(1, 2) * (dp / draft_.hpz) * between(1, draft_.hpz);
+    // DeepSpeed's qwZ refuses a message whose length is not a multiple of 8.
+    if (draft_.for_deepspeed && draft_.features.quantized_weights && !one_in(12)) {
+      const int64_t aligned = 8 * between(1, 3) * dp;
+      return Json::array(
+          {draft_.sizes.emplace_back(aligned - (one_in(2) ? 0 : between(0, dp - 1)))});
+    }
     int64_t numel = 0;
     switch (between(0, 9)) {
       case 0:

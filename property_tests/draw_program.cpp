@@ -33,9 +33,17 @@ class ProgramDrawer {
 
   void draw(Json& scenario) {
     const Features& features = draft_.features;
+    // DeepSpeed can change a model's structure only before its engine exists.
+    if (draft_.for_deepspeed && (features.surgery || draft_.is_language_model)) {
+      for (int64_t left = between(0, draft_.is_language_model ? 3 : 1);
+           left > 0 && !now_.has_adapters; --left) {
+        change(between(2, draft_.is_language_model ? 7 : 2));
+      }
+    }
     for (int64_t left = between(1, draft_.is_short ? 1 : 5); left > 0; --left) {
       const int64_t choice = between(0, 5);
-      if (choice <= 1 && (features.surgery || draft_.is_language_model)) {
+      if (choice <= (draft_.for_deepspeed ? 0 : 1) &&
+          (features.surgery || draft_.is_language_model)) {
         surgery();
       } else if (choice <= 3 && choice >= 2 && features.checkpoints) {
         checkpoint();
@@ -90,7 +98,11 @@ class ProgramDrawer {
   }
 
   void surgery() {
-    const int64_t choice = between(0, draft_.is_language_model ? 7 : 2);
+    change(draft_.for_deepspeed ? 0 : between(0, draft_.is_language_model ? 7 : 2));
+    if (draft_.features.checkpoints && one_in(3)) checkpoint();
+  }
+
+  void change(int64_t choice) {
     if (choice <= 1) {
       add("edit", {{"parameter", one_of(draft_.parameters)},
                    {"fill", one_of({0.3, -0.5})},
@@ -112,7 +124,6 @@ class ProgramDrawer {
       now_.is_exportable =
           keys.value("target_modules", Json()).dump().find("lm_head") == std::string::npos;
     }
-    if (draft_.features.checkpoints && one_in(3)) checkpoint();
   }
 
   void save() {
@@ -130,8 +141,9 @@ class ProgramDrawer {
     if (one_in(4)) {
       restart["from"] = std::next(saved_.begin(), between(0, std::ssize(saved_) - 1))->first;
     }
-    const int dp =
-        one_in(2) ? now_.dp : static_cast<int>(between(1, draft_.is_language_model ? 5 : 9));
+    const int dp = draft_.for_deepspeed || one_in(2)
+                       ? now_.dp
+                       : static_cast<int>(between(1, draft_.is_language_model ? 5 : 9));
     if (dp != now_.dp) restart["dp"] = dp;
     if (one_in(4)) restart["hpz"] = draw_hpz(dp);
     now_ = saved_.at(restart.value("from", newest_));
@@ -166,14 +178,16 @@ class ProgramDrawer {
       return place.operation != "save" &&
              (place.operation != "restart" || kind == FaultKind::disk_full);
     });
-    if (places.empty()) return std::nullopt;
+    const bool needs_disk = on_disk || kind == FaultKind::power_loss;
+    if (places.empty() || (needs_disk && draft_.for_deepspeed)) return std::nullopt;
     const Place place = one_of(places);
     Json fault{{"kind", name_of(kind)},
                {"rank", one_in(3) ? 0 : between(0, place.dp - 1)},
                {"step", place.step}};
     if (kind == FaultKind::skip_collective) {
       fault["at"] = "all_reduce";
-    } else if (!is_silent(kind) && kind != FaultKind::nonfinite_gradient && one_in(2)) {
+    } else if (!is_silent(kind) && kind != FaultKind::nonfinite_gradient && !draft_.for_deepspeed &&
+               one_in(2)) {
       fault["at"] = between(0, 30);
     } else if (on_disk) {
       fault["at"] = place.operation == "save" ? "save" : "load";

@@ -18,8 +18,18 @@ int draw_dp() {
   return one_of({1, 2, 2, 3, 4, 4, 5, 6, 6});
 }
 
-Json draw_scenario() {
-  Draft draft{.dp = draw_dp()};
+// Each rank is a process, which makes a case a hundred times as dear.
+int draw_few_ranks() {
+  return one_in(12) ? static_cast<int>(between(7, 16)) : one_of({1, 2, 2, 2, 3, 4, 4, 6});
+}
+
+Json draw_scenario(bool for_deepspeed) {
+  Draft draft{.dp = for_deepspeed ? draw_few_ranks() : draw_dp(), .for_deepspeed = for_deepspeed};
+  if (for_deepspeed) {
+    Features& features = draft.features;
+    features.quantized_gradients = false;
+    features.quantized_weights = features.quantized_weights && features.narrow_types;
+  }
   if (draft.features.hpz) draft.hpz = draw_hpz(draft.dp);
   draft.is_language_model = draft.dp <= 8 && one_in(6);
   // The cost of a case grows with dp.
@@ -48,8 +58,9 @@ int draw_hpz(int dp) {
   return one_of(divisors);
 }
 
-rc::Gen<Json> any_scenario() {
-  return rc::gen::shrink(rc::gen::noShrink(rc::gen::exec(draw_scenario)), [](const Json& scenario) {
+rc::Gen<Json> any_scenario(bool for_deepspeed) {
+  const auto draw = [for_deepspeed] { return draw_scenario(for_deepspeed); };
+  return rc::gen::shrink(rc::gen::noShrink(rc::gen::exec(draw)), [](const Json& scenario) {
     return rc::seq::map(rc::seq::fromContainer(simplifications(scenario)),
                         [scenario](const Simplification& simplify) {
                           Json simpler = scenario;
@@ -72,11 +83,12 @@ rc::Gen<Json> equivalent_of(const Json& scenario) {
   }));
 }
 
-Json generate_case(uint64_t seed, int64_t index) {
+Json generate_case(uint64_t seed, int64_t index, bool for_deepspeed) {
   // RapidCheck keeps the state of a draw in static variables.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  return any_scenario()(rc::Random(Random(seed).fork(index).next()), rc::kNominalSize).value();
+  return any_scenario(for_deepspeed)(rc::Random(Random(seed).fork(index).next()), rc::kNominalSize)
+      .value();
 }
 
 }  // namespace shardsim::fuzz

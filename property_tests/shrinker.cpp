@@ -69,6 +69,7 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
 Json self_contained(const std::string& file) {
   const formats::Value document = formats::read_document(file);
   Json json = formats::to_json(document);
+  json.erase("deepspeed");  // It is about this very scenario.
   for (const char* key : {"model", "program"}) keep_names(document.at(key), json[key]);
   const auto anchor = [](const formats::Value* path, Json& parent) {
     if (path != nullptr && path->is_scalar()) {

@@ -2,6 +2,7 @@
 
 #include <regex>
 
+#include "bridge/deepspeed_run.h"
 #include "formats/document.h"
 #include "scenarios/footprint.h"
 #include "scenarios/runner.h"
@@ -14,9 +15,11 @@ using Outcome = Trial::Outcome;
 using scenarios::Report;
 using scenarios::Verdict;
 
-Report run_once(const scenarios::Scenario& scenario, int jobs) {
+Report run_once(const scenarios::Scenario& scenario, int jobs, bridge::Host* host) {
   const TemporaryFolder out;
-  Report report = scenarios::run_scenario(scenario, {.jobs = jobs, .out = out.path()});
+  const scenarios::RunOptions options{.jobs = jobs, .out = out.path()};
+  Report report = host != nullptr ? run_on_deepspeed(*host, scenario, {}, options)
+                                  : run_scenario(scenario, options);
   report.exports.clear();
   return report;
 }
@@ -25,7 +28,10 @@ Trial judge(const Report& report) {
   Trial trial{.outcome = Outcome::pass,
               .situations = {report.situations.begin(), report.situations.end()}};
   const std::vector<scenarios::Finding>& findings = report.ledger.findings;
-  if (report.verdict() == Verdict::inconclusive) trial.outcome = Outcome::inconclusive;
+  if (report.verdict() == Verdict::inconclusive) {
+    trial.outcome = Outcome::inconclusive;
+    trial.message = report.ledger.undecided;
+  }
   const auto fail = [&](std::string_view check, const std::string& message) {
     return Trial{Outcome::fail, std::string(check), message, trial.situations};
   };
@@ -35,7 +41,7 @@ Trial judge(const Report& report) {
   if (trial.outcome == Outcome::pass && !report.oversight().empty()) {
     return fail("oversight", report.oversight());
   }
-  if (!report.unfired_faults.empty()) {
+  if (!report.unfired_faults.empty() && trial.message.empty()) {
     trial.message = "has a fault that never fired";
   } else if (report.verdict() == Verdict::fail) {
     return fail("expect", report.notes.back());
@@ -46,27 +52,33 @@ Trial judge(const Report& report) {
 }  // namespace
 
 std::string Trial::cause() const {
+  return cause_of(check, message);
+}
+
+std::string cause_of(std::string_view check, const std::string& message) {
   // Numbers, lists of ranks, names and paths differ from case to case.
   static const std::regex particulars(
       R"('[^']*'|\(.*|ranks? [-0-9, ]+|\S*[0-9./]\S*|-?\b(nan|inf)\b,?)");
   constexpr size_t max_gist = 70;
   const std::string first_line = message.substr(0, std::min(message.find('\n'), 4 * max_gist));
-  return check + ": " + std::regex_replace(first_line, particulars, "#").substr(0, max_gist);
+  return std::string(check) + ": " +
+         std::regex_replace(first_line, particulars, "#").substr(0, max_gist);
 }
 
-Trial run_trial(const nlohmann::ordered_json& scenario, bool twice) {
+Trial run_trial(const nlohmann::ordered_json& scenario, bool twice, bridge::Host* host) {
   try {
     const scenarios::Scenario parsed = scenarios::parse_scenario(
         formats::parse_json(formats::format_json(scenario), {"the case", 1}));
-    scenarios::require_fit(parsed, 1, scenarios::available_memory_bytes());
-    const Report report = run_once(parsed, 1);
+    if (host == nullptr) scenarios::require_fit(parsed, 1, scenarios::available_memory_bytes());
+    const Report report = run_once(parsed, 1, host);
     Trial trial = judge(report);
     if (!twice || trial.outcome == Outcome::fail) return trial;
     // Through their text, in which NaN equals NaN.
     const auto written = [](const Report& of) {
       return nlohmann::json::parse(formats::format_json(to_json(of)));
     };
-    const auto differences = nlohmann::json::diff(written(report), written(run_once(parsed, 3)));
+    const auto differences =
+        nlohmann::json::diff(written(report), written(run_once(parsed, 3, host)));
     if (differences.empty()) return trial;
     return {Outcome::fail, "determinism",
             "--jobs 1 and --jobs 3 give different reports\n" + differences[0].dump()};

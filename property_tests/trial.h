@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "bridge/host.h"
+
 namespace shardsim::fuzz {
 
 // What came of running one scenario.
@@ -20,10 +22,12 @@ struct Trial {
   std::string cause() const;
 };
 
+std::string cause_of(std::string_view check, const std::string& message);
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, outcome, check, message, situations)
 
 // In this process. With `twice` it is run again under another schedule, and must give the same
-// report. A fault that never fires is passed over.
-Trial run_trial(const nlohmann::ordered_json& scenario, bool twice);
+// report. A fault that never fires is passed over. With a host, it runs on its DeepSpeed.
+Trial run_trial(const nlohmann::ordered_json& scenario, bool twice, bridge::Host* host = nullptr);
 
 }  // namespace shardsim::fuzz

@@ -47,15 +47,28 @@ std::optional<std::string> receive_line(int socket, int timeout_ms) {
 
 void serve() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::unique_ptr<bridge::Host> host;
   for (std::string line; !(line = receive_line(STDIN_FILENO, -1).value_or("")).empty();) {
     const Json request = Json::parse(line);
-    send_line(STDIN_FILENO, nlohmann::json(run_trial(request["scenario"], request["twice"])));
+    const std::string deepspeed = request["deepspeed"];
+    if (!host && !deepspeed.empty()) host = std::make_unique<bridge::Host>(deepspeed);
+    send_line(STDIN_FILENO,
+              nlohmann::json(run_trial(request["scenario"], request["twice"], host.get())));
   }
+}
+
+// An idle worker ends by itself, and waits for its Python processes first.
+Worker::~Worker() {
+  if (process_ >= 0 && !deepspeed_.empty()) {
+    shutdown(socket_, SHUT_WR);
+    receive_line(socket_, static_cast<int>(std::chrono::milliseconds(patience_).count()));
+  }
+  end();
 }
 
 Trial Worker::run(const Json& scenario, bool twice) {
   if (process_ < 0) start();
-  send_line(socket_, Json{{"scenario", scenario}, {"twice", twice}});
+  send_line(socket_, Json{{"scenario", scenario}, {"twice", twice}, {"deepspeed", deepspeed_}});
   const auto line =
       receive_line(socket_, static_cast<int>(std::chrono::milliseconds(patience_).count()));
   if (line && !line->empty()) return nlohmann::json::parse(*line);

@@ -19,10 +19,12 @@ void serve();
 // One thread uses it. Its process starts when it is needed, and again after a crash.
 class Worker {
  public:
-  explicit Worker(std::chrono::seconds patience) : patience_(patience) {}
+  // `deepspeed` is the target that names it, or empty for our engine.
+  explicit Worker(std::chrono::seconds patience, std::string deepspeed = {})
+      : patience_(patience), deepspeed_(std::move(deepspeed)) {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  ~Worker() { end(); }
+  ~Worker();
 
   Trial run(const nlohmann::ordered_json& scenario, bool twice);
 
@@ -32,6 +34,7 @@ class Worker {
   int end();
 
   std::chrono::seconds patience_;
+  std::string deepspeed_;
   pid_t process_ = -1;
   int socket_ = -1;
 };

@@ -1,5 +1,6 @@
 shardsim_layer(scenarios
   SOURCES
+    checks/arithmetic.cpp
     checks/comparison.cpp checks/export.cpp checks/gradients.cpp checks/incidents.cpp
     checks/memory.cpp checks/recovery.cpp checks/resume.cpp checks/state.cpp checks/surgery.cpp
     checks/update.cpp checks/weights.cpp

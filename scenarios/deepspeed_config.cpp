@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "formats/document.h"
 #include "scenarios/deepspeed_numerics.h"
 #include "sim/cluster.h"
 #include "support/text.h"
@@ -69,7 +71,7 @@ class ConfigParser {
                               join(settings_.automatic()));
     }
     if (!ignored_.empty()) {
-      result_.notes.push_back("settings that are not modelled: " + join(ignored_));
+      result_.notes.push_back(concat(unmodelled_note, join(ignored_)));
     }
     return std::move(result_);
   }
@@ -191,6 +193,7 @@ class ConfigParser {
       known.insert(known.end(), names.begin(), names.end());
     }
     section.allow_only(known);
+    result_.zero_json = formats::format_json(formats::to_json(section));
 
     if (const Value* stage = settings_.find(section, "stage");
         stage != nullptr && stage->integer(0) != 3) {

@@ -8,10 +8,13 @@
 
 namespace shardsim::scenarios {
 
+inline constexpr std::string_view unmodelled_note = "settings that are not modelled: ";
+
 struct TrainingConfig {
   EngineConfig engine;  // Its hpZ is as stated, and is not yet checked against any dp.
   int64_t micro_batch_size = 1;
-  DType dtype = DType::f32;  // Of the model.
+  DType dtype = DType::f32;      // Of the model.
+  std::string zero_json = "{}";  // `zero_optimization`, as it was written.
   formats::Location hpz_location;
   std::vector<std::string> notes;  // What was assumed or ignored.
 };

@@ -6,6 +6,7 @@
 #include "engine/platform/communicator.h"
 #include "models/batch.h"
 #include "models/model_spec.h"
+#include "scenarios/conventions.h"
 #include "scenarios/dataset.h"
 
 namespace shardsim::scenarios {
@@ -23,6 +24,7 @@ struct Job {
 
   std::string device = "cpu";     // As LibTorch names it. The reference computes there too.
   bool sums_on_the_wire = false;  // As NCCL does: in any order, and each sum rounded to its type.
+  Conventions conventions;
 
   int64_t step = 0;     // The next one.
   uint64_t cursor = 0;  // Its first sample.

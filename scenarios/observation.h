@@ -78,8 +78,12 @@ struct Started {
   bool operator==(const Started&) const = default;
 };
 
+// By parameter. Nothing for one that has none.
+using Gradients = std::vector<std::optional<std::vector<float>>>;
+
 struct RankObservation {
-  std::vector<double> losses;  // Of its micro-batches.
+  std::vector<double> losses;        // Of its micro-batches.
+  std::vector<Gradients> gradients;  // Of the same, before their reduction. See Conventions.
   StepSummary summary;
   std::vector<Request> requests;
   std::vector<Started> trace;  // Only if it was asked for.
@@ -101,12 +105,24 @@ struct Observation {
   std::vector<RankObservation> ranks;
   std::vector<sim::Strike> strikes;  // The faults that fired.
   sim::Traffic traffic;
+  int stand_ins = 0;        // Ranks that did not really run.
   int64_t collectives = 0;  // Summed over ranks.
   // After anything but an evaluation, an export or the end.
   State state;
   // Of a step: times its loss scale, and not clipped. Nothing for a parameter that no rank used.
-  std::vector<std::optional<std::vector<float>>> gradients;
+  Gradients gradients;
 };
+
+// Over the micro-batches of the ranks that ran.
+inline double mean_loss_of(const Observation& observed) {
+  double sum = 0;
+  double count = 0;
+  for (const RankObservation& rank : observed.ranks) {
+    for (const double loss : rank.losses) sum += loss;
+    count += static_cast<double>(rank.losses.size());
+  }
+  return sum / count;
+}
 
 // Gathered weights are too many to keep, so they are shown as they are used.
 class UseListener {

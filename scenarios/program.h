@@ -38,6 +38,9 @@ class Timeline {
   models::Plan plan(const models::Change& change) const;
   // Moves past the operation, or past `count` steps of it.
   void follow(const Operation& operation, int64_t count);
+  void retype(size_t parameter, DType dtype) {
+    models::parameters_of(job_.model)[parameter].dtype = dtype;
+  }
   // A restart from this job, which is a checkpoint's.
   void restart(const Operation& operation, Job from);
 

@@ -16,12 +16,14 @@ std::string_view name_of(Verdict verdict) {
 
 Verdict Report::verdict() const {
   if (ledger.findings.empty() && !ledger.undecided.empty()) return Verdict::inconclusive;
+  if (ledger.findings.empty() && depth == Depth::errors_perforce) return Verdict::inconclusive;
   if (expected_finding) {
     const bool occurred =
         std::ranges::count(ledger.findings, *expected_finding, &Finding::check) > 0;
     return occurred ? Verdict::pass : Verdict::fail;
   }
   if (!ledger.findings.empty()) return Verdict::fail;
+  if (depth == Depth::errors) return Verdict::pass;
   const bool judged = std::ranges::any_of(
       std::array{Check::gradients, Check::surgery, Check::resume, Check::recovery, Check::exported},
       [&](Check check) { return ledger.comparisons[static_cast<size_t>(check)] > 0; });
@@ -76,6 +78,9 @@ Json to_json(const Report& report) {
           {"scenario", report.scenario},
           {"verdict", name_of(report.verdict())},
           {"digest", report.digest},
+          {"target", report.target},
+          {"values_checked", report.depth == Depth::values},
+          {"real_ranks", report.real_ranks.empty() ? Json() : Json(report.real_ranks)},
           {"dp", report.dp},
           {"hpz", report.hpz},
           {"seed", report.seed},

@@ -14,6 +14,13 @@ enum class Verdict { pass, fail, inconclusive };
 
 std::string_view name_of(Verdict verdict);
 
+// How far a run is checked. Errors are the findings of `error`, `collectives` and `buffers`.
+enum class Depth {
+  values,
+  errors,          // As the user asked.
+  errors_perforce  // Values could not be checked, so the run cannot pass.
+};
+
 struct Step : StepSummary {
   int64_t step = 0;  // A restart rewinds it.
 };
@@ -36,6 +43,9 @@ struct Report {
   uint64_t seed = 0;
   int dp = 1;
   int hpz = 1;
+  std::string target = "engine";
+  Depth depth = Depth::values;
+  std::vector<int> real_ranks;  // Empty if all were.
   std::optional<Check> expected_finding;
   std::vector<std::string> notes;
 

@@ -18,10 +18,21 @@ Run::Run(const Scenario& scenario, Target& target, const RunOptions& options)
               .seed = job().seed,
               .dp = job().dp(),
               .hpz = job().config.zero.hpz,
+              .depth = options.depth,
               .expected_finding = scenario.expected_finding,
               .notes = scenario.notes} {}
 
 Report Run::execute() && {
+  try {
+    run_program();
+  } catch (const Unsupported& reason) {
+    ledger().undecided = reason.what();
+  }
+  conclude();
+  return std::move(report_);
+}
+
+void Run::run_program() {
   start();
   for (const Operation& operation : scenario_.program) {
     for (int64_t i = 0;
@@ -30,15 +41,14 @@ Report Run::execute() && {
     }
   }
   if (clean()) end_job();
-  if (clean() && !fired_.empty()) audit();
-  conclude();
-  return std::move(report_);
+  if (clean() && !fired_.empty() && checks_values()) audit();
 }
 
 void Run::perform(const Operation& operation, int64_t repetition) {
   ledger().step = job().step;
   if (!report_.stops.empty() && !suits_the_job(operation, repetition)) return;
-  situations_.before(operation, job(), state_);
+  if (!prepare(operation)) return;
+  if (checks_values()) situations_.before(operation, job(), state_);
   switch (operation.kind) {
     case Kind::train:
       return train(operation);
@@ -82,7 +92,8 @@ void Run::conclude() {
     const int position = models::Positions(job().parameters())(finding.parameter);
     if (position >= 0) finding.shape = job().parameters()[position].shape;
   }
-  if (!report_.steps.empty() && std::ranges::all_of(report_.steps, &Step::skipped)) {
+  if (checks_values() && !report_.steps.empty() &&
+      std::ranges::all_of(report_.steps, &Step::skipped)) {
     report_.notes.emplace_back("every step overflowed and was skipped, so no update was checked");
   }
   if (const std::string oversight = report_.oversight(); !oversight.empty()) {
@@ -95,7 +106,7 @@ void Run::conclude() {
   if (!ledger().undecided.empty()) {
     report_.notes.push_back(
         concat("step ", ledger().step, " could not be checked: ", ledger().undecided));
-  } else if (report_.verdict() == Verdict::inconclusive) {
+  } else if (checks_values() && report_.verdict() == Verdict::inconclusive) {
     report_.notes.emplace_back("the program does nothing to check");
   }
   std::ranges::stable_sort(ledger().findings, {}, &Finding::check);
@@ -106,10 +117,27 @@ void Run::conclude() {
 void Run::start() {
   const models::Weights weights = models::initial_weights(job().model, job().seed);
   Observation observed = target_.start(weights);
-  if (!completed(observed)) return;
+  if (!completed(observed) || !checks_values()) return;
   check_initial_weights(job(), weights, observed.state, ledger());
   digest_.add(observed);
   take_state(std::move(observed));
+}
+
+bool Run::prepare(const Operation& operation) {
+  std::optional<Observation> observed = target_.prepare(operation);
+  if (!observed) return true;
+  if (!completed(*observed)) return false;
+  if (!checks_values()) return true;
+  const DType model_type = job().parameters()[0].dtype;
+  for (size_t p = 0; p < state_.weights.size(); ++p) {
+    const std::optional<Declaration>& declared = observed->state.declared[p];
+    if (!declared || declared->dtype != model_type) continue;
+    timeline_.retype(p, model_type);
+    for (float& value : state_.weights[p]) value = reference_rounding(model_type, value);
+  }
+  check_initial_weights(job(), state_.weights, observed->state, ledger());
+  take_state(std::move(*observed));
+  return clean();
 }
 
 void Run::train(const Operation& operation) {
@@ -122,25 +150,43 @@ void Run::train(const Operation& operation) {
   report_.steps.push_back({observed.ranks[0].summary, job().step});
   report_.traffic += observed.traffic;
   digest_.add(observed);
+  if (checks_values() && clean()) judge_step(current, observed);
+  timeline_.follow(operation, 1);
+  take_state(std::move(observed));
+}
 
-  // Each check takes for granted what the one before it has verified.
+// Each check takes for granted what the one before it has verified.
+void Run::judge_step(const models::Weights& current, const Observation& observed) {
   const bool spoiled = std::ranges::any_of(observed.strikes, [](const sim::Strike& strike) {
     return strike.fault.kind == sim::FaultKind::nonfinite_gradient;
   });
-  if (clean()) {
-    const double loss_scale = state_.progress.loss_scale.value;
-    const ReferencePass expected = reference_.train(current, loss_scale);
-    check_losses(job(), expected, observed, ledger());
-    if (clean() && spoiled) check_skip(job(), observed, ledger());
-    if (clean() && !spoiled) check_gradients(job(), expected, loss_scale, observed, ledger());
+  const double loss_scale = state_.progress.loss_scale.value;
+  {
+    const bool is_own = job().conventions.own_operators;
+    if (is_own && has_comparable_passes()) {
+      check_arithmetic(reference_, current, loss_scale, observed, ledger());
+    }
+    const ReferencePass expected =
+        is_own ? sum_shown_gradients(job(), observed) : reference_.train(current, loss_scale);
+    if (!is_own) check_losses(job(), expected, observed, ledger());
+    if (!clean() || check_divergence(job(), expected, ledger())) return;
+    if (spoiled) check_skip(job(), observed, ledger());
+    if (!spoiled) check_gradients(job(), expected, loss_scale, observed, ledger());
   }
   if (clean()) check_update(job(), state_, observed, options_.jobs, ledger());
-  if (clean() && !spoiled && !shelf_.newest_first().empty()) {
+  if (!clean()) return blame_scale_growth(job(), state_, observed, options_.jobs, ledger());
+  if (!spoiled && !shelf_.newest_first().empty()) {
     repeats_.on_step(job(), state_, observed, ledger());
   }
   if (clean()) situations_.after_step(job(), state_, observed);
-  timeline_.follow(operation, 1);
-  take_state(std::move(observed));
+}
+
+bool Run::has_comparable_passes() {
+  const std::string reason = job().conventions.own_operators ? why_arithmetic_differs(job()) : "";
+  if (reason.empty()) return true;
+  const std::string note = "losses and the ranks' own gradients were not checked: " + reason;
+  if (std::ranges::count(report_.notes, note) == 0) report_.notes.push_back(note);
+  return false;
 }
 
 void Run::evaluate(int64_t pass) {
@@ -150,18 +196,19 @@ void Run::evaluate(int64_t pass) {
   const Observation observed = target_.evaluate(pass, weights);
   weights.report(ledger());
   if (!completed(observed)) return;
-  double sum = 0;
-  for (const RankObservation& rank : observed.ranks) sum += rank.losses.at(0);
-  report_.evaluations.push_back({job().step, sum / job().dp()});
+  report_.evaluations.push_back({job().step, mean_loss_of(observed)});
   digest_.add(observed);
+  if (!checks_values()) return;
 
-  if (clean()) check_losses(job(), reference_.evaluate(current, pass), observed, ledger());
+  if (clean() && has_comparable_passes()) {
+    check_losses(job(), reference_.evaluate(current, pass), observed, ledger());
+  }
   check_memory(job(), state_, observed, ledger());
 }
 
 void Run::export_to(const std::filesystem::path& folder) {
   const Observation observed = target_.export_to(folder);
-  if (!completed(observed)) return;
+  if (!completed(observed) || !checks_values()) return;
   report_.exports.push_back(folder);
   check_export(job(), scenario_.job.model, state_.weights, folder, ledger());
   check_memory(job(), state_, observed, ledger());
@@ -173,7 +220,7 @@ void Run::change(const Operation& operation) {
   const models::Weights values = plan.values();
   timeline_.follow(operation, 1);
   Observation observed = target_.change(&operation - scenario_.program.data(), plan, values);
-  if (!completed(observed)) return;
+  if (!completed(observed) || !checks_values()) return;
   check_surgery(job(), {model_before, state_, plan, values}, observed, ledger());
   take_state(std::move(observed));
 }
@@ -211,6 +258,7 @@ bool Run::note_strikes(const Observation& observed, const Refusal& due) {
 }
 
 void Run::take_state(Observation observed) {
+  if (!checks_values()) return;
   state_ = std::move(observed.state);
   if (state_.optimizer.size() == job().parameters().size()) {
     check_memory(job(), state_, observed, ledger());

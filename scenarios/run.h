@@ -19,12 +19,18 @@ class Run {
   Report execute() &&;
 
  private:
+  void run_program();
   void perform(const Operation& operation, int64_t repetition);
   bool suits_the_job(const Operation& operation, int64_t repetition);
   void conclude();
 
   void start();
+  // False if the job has ended there.
+  bool prepare(const Operation& operation);
   void train(const Operation& operation);
+  void judge_step(const models::Weights& current, const Observation& observed);
+  // Whether each rank's pass can be compared with the reference's. If not, a note says why.
+  bool has_comparable_passes();
   void evaluate(int64_t pass);
   void export_to(const std::filesystem::path& folder);
   void change(const Operation& operation);
@@ -46,6 +52,7 @@ class Run {
 
   const Job& job() const { return timeline_.job(); }
   Ledger& ledger() { return report_.ledger; }
+  bool checks_values() const { return options_.depth == Depth::values; }
   bool clean() const { return report_.ledger.findings.empty() && report_.ledger.undecided.empty(); }
 
   // A save that a stop cut short, until the audit has seen what it left.

@@ -22,14 +22,14 @@ void Run::save(const Operation& operation) {
                     std::ranges::any_of(observed.ranks, &RankObservation::finished)};
     return;
   }
-  check_unchanged_by_save(job(), state_, observed, ledger());
+  if (checks_values()) check_unchanged_by_save(job(), state_, observed, ledger());
   shelf_.put(operation.name, std::move(saved));
   take_state(std::move(observed));
 }
 
 void Run::restart(const Operation& operation) {
   end_job();
-  if (clean() && stopped_) audit();
+  if (clean() && stopped_ && checks_values()) audit();
   stopped_ = true;
   const std::vector<std::string> tags =
       operation.from_newest ? shelf_.newest_first() : std::vector{operation.name};
@@ -64,7 +64,7 @@ bool Run::try_restart(Operation operation, const std::string& tag) {
   }
   if (completed(observed)) {
     stopped_ = false;
-    check_restored(job(), saved->state, observed, ledger());
+    if (checks_values()) check_restored(job(), saved->state, observed, ledger());
     situations_.after_restart(saved->job, job(), tag,
                               operation.from_newest && tag != shelf_.newest_first()[0]);
     take_state(std::move(observed));

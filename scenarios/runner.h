@@ -12,6 +12,7 @@ struct RunOptions {
   int jobs = 1;
   std::filesystem::path out = "out";  // Exports go below it.
   Tick tick = [] {};
+  Depth depth = Depth::values;
 };
 
 // How often a whole run ticks: each micro-batch is computed by a rank and by the reference.

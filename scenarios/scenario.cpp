@@ -24,9 +24,8 @@ Topology parse_topology(const Value& topology) {
   return parsed;
 }
 
-// Returns the model's type.
-DType parse_config(const Value* config, int stated_dp, const Overrides& overrides,
-                   Scenario& scenario) {
+void parse_config(const Value* config, int stated_dp, const Overrides& overrides,
+                  Scenario& scenario) {
   TrainingConfig training;
   if (config != nullptr) {
     training = config->is_scalar()
@@ -51,7 +50,8 @@ DType parse_config(const Value* config, int stated_dp, const Overrides& override
   scenario.job.config = training.engine;
   scenario.job.micro_batch_size = training.micro_batch_size;
   scenario.notes = std::move(training.notes);
-  return training.dtype;
+  scenario.dtype = training.dtype;
+  scenario.zero_json = std::move(training.zero_json);
 }
 
 // Under --dp, the ranks that the file names wrap around.
@@ -93,6 +93,23 @@ Dataset parse_data(const Value* data, const Job& job) {
   return Dataset::seeded(job.seed, length);
 }
 
+std::vector<Sighting> parse_sightings(const Value& list) {
+  std::vector<Sighting> sightings;
+  for (const Value& item : list.items()) {
+    item.allow_only({"passes", "fails", "cause"});
+    const bool fails = item.find("fails") != nullptr;
+    if (fails == (item.find("passes") != nullptr) || fails != (item.find("cause") != nullptr)) {
+      item.fail("an item of 'deepspeed' has either 'passes', or 'fails' and 'cause'");
+    }
+    Sighting& sighting = sightings.emplace_back();
+    if (fails) sighting.cause = item.at("cause").text();
+    for (const Value& release : item.at(fails ? "fails" : "passes").items()) {
+      sighting.releases.push_back(release.text());
+    }
+  }
+  return sightings;
+}
+
 }  // namespace
 
 int largest_dp(const Scenario& scenario) {
@@ -108,7 +125,7 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
     format->fail_unsupported();
   }
   document.allow_only({"format", "about", "seed", "topology", "config", "model", "data", "program",
-                       "faults", "expect"});
+                       "faults", "expect", "deepspeed"});
   document.at("format");
 
   Scenario scenario{.file = document.location().file};
@@ -122,9 +139,9 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   scenario.dp_location = document.at("topology").at("dp").location();
   const int stated_dp =
       std::exchange(scenario.job.topology.ranks, overrides.dp.value_or(scenario.job.dp()));
-  const DType dtype = parse_config(document.find("config"), stated_dp, overrides, scenario);
+  parse_config(document.find("config"), stated_dp, overrides, scenario);
 
-  parse_model(document.at("model"), dtype, scenario.job);
+  parse_model(document.at("model"), scenario.dtype, scenario.job);
   fit_named_ranks(overrides, scenario);
   scenario.job.data = parse_data(document.find("data"), scenario.job);
   scenario.program =
@@ -139,6 +156,7 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
     scenario.expected_finding =
         static_cast<Check>(expect->at("finding").one_of({check_names.begin(), check_names.end()}));
   }
+  if (const Value* seen = document.find("deepspeed")) scenario.sightings = parse_sightings(*seen);
   return scenario;
 }
 

@@ -12,15 +12,24 @@
 
 namespace shardsim::scenarios {
 
+// What a scenario was seen to do on some releases of DeepSpeed.
+struct Sighting {
+  std::vector<std::string> releases;
+  std::string cause;  // Of its finding, as a campaign gives it. Empty if it passed.
+};
+
 // A scenario that has been validated, with all defaults and overrides applied.
 struct Scenario {
   std::string file;
   std::string about;
-  Job job;  // As it starts.
+  Job job;                       // As it starts.
+  DType dtype = DType::f32;      // The configuration's.
+  std::string zero_json = "{}";  // Its `zero_optimization`, as it was written.
   formats::Location dp_location;
   std::vector<Operation> program;
   Faults faults;
   std::optional<Check> expected_finding;
+  std::vector<Sighting> sightings;
   std::vector<std::string> notes;
 };
 

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <stdexcept>
 
 #include "engine/platform/platform.h"
 #include "scenarios/observation.h"
@@ -10,6 +12,12 @@
 #include "sim/faults/trigger.h"
 
 namespace shardsim::scenarios {
+
+// The target has no way to do what it was asked. The run ends as inconclusive, with this reason.
+class Unsupported : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Something that can run a scenario's operations, one at a time, and show what happened. It keeps
 // its own step, cursor and model, and after a restart has them from the checkpoint alone.
@@ -19,6 +27,9 @@ class Target {
 
   // Builds and shards the model. Only rank 0 is given the weights.
   virtual Observation start(const models::Weights& weights) = 0;
+  // Before each operation. A target that makes its engine only when one is needed does so here,
+  // and may then cast parameters to the model's type.
+  virtual std::optional<Observation> prepare(const Operation& /*next*/) { return std::nullopt; }
   virtual Observation train(UseListener& listener) = 0;
   virtual Observation evaluate(int64_t pass, UseListener& listener) = 0;
   // `position` is the change's in the program, and `values` is plan.values().

@@ -15,19 +15,19 @@ namespace shardsim::sim {
 namespace {
 
 void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoint,
-              Storage* storage) noexcept {
+              const ClusterOptions& options) noexcept {
   endpoint.trace().clear();
   try {
     task({.communicator = endpoint,
           .memory = endpoint.memory(),
-          .storage = storage,
+          .storage = options.storage,
           .clock = &endpoint});
   } catch (const std::exception& error) {
     endpoint.report(Incident::Kind::error, without_stack_trace(error.what()));
   } catch (...) {
     endpoint.report(Incident::Kind::error, "an exception of an unknown type was thrown");
   }
-  endpoint.finish();
+  endpoint.finish(options.flights_outlive_tasks);
 }
 
 // What the ranks that are left are told.
@@ -64,8 +64,8 @@ std::vector<Incident> take_incidents(std::deque<Endpoint>& endpoints) {
 struct Cluster::State {
   explicit State(const ClusterOptions& options)
       : scheduler(options.topology.ranks, options.jobs),
-        network(options.topology, scheduler),
-        storage(options.storage) {
+        network(options.topology, scheduler, options.running),
+        options(options) {
     for (int rank = 0; rank < options.topology.ranks; ++rank) {
       endpoints.emplace_back(rank, network, Poison(options.seed));
     }
@@ -94,7 +94,8 @@ struct Cluster::State {
 
   Incident explain(std::span<const int> blocked) {
     const auto is_waiting = [&](int rank) {
-      return std::ranges::binary_search(blocked, rank) && !endpoints[rank].is_asleep();
+      return !network.runs(rank) ||
+             (std::ranges::binary_search(blocked, rank) && !endpoints[rank].is_asleep());
     };
     if (network.stuck().empty()) {
       return {Incident::Kind::hang, {blocked.begin(), blocked.end()}, "", "it never finishes"};
@@ -102,12 +103,14 @@ struct Cluster::State {
     std::vector<const Trace*> traces;
     traces.reserve(endpoints.size());
     for (Endpoint& endpoint : endpoints) traces.push_back(&endpoint.trace());
-    return diagnose(network.stuck(), is_waiting, find_strays(traces));
+    Incident incident = diagnose(network.stuck(), is_waiting, find_strays(traces));
+    std::erase_if(incident.ranks, [&](int rank) { return !network.runs(rank); });
+    return incident;
   }
 
   Scheduler scheduler;
   Network network;
-  Storage* storage;
+  ClusterOptions options;
   std::deque<Endpoint> endpoints;
   bool stopped = false;
 };
@@ -128,7 +131,9 @@ Cluster::~Cluster() = default;
 // schedule, so the incidents are too.
 Outcome Cluster::run(const std::function<void(const Platform&)>& task) {
   State& state = *state_;
-  state.scheduler.start([&](int rank) { run_task(task, state.endpoints[rank], state.storage); });
+  state.scheduler.start([&](int rank) {
+    if (state.network.runs(rank)) run_task(task, state.endpoints[rank], state.options);
+  });
   const std::vector<int> blocked = state.settle();
 
   Outcome outcome{take_incidents(state.endpoints), state.network.take_traffic(),

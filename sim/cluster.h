@@ -23,6 +23,11 @@ struct ClusterOptions {
   int jobs = 1;                // How many ranks run at a time. It changes no result.
   uint64_t seed = 0;           // Picks the poison.
   Storage* storage = nullptr;  // What the ranks get as theirs, such as a sim::Disk. Borrowed.
+  // Whether a collective may still be in flight when a task ends, to be waited for in a later one.
+  bool flights_outlive_tasks = false;
+  // Unless it is empty, only these ranks run, in ascending order. In each collective, any other
+  // member sends what the nearest of these before it sends, or else the first after it.
+  std::vector<int> running;
 };
 
 struct Outcome {

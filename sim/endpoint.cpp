@@ -117,8 +117,10 @@ void Endpoint::note_read(Bytes bytes, std::string_view parameter) {
   }
 }
 
-void Endpoint::finish() {
-  if (!flights_.empty()) report_breach(flights_.begin()->second, "the rank finished");
+void Endpoint::finish(bool keeps_flights) {
+  if (!flights_.empty() && !keeps_flights) {
+    report_breach(flights_.begin()->second, "the rank finished");
+  }
   if (incident_) abort();
 }
 

@@ -44,8 +44,8 @@ class Endpoint final : public Communicator, public Clock {
   Trace& trace() { return trace_; }
 
   void note_read(std::span<const std::byte> bytes, std::string_view parameter);
-  // Ends the rank's task, in which everything started must have been waited for.
-  void finish();
+  // Ends the rank's task. What it started must have been waited for, unless it `keeps_flights`.
+  void finish(bool keeps_flights);
   // Only the first is kept, since the rest are its consequences.
   void report(Incident::Kind kind, std::string message, std::string parameter = {});
   bool has_incident() const { return incident_.has_value(); }

@@ -16,9 +16,15 @@ namespace shardsim::sim {
 // Pairs up the ranks' collectives as real libraries do: by their order within the group.
 class Network {
  public:
-  Network(Topology topology, Scheduler& scheduler) : topology_(topology), scheduler_(scheduler) {}
+  // `running` is that of ClusterOptions.
+  Network(Topology topology, Scheduler& scheduler, std::vector<int> running)
+      : topology_(topology), scheduler_(scheduler), running_(std::move(running)) {}
 
   Topology topology() const { return topology_; }
+
+  bool runs(int rank) const {
+    return running_.empty() || std::ranges::binary_search(running_, rank);
+  }
 
   // `sequence` counts the collectives that the rank has started in that group.
   std::shared_ptr<Exchange> join(int rank, int64_t sequence, const Collective& collective);
@@ -45,8 +51,12 @@ class Network {
   int64_t take_joins() { return std::exchange(joins_, 0); }
 
  private:
+  // The indices, from and before, of the members that the rank joins for: itself and its stand-ins.
+  std::pair<int, int> represented_by(int rank, const RankGroup& group) const;
+
   Topology topology_;
   Scheduler& scheduler_;
+  std::vector<int> running_;
   std::atomic<bool> stopped_ = false;
   std::string reason_;
   Seconds now_{};

@@ -14,6 +14,7 @@ class Poison {
  public:
   explicit Poison(uint64_t seed) : byte_(seed % 2 == 0 ? std::byte{0xff} : std::byte{0x7b}) {}
 
+  std::byte byte() const { return byte_; }
   void fill(std::span<std::byte> bytes) const;
   bool fills(std::span<const std::byte> bytes) const;
 

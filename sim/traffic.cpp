@@ -19,8 +19,9 @@ Traffic traffic_of(const Collective& collective, int rank, const Topology& topol
   int64_t broadcasts = group.size;
   if (collective.kind == CollectiveKind::broadcast) broadcasts = 1;
   if (collective.kind == CollectiveKind::all_reduce) broadcasts = 2;
-  const int64_t bytes = rank == group.first ? 0 : broadcasts * collective.piece_bytes();
-  if (topology.node_of(rank) == topology.node_of(rank - group.stride)) {
+  if (rank == group.first) return {};
+  const int64_t bytes = broadcasts * collective.piece_bytes();
+  if (topology.node_of(rank) == topology.node_of(group.rank_at(group.index_of(rank) - 1))) {
     return {.in_node_bytes = bytes};
   }
   return {.cross_node_bytes = bytes};

@@ -1,6 +1,7 @@
 // Collective communication between the ranks of a job.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -19,10 +20,19 @@ struct RankGroup {
   int size = 1;
   int stride = 1;
 
-  int rank_at(int index) const { return first + index * stride; }
-  int index_of(int rank) const { return (rank - first) / stride; }
+  // Only the simulator takes these two. Groups that differ in `channel` alone have an order each.
+  int channel = 0;
+  const int* listed = nullptr;  // In place of a stride: the members, ascending. Borrowed.
+
+  int rank_at(int index) const {
+    return listed != nullptr ? listed[index] : first + index * stride;
+  }
+  int index_of(int rank) const {
+    if (listed == nullptr) return (rank - first) / stride;
+    return static_cast<int>(std::lower_bound(listed, listed + size, rank) - listed);
+  }
   bool contains(int rank) const {
-    return rank >= first && (rank - first) % stride == 0 && index_of(rank) < size;
+    return rank >= first && index_of(rank) < size && rank_at(index_of(rank)) == rank;
   }
   auto operator<=>(const RankGroup&) const = default;
 };

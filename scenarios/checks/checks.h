@@ -21,7 +21,8 @@ void check_incidents(const Job& job, const Observation& observed, Ledger& ledger
 void check_initial_weights(const Job& job, const models::Weights& given, const State& observed,
                            Ledger& ledger);
 
-// `weights`: every operator on every rank computes with exactly the current weights.
+// `weights`: every operator on every rank computes with exactly the current weights. Where messages
+// are quantized whole, it is within what that can do.
 class WeightsCheck final : public UseListener {
  public:
   // `current` is what a pass should compute with, and must outlive this.
@@ -43,22 +44,37 @@ class WeightsCheck final : public UseListener {
   const Job& job_;
   std::vector<std::vector<uint16_t>> narrowed_;
   std::vector<ConstElements> current_;  // In each parameter's type.
+  double bound_ = 0;
   std::vector<Rank> ranks_;
 };
 
 // `gradients`: each rank's losses. Undecided if the reference itself diverges.
 void check_losses(const Job& job, const ReferencePass& expected, const Observation& observed,
                   Ledger& ledger);
+// True, and undecided, if it does.
+bool check_divergence(const Job& job, const ReferencePass& expected, Ledger& ledger);
 // `gradients`: the reduced gradients, their norm and the step's loss. A gradient may be other than
 // finite only where the reference overflows, or may.
 void check_gradients(const Job& job, const ReferencePass& expected, double loss_scale,
                      const Observation& observed, Ledger& ledger);
+
+// `gradients`, for a target with operators of its own: each rank's loss and gradients are near the
+// reference's. It cannot be checked where the second gives a reason.
+void check_arithmetic(const Reference& reference, const models::Weights& weights, double loss_scale,
+                      const Observation& observed, Ledger& ledger);
+std::string why_arithmetic_differs(const Job& job);
+double arithmetic_loss_bound(const Job& job, double loss);
 
 // `update`: the skip, the learning rate, the loss scale and the new state follow from the old state
 // and the observed gradients. Undecided where the exact update leaves the range of fp32, in which
 // alone the bounds hold.
 void check_update(const Job& job, const State& before, const Observation& observed, int jobs,
                   Ledger& ledger);
+
+// After a wrong step on which the loss scale grew: says so, if the norm is what the new scale would
+// give. A wrong norm has no parameter, so the first weight that it spoiled is named instead.
+void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,
+                        Ledger& ledger);
 
 struct Surgery {
   const models::ModelSpec& model_before;

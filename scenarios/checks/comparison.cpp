@@ -25,9 +25,14 @@ void Mismatches::add(size_t parameter, const std::string& message) {
   if (is_first(parameter) && message_.empty()) message_ = message;
 }
 
+void Mismatches::explain(size_t parameter, std::string circumstance) {
+  if (empty()) circumstance_ = {parameter, std::move(circumstance) + "\n"};
+}
+
 void Mismatches::report(Ledger& ledger) const {
   if (empty()) return;
-  std::string message = message_;
+  std::string message =
+      (circumstance_.first == parameters_[0] ? circumstance_.second : "") + message_;
   if (elements_ > 1) message += concat("\n", elements_, " values of this parameter are wrong");
   if (parameters_.size() > 1) {
     message += concat("\n", count_of(std::ssize(parameters_), "parameter"),

@@ -45,6 +45,9 @@ class Mismatches {
   // For what is wrong with a parameter as a whole.
   void add(size_t parameter, const std::string& message);
 
+  // A line to go first, should this parameter turn out to be the one that is reported.
+  void explain(size_t parameter, std::string circumstance);
+
   bool empty() const { return parameters_.empty(); }
   void report(Ledger& ledger) const;
 
@@ -57,6 +60,7 @@ class Mismatches {
   Check check_;
   std::vector<size_t> parameters_;
   std::string message_;
+  std::pair<size_t, std::string> circumstance_;
   std::vector<bool> owners_;
   int64_t elements_ = 0;
 };

@@ -13,6 +13,7 @@ struct Expected {
 
 // A loss is a mean of terms that are not negative, one for each token at most.
 double loss_bound(const Job& job, double loss) {
+  if (job.conventions.own_operators) return arithmetic_loss_bound(job, loss);
   return relative_bound<float>(job.micro_batch_size * job.data.longest() + 1) * std::abs(loss);
 }
 
@@ -63,6 +64,10 @@ void compare_gradient(size_t p, const std::vector<float>& found, const Reference
     squares.values = std::numeric_limits<double>::infinity();
     return;
   }
+  if (reference.first_micro_batch > 0) {
+    wrong.explain(p,
+                  "the gradient is wrong, of a parameter that the first micro-batch did not use");
+  }
   const bool is_quantized = !reference.quantized.empty();
   for (int64_t i = 0; i < std::ssize(found); ++i) {
     const double bound = reference.bound[i];
@@ -75,6 +80,10 @@ void compare_gradient(size_t p, const std::vector<float>& found, const Reference
   squares.elements += std::ssize(found);
 }
 
+bool is_as_good_as_none(const Job& job, const std::vector<float>& gradient) {
+  return job.conventions.updates_unused && std::ranges::count(gradient, 0) == std::ssize(gradient);
+}
+
 // Returns the reference's norm, within the norm of the elements' bounds. After an overflow that is
 // infinite, which stands for anything that is not finite.
 Expected compare_gradients(const Job& job, const ReferencePass& expected,
@@ -85,25 +94,28 @@ Expected compare_gradients(const Job& job, const ReferencePass& expected,
     const auto& found = observed.gradients[p];
     if (found && reference) {
       compare_gradient(p, *found, *reference, squares, wrong);
-    } else if (found || reference) {
+    } else if (reference || (found && !is_as_good_as_none(job, *found))) {
       wrong.add(p, found ? "it has a gradient, though no rank used it"
                          : "it was used, but has no gradient");
     }
   }
   const double norm = std::sqrt(squares.values);
-  return {norm, std::sqrt(squares.bounds) +
-                    relative_bound<double>(2 * squares.elements + job.dp() + 2) * norm};
+  const auto summing =
+      job.conventions.narrows_first ? relative_bound<float> : relative_bound<double>;
+  return {norm, std::sqrt(squares.bounds) + summing(2 * squares.elements + job.dp() + 2) * norm};
 }
 
 }  // namespace
 
+bool check_divergence(const Job& job, const ReferencePass& expected, Ledger& ledger) {
+  if (!diverges(job, expected)) return false;
+  ledger.undecided = "unsharded training diverges too, to a loss or a gradient that is not finite";
+  return true;
+}
+
 void check_losses(const Job& job, const ReferencePass& expected, const Observation& observed,
                   Ledger& ledger) {
-  if (diverges(job, expected)) {
-    ledger.undecided =
-        "unsharded training diverges too, to a loss or a gradient that is not finite";
-    return;
-  }
+  if (check_divergence(job, expected, ledger)) return;
   std::string message;
   std::vector<int> wrong = ranks_where(job, [&](int rank) {
     const std::vector<double>& found = observed.ranks[rank].losses;
@@ -134,6 +146,7 @@ void check_gradients(const Job& job, const ReferencePass& expected, double loss_
   const int64_t terms = int64_t{job.dp()} * job.config.accumulation_steps;
   check_summary(job, observed, "the gradient norm", &StepSummary::gradient_norm,
                 {norm.value / loss_scale, norm.bound / loss_scale}, ledger);
+  if (job.conventions.own_operators) return;  // The loss is then only the mean of those shown.
   check_summary(job, observed, "the step's loss", &StepSummary::loss,
                 {loss, loss_bound(job, loss) + relative_bound<double>(2 * terms) * loss}, ledger);
 }

@@ -74,7 +74,7 @@ void trace_to_fork(const Job& job, const Observation& observed, Finding& finding
 void check_incidents(const Job& job, const Observation& observed, Ledger& ledger) {
   ledger.count(Check::collectives, observed.collectives);
   ledger.count(Check::buffers, observed.collectives);
-  ledger.count(Check::error, job.dp());
+  ledger.count(Check::error, job.dp() - observed.stand_ins);
   const auto differs = [&](const RankObservation& rank) {
     return rank.requests != observed.ranks[0].requests;
   };

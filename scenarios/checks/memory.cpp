@@ -70,6 +70,7 @@ void check_held(const Job& job, const Observation& observed, const sim::MemoryUs
 }  // namespace
 
 void check_memory(const Job& job, const State& state, const Observation& observed, Ledger& ledger) {
+  if (job.conventions.hides_memory) return;
   const sim::MemoryUsage resting = resting_memory(job, state);
   check_held(job, observed, resting, "between steps", ledger);
 
@@ -89,7 +90,7 @@ void check_memory(const Job& job, const State& state, const Observation& observe
 }
 
 void check_memory_returned(const Job& job, const Observation& observed, Ledger& ledger) {
-  check_held(job, observed, {}, "after the job", ledger);
+  if (!job.conventions.hides_memory) check_held(job, observed, {}, "after the job", ledger);
 }
 
 }  // namespace shardsim::scenarios

@@ -21,7 +21,9 @@ void require_errors(const Observation& observed, const std::string& expectation,
                     const Accepts& accepts) {
   std::vector<int> wrong;
   for (int rank = 0; rank < std::ssize(observed.ranks); ++rank) {
-    if (!accepts(rank, observed.ranks[rank].error)) wrong.push_back(rank);
+    const RankObservation& own = observed.ranks[rank];
+    const bool stood_in = observed.stand_ins > 0 && !own.finished && own.error.empty();
+    if (!stood_in && !accepts(rank, own.error)) wrong.push_back(rank);
   }
   ledger.count(Check::recovery, std::ssize(observed.ranks));
   if (wrong.empty()) return;

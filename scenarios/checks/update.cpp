@@ -177,9 +177,36 @@ void check_update(const Job& job, const State& before, const Observation& observ
   };
   if (!all_summaries_hold(job, observed, ledger, complaint)) return;
   UpdateCheck(job, before, observed, jobs).run(ledger);
-  check_position(job, observed, reference_progress(job.config, before.progress, overflowed),
+  check_position(job, observed, reference_progress(job, before.progress, overflowed),
                  before.cursor + job.samples_in(job.config.accumulation_steps), Check::update,
                  ledger);
+}
+
+void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,
+                        Ledger& ledger) {
+  const double old_scale = before.progress.loss_scale.value;
+  const double new_scale = observed.ranks[0].progress.loss_scale.value;
+  if (new_scale <= old_scale || ledger.findings.size() != 1 ||
+      !ledger.findings[0].parameter.empty())
+    return;
+  double squares = 0;
+  for (const auto& gradient : observed.gradients) {
+    if (!gradient) continue;
+    for (const double value : *gradient) squares += value * value;
+  }
+  const double norm = observed.ranks[0].summary.gradient_norm;
+  if (norm == 0 || !within(norm, std::sqrt(squares) / new_scale, 0x1p-10 * norm)) return;
+
+  Observation with_right_norm = observed;
+  with_right_norm.ranks[0].summary.gradient_norm = std::sqrt(squares) / old_scale;
+  Ledger update{.step = ledger.step};
+  check_update(job, before, with_right_norm, jobs, update);
+  Finding& finding = ledger.findings[0];
+  const std::string of_norm = finding.message;
+  if (!update.findings.empty()) finding = update.findings[0];
+  finding.message = concat(
+      "the gradients were unscaled by the next step's loss scale\nit grew from ", old_scale, " to ",
+      new_scale, ", and ", of_norm, update.findings.empty() ? "" : "\n" + finding.message);
 }
 
 }  // namespace shardsim::scenarios

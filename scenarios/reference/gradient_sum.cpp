@@ -25,7 +25,8 @@ void send(const Job& job, std::span<float> values, std::span<float> sum) {
 
 }  // namespace
 
-GradientSum::GradientSum(const Job& job, const models::ParameterSpec& parameter)
+GradientSum::GradientSum(const Job& job, const models::ParameterSpec& parameter,
+                         int64_t first_micro_batch)
     : job_(job),
       accumulator_type_(job.config.precision.accumulation.value_or(parameter.dtype)),
       wire_(job.quantizes_gradients()
@@ -39,6 +40,7 @@ GradientSum::GradientSum(const Job& job, const models::ParameterSpec& parameter)
       node_bound_(node_sum_.size()),
       first_hop_(node_sum_.size()),
       second_hop_(node_sum_.size()) {
+  sum_.first_micro_batch = first_micro_batch;
   sum_.quantized.resize(node_sum_.size());
   if (job.sums_on_the_wire && wire_.unit > 0) sizes_.resize(parameter.numel());
 }
@@ -52,6 +54,13 @@ void GradientSum::add(std::span<const float> gradient) {
     sum_.mean[i] += term;
     sum_.bound[i] += static_cast<float>(fp32_share_ * size + wire_.error(size));
     largest = std::max(largest, size);
+  }
+  if (job_.conventions.narrows_first) {
+    for (size_t i = 0; i < gradient.size(); ++i) {
+      const double size = std::abs(gradient[i]);
+      sum_.bound[i] += static_cast<float>(weight * wire_.error(size) * (1 + wire_.unit));
+      sum_.may_overflow = sum_.may_overflow || size > wire_.largest;
+    }
   }
   largest_term_ = largest;
   for (size_t i = 0; i < sizes_.size(); ++i) sizes_[i] += weight * std::abs(gradient[i]);
@@ -121,9 +130,12 @@ void GradientSum::end_micro_batch(bool is_last) {
     const double size = std::abs(sum_.mean[i]);
     double bound = sum_.bound[i];
     bound += wire_.error(size + bound);
+    const bool narrows_twice = job_.conventions.narrows_first;
+    if (narrows_twice) bound += accumulator_.error(size + bound);
     bound += accumulator_.error(size + bound);
     largest = std::max(largest, size + bound);
     if (!is_last) bound += wire_.error(size + bound);
+    if (!is_last && narrows_twice) bound += accumulator_.error(size + bound);
     sum_.bound[i] = static_cast<float>(bound);
   }
   const double largest_mean = largest + std::exchange(largest_total_, largest);

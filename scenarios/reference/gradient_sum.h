@@ -14,14 +14,16 @@ struct ReferenceGradient {
   // Under qgZ: the bits that its two hops must give. In large blocks at a large dp, the bound is
   // wider than the mean, and could not tell a halved gradient by itself.
   std::vector<float> quantized;
-  bool may_overflow = false;  // A correct reduction may leave the range of one of its types.
+  bool may_overflow = false;      // A correct reduction may leave the range of one of its types.
+  int64_t first_micro_batch = 0;  // In which a rank had a gradient.
 };
 
 // Sums one parameter's gradients, and follows the error that the job's types and quantizer allow
 // through the stages of a reduction. Gradients come by micro-batch, and within one by rank.
 class GradientSum {
  public:
-  GradientSum(const Job& job, const models::ParameterSpec& parameter);
+  GradientSum(const Job& job, const models::ParameterSpec& parameter,
+              int64_t first_micro_batch = 0);
 
   // One rank's gradient, times the loss scale and over the number of micro-batches.
   void add(std::span<const float> gradient);

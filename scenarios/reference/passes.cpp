@@ -12,27 +12,64 @@
 namespace shardsim::scenarios {
 namespace {
 
-struct MicroBatchResult {
-  double loss = 0;
-  std::vector<at::Tensor> gradients;  // Of the trainable parameters; undefined where unused.
+// The model, and the passes of the next step on it. Threads may share it.
+class Passes {
+ public:
+  Passes(const Job& job, const models::Weights& weights, double loss_scale)
+      : job_(job),
+        model_(models::build_model(job.model, &weights, job.device)),
+        share_(at::scalar_tensor(loss_scale / job.config.accumulation_steps,
+                                 at::device(model_.device).dtype(at::kFloat))) {
+    for (size_t i = 0; i < model_.parameters.size(); ++i) {
+      if (!model_.parameters[i].requires_grad()) continue;
+      positions_.push_back(i);
+      trainable_.push_back(model_.parameters[i]);
+    }
+  }
+
+  MicroBatch compute(int rank, int64_t index) const {
+    models::compute_on_this_thread_only();
+    const at::Tensor loss = models::loss_of(job_.model, model_, job_.batch(index, rank));
+    MicroBatch result{loss.item<double>(), Gradients(model_.parameters.size())};
+    if (!loss.requires_grad()) return result;
+    std::vector<at::Tensor> gradients =
+        torch::autograd::grad({loss}, trainable_, {share_}, /*retain_graph=*/false,
+                              /*create_graph=*/false, /*allow_unused=*/true);
+    for (size_t j = 0; j < gradients.size(); ++j) {
+      if (!gradients[j].defined()) continue;
+      const at::Tensor dense =
+          std::exchange(gradients[j], {}).to(at::kCPU, at::kFloat).contiguous();
+      const auto* values = dense.const_data_ptr<float>();
+      result.gradients[positions_[j]].emplace(values, values + dense.numel());
+    }
+    return result;
+  }
+
+ private:
+  const Job& job_;
+  models::Model model_;
+  at::Tensor share_;
+  std::vector<size_t> positions_;  // Of the trainable parameters.
+  std::vector<at::Tensor> trainable_;
 };
 
 // Takes the results by micro-batch, and within one by rank.
 class GradientSums {
  public:
-  GradientSums(const Job& job, std::vector<size_t> positions)
-      : job_(job), positions_(std::move(positions)), sums_(positions_.size()) {}
+  explicit GradientSums(const Job& job) : job_(job), sums_(job.parameters().size()) {
+    pass_.losses.resize(job.dp());
+  }
 
-  void add(int64_t micro_batch, int rank, const std::vector<at::Tensor>& gradients) {
+  void add(int rank, int64_t micro_batch, double loss, const Gradients& gradients) {
+    pass_.losses[rank].push_back(loss);
     const bool ends_micro_batch = rank + 1 == job_.dp();
     const bool ends_node =
         ends_micro_batch || job_.topology.node_of(rank + 1) != job_.topology.node_of(rank);
-    for (size_t j = 0; j < sums_.size(); ++j) {
-      std::optional<GradientSum>& sum = sums_[j];
-      if (j < gradients.size() && gradients[j].defined()) {
-        if (!sum) sum.emplace(job_, job_.parameters()[positions_[j]]);
-        const at::Tensor dense = gradients[j].to(at::kCPU, at::kFloat).contiguous();
-        sum->add(std::span(dense.const_data_ptr<float>(), dense.numel()));
+    for (size_t p = 0; p < sums_.size(); ++p) {
+      std::optional<GradientSum>& sum = sums_[p];
+      if (gradients[p]) {
+        if (!sum) sum.emplace(job_, job_.parameters()[p], micro_batch);
+        sum->add(*gradients[p]);
       }
       if (sum && ends_node) sum->end_node();
       if (sum && ends_micro_batch) {
@@ -41,17 +78,17 @@ class GradientSums {
     }
   }
 
-  std::vector<std::optional<ReferenceGradient>> finish() && {
-    std::vector<std::optional<ReferenceGradient>> gradients(job_.parameters().size());
-    for (size_t j = 0; j < sums_.size(); ++j) {
-      if (sums_[j]) gradients[positions_[j]] = std::move(*sums_[j]).finish();
+  ReferencePass finish() && {
+    pass_.gradients.resize(sums_.size());
+    for (size_t p = 0; p < sums_.size(); ++p) {
+      if (sums_[p]) pass_.gradients[p] = std::move(*sums_[p]).finish();
     }
-    return gradients;
+    return std::move(pass_);
   }
 
  private:
   const Job& job_;
-  std::vector<size_t> positions_;  // Of the trainable parameters.
+  ReferencePass pass_;
   std::vector<std::optional<GradientSum>> sums_;
 };
 
@@ -65,41 +102,44 @@ double ReferencePass::mean_loss() const {
   return sum / static_cast<double>(losses.size() * losses[0].size());
 }
 
-ReferencePass Reference::train(const models::Weights& weights, double loss_scale) const {
-  const models::Model model = models::build_model(job.model, &weights, job.device);
-  std::vector<size_t> positions;
-  std::vector<at::Tensor> trainable;
-  for (size_t i = 0; i < model.parameters.size(); ++i) {
-    if (!model.parameters[i].requires_grad()) continue;
-    positions.push_back(i);
-    trainable.push_back(model.parameters[i]);
-  }
-  const int64_t micro_batches = job.config.accumulation_steps;
-  const at::Tensor share = at::scalar_tensor(loss_scale / static_cast<double>(micro_batches),
-                                             at::device(model.device).dtype(at::kFloat));
-
-  ReferencePass pass;
-  pass.losses.resize(job.dp());
-  GradientSums sums(job, std::move(positions));
-  const auto compute = [&](int64_t i) {
-    models::compute_on_this_thread_only();
-    const at::Tensor loss =
-        models::loss_of(job.model, model, job.batch(i / job.dp(), static_cast<int>(i % job.dp())));
-    MicroBatchResult result{.loss = loss.item<double>()};
-    if (loss.requires_grad()) {
-      result.gradients = torch::autograd::grad({loss}, trainable, {share}, /*retain_graph=*/false,
-                                               /*create_graph=*/false, /*allow_unused=*/true);
+ReferencePass sum_shown_gradients(const Job& job, const Observation& observed) {
+  GradientSums sums(job);
+  for (int64_t index = 0; index < job.config.accumulation_steps; ++index) {
+    for (int rank = 0; rank < job.dp(); ++rank) {
+      const RankObservation& own = observed.ranks[rank];
+      sums.add(rank, index, own.losses.at(index), own.gradients.at(index));
     }
-    return result;
-  };
-  ordered_loop(job.dp() * micro_batches, jobs, compute,
-               [&](int64_t i, const MicroBatchResult& result) {
-                 pass.losses[i % job.dp()].push_back(result.loss);
-                 sums.add(i / job.dp(), static_cast<int>(i % job.dp()), result.gradients);
-                 tick();
-               });
-  pass.gradients = std::move(sums).finish();
-  return pass;
+  }
+  return std::move(sums).finish();
+}
+
+ReferencePass Reference::train(const models::Weights& weights, double loss_scale) const {
+  GradientSums sums(job);
+  visit(weights, loss_scale, [&](int rank, int64_t index, const MicroBatch& result) {
+    sums.add(rank, index, result.loss, result.gradients);
+  });
+  return std::move(sums).finish();
+}
+
+void Reference::visit(const models::Weights& weights, double loss_scale, const Visit& take) const {
+  const Passes passes(job, weights, loss_scale);
+  const auto rank_of = [&](int64_t i) { return static_cast<int>(i % job.dp()); };
+  ordered_loop(
+      int64_t{job.dp()} * job.config.accumulation_steps, jobs,
+      [&](int64_t i) { return passes.compute(rank_of(i), i / job.dp()); },
+      [&](int64_t i, const MicroBatch& result) {
+        take(rank_of(i), i / job.dp(), result);
+        tick();
+      });
+}
+
+MicroBatch Reference::in_fp32(const models::Weights& weights, double loss_scale, int rank,
+                              int64_t index) const {
+  Job wide = job;
+  for (models::ParameterSpec& parameter : models::parameters_of(wide.model)) {
+    parameter.dtype = DType::f32;
+  }
+  return Passes(wide, weights, loss_scale).compute(rank, index);
 }
 
 ReferencePass Reference::evaluate(const models::Weights& weights, int64_t pass) const {

@@ -27,13 +27,28 @@ struct ReferencePass {
   double mean_loss() const;
 };
 
+struct MicroBatch {
+  double loss = 0;
+  Gradients gradients;
+};
+
+// The sums of the gradients that the ranks themselves computed.
+ReferencePass sum_shown_gradients(const Job& job, const Observation& observed);
+
 struct Reference {
+  using Visit = std::function<void(int rank, int64_t index, const MicroBatch&)>;
+
   const Job& job;
   int jobs = 1;
   Tick tick;
 
   // The gradients are times the loss scale.
   ReferencePass train(const models::Weights& weights, double loss_scale) const;
+  // The same passes, one at a time and in order, without their sums.
+  void visit(const models::Weights& weights, double loss_scale, const Visit& take) const;
+  // One of them, with every parameter widened.
+  MicroBatch in_fp32(const models::Weights& weights, double loss_scale, int rank,
+                     int64_t index) const;
   ReferencePass evaluate(const models::Weights& weights, int64_t pass) const;
 };
 
@@ -50,7 +65,7 @@ void reference_update(const OptimizerConfig& config, int64_t updates, std::span<
 
 // Of the step that starts from `progress`.
 double reference_learning_rate(const EngineConfig& config, const Progress& progress);
-Progress reference_progress(const EngineConfig& config, const Progress& before, bool skipped);
+Progress reference_progress(const Job& job, const Progress& before, bool skipped);
 
 // Values that take arithmetic, and how far each may be from this one.
 struct BoundedValues {

@@ -33,16 +33,17 @@ double reference_learning_rate(const EngineConfig& config, const Progress& progr
   }
 }
 
-Progress reference_progress(const EngineConfig& config, const Progress& before, bool skipped) {
+Progress reference_progress(const Job& job, const Progress& before, bool skipped) {
   Progress after{before.steps + 1, before.applied_steps + (skipped ? 0 : 1), before.loss_scale};
-  const LossScaleConfig& rule = config.precision.loss_scale;
+  const LossScaleConfig& rule = job.config.precision.loss_scale;
   if (!rule.dynamic) return after;
   const auto [value, tolerance, clean_steps] = before.loss_scale;
+  const int64_t counted = clean_steps + (job.conventions.grows_scale_early ? 1 : 0);
   if (skipped && tolerance == 1) {
     after.loss_scale = {std::max(rule.minimum, 0.5 * value), 1, 0};
   } else if (skipped) {
     after.loss_scale = {value, tolerance - 1, 0};
-  } else if (clean_steps >= rule.window && clean_steps % rule.window == 0) {
+  } else if (counted >= rule.window && counted % rule.window == 0) {
     after.loss_scale = {value > LossScaleConfig::maximum / 2 ? value : 2 * value, rule.hysteresis,
                         clean_steps + 1};
   } else {

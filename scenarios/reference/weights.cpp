@@ -24,7 +24,7 @@ std::optional<models::Weights> computing_weights(const Job& job, const models::W
   for (size_t p = 0; p < weights.size(); ++p) {
     const DType dtype = job.parameters()[p].dtype;
     for (float& value : weights[p]) value = reference_rounding(dtype, value);
-    if (!job.quantizes_weights()) continue;
+    if (!job.quantizes_weights() || job.conventions.quantizes_messages) continue;
     pass_through_quantizer(job, weights[p], 128);
     for (float& value : weights[p]) value = reference_rounding(dtype, value);
   }

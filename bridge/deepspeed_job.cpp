@@ -1,0 +1,287 @@
+#include "bridge/deepspeed_job.h"
+
+#include <set>
+
+#include "bridge/release.h"
+#include "models/lora_config.h"
+#include "scenarios/deepspeed_config.h"
+#include "scenarios/target.h"
+#include "support/text.h"
+
+namespace shardsim::bridge {
+namespace {
+
+using models::ProbeLayer;
+using models::ProbeSpec;
+using scenarios::Job;
+using scenarios::Scenario;
+using scenarios::Unsupported;
+
+// Its buffer is allocated whole, and any size that holds all gradients behaves alike.
+int64_t bucket_numel(const Scenario& scenario) {
+  int64_t most = 0;
+  const auto measure = [&](const scenarios::Operation& /*operation*/, const Job& job) {
+    int64_t numel = 1;
+    for (const models::ParameterSpec& parameter : job.parameters()) numel += parameter.numel();
+    most = std::max(most, numel);
+  };
+  measure({}, scenario.job);
+  walk_program(scenario.job, scenario.program, measure);
+  return std::min(most, scenario.job.config.zero.reduce_bucket_numel);
+}
+
+// What the file says, for the settings that our engine has no use for.
+Json zero_section(const Scenario& scenario, const Job& job) {
+  const ZeroConfig& config = job.config.zero;
+  const Json written = Json::parse(scenario.zero_json);
+  Json zero = Json::object();
+  for (const auto& [key, value] : written.items()) {
+    if (value != "auto" && !value.is_null()) zero[key] = value;
+  }
+  for (const auto& [key, numel] :
+       {std::pair("prefetch_bucket_size", config.prefetch_numel),
+        {"param_persistence_threshold", config.persistent_parameter_numel},
+        {"model_persistence_threshold", config.persistent_total_numel},
+        {"max_live_parameters", config.max_live_numel},
+        {"max_reuse_distance", config.max_reuse_distance_numel}}) {
+    zero.erase(key);
+    zero[concat("stage3_", key)] = numel;
+  }
+  zero.update(Json{{"stage", 3},
+                   {"zero_hpz_partition_size", config.hpz},
+                   {"reduce_bucket_size", bucket_numel(scenario)},
+                   {"zero_quantized_weights", job.config.quantization.weights}});
+  for (const char* key : {"offload_param", "offload_optimizer"}) {
+    if (zero.contains(key) && zero[key].is_object()) zero[key]["pin_memory"] = false;
+  }
+  return zero;
+}
+
+Json fp16_section(const LossScaleConfig& scale) {
+  if (!scale.dynamic) return {{"enabled", true}, {"loss_scale", scale.initial}};
+  return {{"enabled", true},
+          {"loss_scale", 0},
+          {"initial_scale_power", std::ilogb(scale.initial)},
+          {"loss_scale_window", scale.window},
+          {"hysteresis", scale.hysteresis},
+          {"consecutive_hysteresis", scale.consecutive_hysteresis},
+          {"min_loss_scale", scale.minimum}};
+}
+
+Json scheduler_section(const ScheduleConfig& schedule, double peak) {
+  using Kind = ScheduleConfig::Kind;
+  Json params{{"warmup_num_steps", schedule.warmup_steps},
+              {"warmup_type", schedule.linear_warmup ? "linear" : "log"}};
+  if (schedule.kind != Kind::warmup) params["total_num_steps"] = schedule.total_steps;
+  if (schedule.kind == Kind::warmup_cosine) {
+    const auto ratio = [&](double rate) { return peak == 0 ? 0 : rate / peak; };
+    params.update(Json{{"warmup_min_ratio", ratio(schedule.initial_rate)},
+                       {"cos_min_ratio", ratio(schedule.final_rate)}});
+    return {{"type", "WarmupCosineLR"}, {"params", params}};
+  }
+  params.update(Json{{"warmup_min_lr", schedule.initial_rate}, {"warmup_max_lr", peak}});
+  return {{"type", schedule.kind == Kind::warmup ? "WarmupLR" : "WarmupDecayLR"},
+          {"params", params}};
+}
+
+Json config_of(const Scenario& scenario, const Job& job) {
+  const EngineConfig& engine = job.config;
+  Json config{{"train_micro_batch_size_per_gpu", job.micro_batch_size},
+              {"gradient_accumulation_steps", engine.accumulation_steps},
+              {"gradient_clipping", engine.max_gradient_norm},
+              {"communication_data_type", name_of(*engine.precision.communication)},
+              {"data_types", {{"grad_accum_dtype", name_of(*engine.precision.accumulation)}}},
+              {"zero_allow_untested_optimizer", true},
+              {"zero_force_ds_cpu_optimizer", false},
+              {"zero_optimization", zero_section(scenario, job)}};
+  if (scenario.dtype == DType::bf16) config["bf16"]["enabled"] = true;
+  if (scenario.dtype == DType::f16) config["fp16"] = fp16_section(engine.precision.loss_scale);
+  if (engine.schedule.kind != ScheduleConfig::Kind::constant) {
+    config["scheduler"] = scheduler_section(engine.schedule, engine.optimizer.learning_rate);
+  }
+  return config;
+}
+
+void describe_optimizer(const OptimizerConfig& config, Json& job) {
+  Json settings{{"lr", config.learning_rate}, {"weight_decay", config.weight_decay}};
+  if (config.kind == OptimizerKind::sgd) {
+    settings.update(Json{{"momentum", config.momentum},
+                         {"dampening", config.dampening},
+                         {"nesterov", config.nesterov}});
+  } else {
+    settings.update(Json{{"betas", {config.beta1, config.beta2}}, {"eps", config.epsilon}});
+  }
+  job["optimizer"] = std::array{"AdamW", "Adam", "SGD"}.at(static_cast<size_t>(config.kind));
+  job["optimizer_settings"] = settings;
+}
+
+Json describe_layers(const ProbeSpec& probe, const std::vector<ProbeLayer>& layers) {
+  Json list = Json::array();
+  for (const ProbeLayer& layer : layers) {
+    Json one{{"name", layer.name},
+             {"params", Json::array()},
+             {"reads", Json::array()},
+             {"repeat", layer.repeat},
+             {"when", Json::object()},
+             {"leaf", layer.leaf},
+             {"layers", describe_layers(probe, layer.layers)}};
+    for (const auto& [key, id] : layer.params) {
+      one["params"].push_back(Json::array({key, probe.parameters[id].name}));
+    }
+    for (const int id : layer.reads) one["reads"].push_back(probe.parameters[id].name);
+    if (layer.when.steps) one["when"]["step"] = *layer.when.steps;
+    if (layer.when.micro_batches) one["when"]["micro_batch"] = *layer.when.micro_batches;
+    if (layer.when.ranks) one["when"]["rank"] = *layer.when.ranks;
+    list.push_back(std::move(one));
+  }
+  return list;
+}
+
+// Notes, for each parameter, the outermost leaf around each of its users, or null.
+void find_users(const std::vector<ProbeLayer>& layers, const ProbeLayer* leaf,
+                std::vector<std::set<const ProbeLayer*>>& users) {
+  for (const ProbeLayer& layer : layers) {
+    const ProbeLayer* around = leaf == nullptr && layer.leaf ? &layer : leaf;
+    for (const auto& [key, id] : layer.params) users[id].insert(around);
+    for (const int id : layer.reads) users[id].insert(around);
+    find_users(layer.layers, around, users);
+  }
+}
+
+void require_supported(const ProbeSpec& probe, DType dtype) {
+  std::vector<std::set<const ProbeLayer*>> users(probe.parameters.size());
+  find_users(probe.layers, nullptr, users);
+  for (size_t p = 0; p < users.size(); ++p) {
+    const models::ParameterSpec& parameter = probe.parameters[p];
+    if (parameter.dtype != dtype) {
+      throw Unsupported(concat("DeepSpeed gives a model one type, and '", parameter.name, "' is ",
+                               name_of(parameter.dtype), " in one of ", name_of(dtype)));
+    }
+    if (users[p].size() > 1) {
+      throw Unsupported(concat("a leaf of DeepSpeed's has its parameters to itself, and '",
+                               parameter.name, "' is used inside and outside one"));
+    }
+  }
+}
+
+}  // namespace
+
+Scenario adapted_to_deepspeed(Scenario scenario, const std::string& release) {
+  Job& job = scenario.job;
+  const std::vector<int> numbers = numbers_of(release);
+  job.conventions = {
+      .own_operators = true,
+      .narrows_first = true,
+      .updates_unused = true,
+      .quantizes_messages = true,
+      .grows_scale_early = numbers > std::vector{0, 1} && numbers < std::vector{0, 17, 1},
+      .hides_memory = true};
+  PrecisionConfig& precision = job.config.precision;
+  precision.communication = precision.communication.value_or(scenario.dtype);
+  precision.accumulation = precision.accumulation.value_or(scenario.dtype);
+  // DeepSpeed takes whole numbers from 1 on.
+  precision.loss_scale.minimum = std::ceil(precision.loss_scale.minimum);
+  // Within one node, qgZ falls back to the ordinary reduction.
+  if (largest_dp(scenario) / job.topology.ranks_per_node <= 1) {
+    job.config.quantization.gradients = false;
+  }
+  for (std::string& note : scenario.notes) {
+    if (note.starts_with(scenarios::unmodelled_note)) {
+      note += "; DeepSpeed got those under zero_optimization";
+    }
+  }
+  return scenario;
+}
+
+void require_supported(const Scenario& scenario) {
+  if (scenario.job.quantizes_gradients()) {
+    throw Unsupported("across nodes, DeepSpeed's qgZ needs CUDA kernels that have no stand-in");
+  }
+  if (const auto* probe = std::get_if<ProbeSpec>(&scenario.job.model)) {
+    require_supported(*probe, scenario.dtype);
+  }
+  for (const sim::Fault& fault : scenario.faults.list) {
+    if (strikes_only_files(fault.kind) || fault.kind == sim::FaultKind::power_loss) {
+      throw Unsupported(concat(name_of(fault.kind),
+                               " strikes the simulated disk, and DeepSpeed writes to a real one"));
+    }
+  }
+  const Json zero = Json::parse(scenario.zero_json);
+  for (const char* device : {"/offload_param/device", "/offload_optimizer/device"}) {
+    if (const Json::json_pointer place(device); zero.contains(place) && zero[place] == "nvme") {
+      throw Unsupported("offloading to NVMe needs DeepSpeed's compiled operators");
+    }
+  }
+  if (const Json shards = zero.value("mics_shard_size", Json()); shards.is_number() && shards > 0) {
+    throw Unsupported("MiCS has a geometry of its own, which the checks do not know");
+  }
+}
+
+Json describe_job(const Scenario& scenario, const Job& job) {
+  Json described{{"seed", job.seed},
+                 {"dtype", name_of(scenario.dtype)},
+                 {"sharded_init", job.sharded_init},
+                 {"recompute", job.recompute},
+                 {"config", config_of(scenario, job)}};
+  describe_optimizer(job.config.optimizer, described);
+  const auto* probe = std::get_if<ProbeSpec>(&job.model);
+  if (probe == nullptr) {
+    described["config_json"] = models::model_layout(job.model).config_json;
+    return described;
+  }
+  described["layers"] = describe_layers(*probe, probe->layers);
+  for (const models::ParameterSpec& parameter : probe->parameters) {
+    described["parameters"].push_back(
+        {{"name", parameter.name}, {"shape", parameter.shape}, {"trainable", parameter.trainable}});
+  }
+  return described;
+}
+
+Json describe_batch(const Job& job, const models::Batch& batch) {
+  if (!std::holds_alternative<ProbeSpec>(job.model)) {
+    return {{"rows", batch.rows},
+            {"seed",
+             Random(job.seed).fork(batch.step).fork(batch.micro_batch).fork(batch.rank).next()}};
+  }
+  Json described{
+      {"place", {{"step", batch.step}, {"micro_batch", batch.micro_batch}, {"rank", batch.rank}}}};
+  for (const std::vector<int64_t>& row : batch.rows) {
+    for (const char* purpose : {"start", "target"}) {
+      described[purpose].push_back(models::probe_number(row, purpose));
+    }
+  }
+  return described;
+}
+
+Json describe_change(const models::Change& change, const models::Plan& plan, bool has_engine) {
+  if (std::holds_alternative<models::MergeLora>(change.what)) {
+    throw Unsupported("DeepSpeed has no way to train on after adapters have been merged");
+  }
+  const auto* edit = std::get_if<models::Edit>(&change.what);
+  if (has_engine && edit == nullptr) {
+    throw Unsupported(
+        "DeepSpeed has no way to add, resize or freeze parameters once its engine exists");
+  }
+  Json order{{"do", "change"}, {"kind", "edit"}, {"filled", Json::array()}, {"measures", false}};
+  const std::vector<models::ParameterSpec>& parameters = models::parameters_of(plan.after);
+  for (size_t p = 0; p < parameters.size(); ++p) {
+    if (plan.origins[p].values) order["filled"].push_back(parameters[p].name);
+    if (plan.origins[p].action == models::Origin::Action::measure) order["measures"] = true;
+  }
+  if (edit != nullptr) {
+    order["writer"] = edit->rank;
+  } else if (const auto* resize = std::get_if<models::ResizeEmbeddings>(&change.what)) {
+    order.update(Json{{"kind", "resize_embeddings"}, {"vocabulary", resize->vocabulary}});
+  } else if (const auto* lora = std::get_if<models::AddLora>(&change.what)) {
+    order.update(Json{{"kind", "add_lora"}, {"settings", lora->config->json}});
+  } else if (std::holds_alternative<models::RebuildHead>(change.what)) {
+    order["kind"] = "rebuild_head";
+  } else {
+    order["kind"] = "set_trainable";
+    for (const auto& parameter : parameters)
+      order["trainable"][parameter.name] = parameter.trainable;
+  }
+  return order;
+}
+
+}  // namespace shardsim::bridge

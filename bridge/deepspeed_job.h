@@ -1,0 +1,23 @@
+// A scenario, in the terms that DeepSpeed is given and judged by.
+#pragma once
+
+#include <string>
+
+#include "bridge/channel.h"
+#include "scenarios/scenario.h"
+
+namespace shardsim::bridge {
+
+// With DeepSpeed's conventions, and every default that differs by release spelled out.
+scenarios::Scenario adapted_to_deepspeed(scenarios::Scenario scenario, const std::string& release);
+
+// Throws Unsupported if DeepSpeed cannot start on the scenario, or cannot here.
+void require_supported(const scenarios::Scenario& scenario);
+
+// For python/shardsim/scenario/rank.py. `job` is the scenario's first, at the dp and hpZ to run at.
+Json describe_job(const scenarios::Scenario& scenario, const scenarios::Job& job);
+Json describe_batch(const scenarios::Job& job, const models::Batch& batch);
+// Throws Unsupported if DeepSpeed has no way to make it, or none once it `has_engine`.
+Json describe_change(const models::Change& change, const models::Plan& plan, bool has_engine);
+
+}  // namespace shardsim::bridge

@@ -1,0 +1,111 @@
+#include "bridge/deepspeed_run.h"
+
+#include "bridge/deepspeed_job.h"
+#include "bridge/deepspeed_target.h"
+#include "bridge/quantizer.h"
+#include "bridge/real_ranks.h"
+#include "scenarios/footprint.h"
+#include "support/text.h"
+
+namespace shardsim::bridge {
+namespace {
+
+using scenarios::Depth;
+using scenarios::Job;
+using scenarios::Scenario;
+
+// A rank builds the whole model, and may hold it gathered, with its gradients and their copies.
+double tensor_bytes(const Job& job) {
+  constexpr double copies = 6;
+  double numel = 0;
+  for (const models::ParameterSpec& parameter : job.parameters()) {
+    numel += static_cast<double>(job.shard_numel(parameter.numel()) * job.dp());
+  }
+  return (copies + job.config.accumulation_steps) * sizeof(float) * numel +
+         static_cast<double>(job.micro_batch_size) *
+             models::activation_bytes(job.model, job.data.longest());
+}
+
+std::vector<int> ranks_that_fit(const Host& host, const Scenario& scenario) {
+  constexpr double host_bytes = 1 << 30;
+  std::vector<ShardGeometry> geometries;
+  double most_bytes = 0;
+  const auto consider = [&](const scenarios::Operation& /*operation*/, const Job& job) {
+    if (job.dp() != scenario.job.dp()) return;
+    most_bytes = std::max(most_bytes, host.process_bytes() + tensor_bytes(job));
+    for (const models::ParameterSpec& parameter : job.parameters()) {
+      geometries.push_back({job.dp(), job.config.zero.hpz, parameter.numel()});
+    }
+  };
+  consider({}, scenario.job);
+  walk_program(scenario.job, scenario.program, consider);
+  const double room = (scenarios::available_memory_bytes() - host_bytes) / most_bytes;
+  if (room >= scenario.job.dp()) return {};
+  if (room < 1) {
+    throw formats::InputError(scenario.dp_location,
+                              concat("one rank of DeepSpeed needs about ", format_bytes(most_bytes),
+                                     " of memory, which is not available; use a smaller model"));
+  }
+  return edge_ranks(geometries, static_cast<int>(room));
+}
+
+// A rank that is to write, or to be struck, has to be real.
+std::vector<int> real_ranks_of(const Host& host, const Scenario& scenario, const Reach& reach) {
+  const int dp = scenario.job.dp();
+  std::vector<int> ranks = reach.ranks.empty() ? ranks_that_fit(host, scenario) : reach.ranks;
+  if (ranks.empty()) return {};
+  for (const sim::Fault& fault : scenario.faults.list) ranks.push_back(fault.rank % dp);
+  for (const scenarios::Operation& operation : scenario.program) {
+    if (const auto* edit = std::get_if<models::Edit>(&operation.change.what)) {
+      ranks.push_back(edit->rank % dp);
+    }
+  }
+  if (const auto* probe = std::get_if<models::ProbeSpec>(&scenario.job.model);
+      probe != nullptr && reach.ranks.empty()) {
+    models::for_each_layer(probe->layers, [&](const models::ProbeLayer& layer) {
+      if (layer.when.ranks && !layer.when.ranks->empty() && layer.when.ranks->back() < dp) {
+        ranks.push_back(static_cast<int>(layer.when.ranks->back()));
+      }
+    });
+  }
+  return named_ranks(ranks, dp);
+}
+
+}  // namespace
+
+std::vector<int> named_ranks(std::vector<int> asked, int dp) {
+  asked.push_back(0);
+  std::ranges::sort(asked);
+  asked.erase(std::ranges::unique(asked).begin(), asked.end());
+  if (asked.back() >= dp) {
+    throw formats::InputError({"--ranks"}, concat("dp ", dp, " has no rank ", asked.back()));
+  }
+  return std::ssize(asked) == dp ? std::vector<int>() : asked;
+}
+
+std::string stand_in_note(std::span<const int> real_ranks, int dp) {
+  return concat("only ", format_ranks(real_ranks), " of ", dp,
+                " really ran, and the simulator stood in for the others; values were not checked");
+}
+
+scenarios::Report run_on_deepspeed(Host& host, const Scenario& scenario, const Reach& reach,
+                                   scenarios::RunOptions options) {
+  const Scenario adapted = adapted_to_deepspeed(scenario, host.version_of("deepspeed"));
+  const std::vector<int> real_ranks = real_ranks_of(host, adapted, reach);
+  if (!real_ranks.empty()) options.depth = Depth::errors_perforce;
+  if (reach.errors_only) options.depth = Depth::errors;
+  DeepSpeedTarget target(host, adapted,
+                         {options.jobs, real_ranks, options.depth == Depth::values, options.tick});
+  scenarios::Report report = run_scenario(adapted, target, options);
+  report.target = "deepspeed " + host.version_of("deepspeed");
+  report.real_ranks = real_ranks;
+  if (target.used_quantizer()) report.notes.emplace_back(quantizer_note);
+  if (!real_ranks.empty()) {
+    report.notes.push_back(stand_in_note(real_ranks, report.dp));
+  } else if (reach.errors_only) {
+    report.notes.emplace_back("values were not checked, as --errors-only asked");
+  }
+  return report;
+}
+
+}  // namespace shardsim::bridge

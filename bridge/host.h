@@ -1,0 +1,65 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "bridge/channel.h"
+
+namespace shardsim::bridge {
+
+// Whether it is "deepspeed", "deepspeed==VERSION" or "deepspeed@CHECKOUT".
+bool names_deepspeed(const std::string& target);
+
+// The Python process that forks the ranks: python/shardsim/host.py. It ends, with all its ranks and
+// their files, when this does, or when the thread that created this dies. It serves one job at a
+// time, from any thread.
+class Host {
+ public:
+  struct Process {
+    pid_t id = 0;
+    Channel channel;
+  };
+
+  // `target` names DeepSpeed, or is "python" for whatever is installed. A release is installed on
+  // first use. Throws InputError if there is no such target, and std::runtime_error if it cannot be
+  // set up.
+  explicit Host(const std::string& target);
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  ~Host();
+
+  // Empty if the library is not there.
+  std::string version_of(const std::string& library) const { return versions_.value(library, ""); }
+  const std::filesystem::path& scratch() const { return scratch_; }
+
+  // What a rank's process takes, besides its tensors.
+  double process_bytes() const { return process_bytes_; }
+
+  // Imports the modules, for all later ranks to share. A failure is fatal unless they are optional.
+  void import(const std::vector<std::string>& modules, bool optional = false);
+  Process fork(Json place);
+  // Ends a process that has closed its channel or fallen silent, and says how it ended.
+  int reap(pid_t process);
+  // Ends all ranks, and all that they have started.
+  void clear();
+
+ private:
+  Json answer() const;
+  void end();
+
+  std::string target_;
+  pid_t process_ = -1;
+  std::optional<Channel> channel_;
+  std::mutex mutex_;
+  Json versions_;
+  double process_bytes_ = 0;
+  std::filesystem::path scratch_;
+  std::set<std::string> imported_;
+};
+
+}  // namespace shardsim::bridge

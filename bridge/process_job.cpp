@@ -1,0 +1,182 @@
+#include "bridge/process_job.h"
+
+#include <sys/wait.h>
+
+#include <cstring>
+
+#include "bridge/quantizer.h"
+#include "scenarios/rank.h"
+#include "sim/poison.h"
+#include "support/text.h"
+
+namespace shardsim::bridge {
+namespace {
+
+constexpr size_t max_shown_stacks = 4;
+
+// With which a rank's process ended of its own accord.
+class LastWords : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+std::string innermost(const std::string& stack, size_t frames) {
+  std::vector<std::string> lines;
+  std::istringstream text(stack);
+  for (std::string line; std::getline(text, line);) lines.push_back("\n  " + line);
+  return join(std::span(lines).last(std::min(frames, lines.size())), "");
+}
+
+// The process is waiting for an answer. It gives its stack, and exits.
+std::string stop(const Channel& channel) {
+  try {
+    channel.send({{"stop", true}});
+    return channel.receive().fields.value("text", "");
+  } catch (const ChannelLost&) {
+    return "";
+  }
+}
+
+}  // namespace
+
+ProcessJob::ProcessJob(Host& host, ProcessJobOptions options, sim::Injector* injector,
+                       const std::function<Observer&(int rank)>& observer_of)
+    : host_(host),
+      options_(std::move(options)),
+      injector_(injector),
+      cluster_({.topology = options_.topology,
+                .jobs = options_.jobs,
+                .seed = options_.poison_seed,
+                .flights_outlive_tasks = true,
+                .running = options_.real_ranks}) {
+  const std::vector<int>& real = options_.real_ranks;
+  for (int rank = 0; rank < options_.topology.ranks; ++rank) {
+    if (!real.empty() && !std::ranges::binary_search(real, rank)) continue;
+    sim::Trigger* trigger = injector != nullptr ? injector->trigger_of(rank) : nullptr;
+    Host::Process process = host.fork({{"role", options_.role},
+                                       {"rank", rank},
+                                       {"ranks", options_.topology.ranks},
+                                       {"ranks_per_node", options_.topology.ranks_per_node},
+                                       {"poison", sim::Poison(options_.poison_seed).byte()},
+                                       {"has_faults", trigger != nullptr}});
+    process.channel.set_patience(options_.timeout);
+    members_.try_emplace(rank, std::move(process), observer_of(rank), trigger);
+  }
+}
+
+ProcessJob::~ProcessJob() {
+  try {
+    host_.clear();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its ranks died with it.
+  }
+}
+
+void ProcessJob::run(const Errand& errand, scenarios::Observation& observed) {
+  sim::Outcome outcome = cluster_.run([&](const Platform& simulated) {
+    const int rank = simulated.communicator.rank();
+    try {
+      act_for(members_.at(rank), simulated, errand);
+      observed.ranks[rank].finished = true;
+    } catch (const std::exception& error) {
+      observed.ranks[rank].error = error.what();
+      throw;
+    }
+  });
+  for (const auto& [rank, member] : members_) {
+    if (!member.unsupported.empty()) throw scenarios::Unsupported(member.unsupported);
+  }
+  observed.incidents = std::move(outcome.incidents);
+  observed.stand_ins = options_.topology.ranks - static_cast<int>(members_.size());
+  observed.traffic = outcome.traffic;
+  observed.collectives = outcome.collectives;
+  if (injector_ != nullptr) observed.strikes = injector_->strikes();
+  if (observed.incidents.empty()) return;
+  for (sim::Incident& incident : observed.incidents) locate(incident);
+  cluster_.run([&](const Platform& simulated) {
+    scenarios::Rank::meet_the_others(simulated.communicator,
+                                     observed.ranks[simulated.communicator.rank()]);
+  });
+}
+
+void ProcessJob::act_for(Member& member, const Platform& simulated, const Errand& errand) {
+  if (!member.platform) {
+    Platform real = simulated;
+    real.observer = &member.observer;
+    member.platform.emplace(
+        member.trigger != nullptr ? member.faulty.emplace(real, *member.trigger).platform() : real);
+    member.platform->communicator.set_timeout(options_.timeout);
+    member.relay.emplace(*member.platform, rosters_);
+  }
+  try {
+    serve(member, errand);
+  } catch (const ChannelLost& loss) {
+    mourn(member, loss);
+  } catch (const LastWords&) {
+    throw;
+  } catch (const std::exception&) {
+    member.stack = stop(member.process.channel);
+    throw;
+  }
+}
+
+void ProcessJob::serve(Member& member, const Errand& errand) {
+  const Channel& channel = member.process.channel;
+  const int rank = member.platform->communicator.rank();
+  channel.send(errand.order(rank));
+  while (true) {
+    const Message message = channel.receive();
+    if (member.relay->serve(message, channel)) continue;
+    if (serve_quantizer(message, channel)) {
+      used_quantizer_ = true;
+      continue;
+    }
+    if (message.action() == "unsupported") member.unsupported = message.text("message");
+    if (message.action() == "unsupported" || message.action() == "error") {
+      member.parameter = message.fields.value("parameter", "");
+      throw LastWords(message.text("message"));
+    }
+    errand.hear(rank, message, channel, *member.platform->observer);
+    if (message.action() == "done") return;
+  }
+}
+
+void ProcessJob::mourn(const Member& member, const ChannelLost& loss) {
+  const int status = host_.reap(member.process.id);
+  if (loss.timed_out) {
+    throw LastWords(concat("its process neither ended nor reached a collective within ",
+                           options_.timeout.count(), " s"));
+  }
+  if (!WIFSIGNALED(status)) {
+    throw LastWords(concat("its process exited with status ", WEXITSTATUS(status)));
+  }
+  const char* name = sigabbrev_np(WTERMSIG(status));
+  throw LastWords(name != nullptr ? concat("its process died of SIG", name)
+                                  : concat("its process died of signal ", WTERMSIG(status)));
+}
+
+// Says where the ranks stood: the culprits first, and ranks with one stack together.
+void ProcessJob::locate(sim::Incident& incident) const {
+  using Kind = sim::Incident::Kind;
+  if (incident.kind == Kind::error) {
+    incident.parameter = members_.at(incident.ranks[0]).parameter;
+    return;
+  }
+  std::map<std::pair<bool, std::string>, std::vector<int>> ranks_by_stack;
+  for (const auto& [rank, member] : members_) {
+    const bool is_culprit = std::ranges::binary_search(incident.ranks, rank);
+    if (member.stack.empty() || (incident.kind == Kind::buffer && !is_culprit)) continue;
+    ranks_by_stack[{!is_culprit, innermost(member.stack, options_.shown_frames)}].push_back(rank);
+  }
+  size_t shown = 0;
+  for (const auto& [key, ranks] : ranks_by_stack) {
+    if (++shown > max_shown_stacks) {
+      incident.message +=
+          concat("\nand ",
+                 count_of(std::ssize(ranks_by_stack) - int64_t{max_shown_stacks}, "other stack"));
+      break;
+    }
+    incident.message += concat("\n", format_ranks(ranks), " stopped at", key.second);
+  }
+}
+
+}  // namespace shardsim::bridge

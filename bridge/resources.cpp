@@ -1,0 +1,27 @@
+#include "bridge/resources.h"
+
+#include <cstdlib>
+#include <fstream>
+
+namespace shardsim::bridge {
+namespace {
+
+std::filesystem::path prefix() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+}  // namespace
+
+std::filesystem::path resource(const std::string& name) {
+  return prefix() / "share/shardsim" / name;
+}
+
+std::string base_python() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it.
+  const char* chosen = std::getenv("SHARDSIM_PYTHON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  std::string recorded;
+  return std::getline(std::ifstream(prefix() / "python"), recorded) ? recorded : "python3";
+}
+
+}  // namespace shardsim::bridge

@@ -1,0 +1,19 @@
+// What python/shardsim/watch.py shows of a rank.
+#pragma once
+
+#include "bridge/channel.h"
+#include "engine/platform/observer.h"
+#include "scenarios/observation.h"
+
+namespace shardsim::bridge {
+
+// Passes on a phase, a use or a shard. False if the message is none of these.
+bool show_to(Observer& observer, int rank, const Message& message, const Channel& channel);
+
+// Adds one more contribution to a gradient.
+void accumulate(std::optional<std::vector<float>>& gradient, std::span<const float> more);
+
+// Of the message that ends an operation: the losses, the step's summary and the progress.
+void read_results(const Json& done, scenarios::RankObservation& own);
+
+}  // namespace shardsim::bridge

@@ -1,0 +1,43 @@
+"""Messages to and from the program. bridge/channel.h is the other end."""
+
+import json
+import socket
+import struct
+import threading
+from typing import Any
+
+Message = dict[str, Any]
+Bytes = bytes | bytearray | memoryview
+
+SIZES = struct.Struct("=QQ")
+
+
+class Channel:
+    """A message is a JSON object and any number of bytes, after the sizes of both."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.socket = socket.socket(fileno=descriptor)
+        self.socket.setblocking(True)  # Whatever default time-out a script sets.
+        self.socket.set_inheritable(False)
+        self.lock = threading.RLock()
+
+    def send(self, message: Message, *parts: Bytes) -> None:
+        text = json.dumps(message).encode()
+        pieces = [SIZES.pack(len(text), sum(map(len, parts))), text, *parts]
+        with self.lock:
+            self.socket.sendall(b"".join(pieces))
+
+    def receive(self) -> tuple[Message, memoryview]:
+        """Raises EOFError once the program has gone."""
+        text_size, payload_size = SIZES.unpack(self._read(SIZES.size))
+        body = self._read(text_size + payload_size)
+        return json.loads(bytes(body[:text_size])), body[text_size:]
+
+    def _read(self, size: int) -> memoryview:
+        whole = rest = memoryview(bytearray(size))
+        while rest:
+            got = self.socket.recv_into(rest)
+            if got == 0:
+                raise EOFError
+            rest = rest[got:]
+        return whole

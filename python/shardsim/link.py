@@ -1,0 +1,34 @@
+"""A rank's connection to its thread in the simulator."""
+
+import os
+from typing import NoReturn
+
+from shardsim import failures
+from shardsim.channel import Bytes, Channel, Message
+
+
+class Link:
+    def __init__(self, channel: Channel, place: Message) -> None:
+        self.channel = channel
+        self.rank: int = place["rank"]
+        self.ranks: int = place["ranks"]
+        self.ranks_per_node: int = place["ranks_per_node"]
+        self.poison: int = place["poison"]
+        self.has_faults: bool = place["has_faults"]
+
+    def tell(self, message: Message, *parts: Bytes) -> None:
+        self.channel.send(message, *parts)
+
+    def ask(self, message: Message, *parts: Bytes) -> tuple[Message, memoryview]:
+        """Does not return if the job is stopped first, so no `except` can swallow that."""
+        with self.channel.lock:
+            self.channel.send(message, *parts)
+            answer, payload = self.channel.receive()
+        if answer.get("stop"):
+            self.leave({"do": "stack", "text": failures.current_stack()})
+        return answer, payload
+
+    def leave(self, last_words: Message) -> NoReturn:
+        failures.flush_output()
+        self.tell(last_words)
+        os._exit(0)

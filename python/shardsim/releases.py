@@ -1,0 +1,137 @@
+"""Finds or installs what `--target` names. It needs nothing but the standard library."""
+
+import contextlib
+import fcntl
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+
+
+class SetupError(Exception):
+    def __init__(self, message: str, *, is_bad_input: bool = False) -> None:
+        super().__init__(message)
+        self.is_bad_input = is_bad_input
+
+
+@dataclass
+class Environment:
+    python: str
+    deepspeed: Path | None = None  # To import it from, ahead of any that is installed.
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("SHARDSIM_CACHE") or Path(home, "shardsim")).absolute() / "deepspeed"
+
+
+def run(*command: str | Path) -> str:
+    """Returns its output, or raises SetupError with the end of it."""
+    settings = os.environ | {"DS_BUILD_OPS": "0", "DS_ACCELERATOR": "cpu", "PYTHONPATH": ""}
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=settings, cwd="/"
+    )
+    if result.returncode != 0:
+        raise SetupError("\n".join(result.stdout.splitlines()[-15:]))
+    return result.stdout
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def once(folder: Path, what: str, fill: Callable[[], object]) -> None:
+    """What an interrupted or failed call leaves is never taken for whole."""
+    marker = folder / ".complete"
+    if marker.exists():
+        return
+    if os.environ.get("SHARDSIM_OFFLINE"):
+        raise SetupError(f"{what} is not in {folder}, and SHARDSIM_OFFLINE is set")
+    with locked(folder.parent):
+        if marker.exists():
+            return
+        print(f"shardsim: installing {what} into {folder}", file=sys.stderr, flush=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        fill()
+        marker.touch()
+
+
+def python_with_libraries() -> str:
+    """A virtual environment that borrows this interpreter's PyTorch."""
+    torch = importlib.util.find_spec("torch")
+    if torch is None or torch.origin is None:
+        raise SetupError(f"{sys.executable} has no PyTorch; set SHARDSIM_PYTHON to one that has")
+    borrowed = Path(torch.origin).parent.parent
+    key = hashlib.sha256(f"{REQUIREMENTS.read_text()}{sys.version}{borrowed}".encode())
+    folder = cache_folder() / f"libraries-{key.hexdigest()[:12]}"
+
+    def fill() -> None:
+        run(sys.executable, "-m", "venv", folder)
+        (packages,) = folder.glob("lib/python3.*/site-packages")
+        (packages / "torch.pth").write_text(f"{borrowed}\n")
+        run(folder / "bin/python", "-m", "pip", "install", "-q", "-r", REQUIREMENTS)
+
+    once(folder, "transformers, PEFT and what DeepSpeed needs", fill)
+    return str(folder / "bin/python")
+
+
+def with_release(version: str) -> Environment:
+    python = python_with_libraries()
+    folder = cache_folder() / f"{version}-{sys.implementation.cache_tag}"
+    install = [python, "-m", "pip", "install", "-q", "--no-deps", "--target", str(folder)]
+    try:
+        once(folder, f"DeepSpeed {version}", lambda: run(*install, f"deepspeed=={version}"))
+    except SetupError as error:
+        # An index that lists no release at all was not reached.
+        if "(from versions: 0" not in str(error):
+            raise SetupError(f"DeepSpeed {version} could not be installed:\n{error}") from None
+        newest = str(error).partition("(from versions: ")[2].partition(")")[0].split(", ")[-1]
+        message = f"DeepSpeed has no release {version}; the newest is {newest}"
+        raise SetupError(message, is_bad_input=True) from None
+    return Environment(python, folder)
+
+
+def with_checkout(path: str) -> Environment:
+    folder = Path(path).expanduser().absolute()
+    if not (folder / "deepspeed/__init__.py").is_file():
+        message = f"{path} is not a checkout of DeepSpeed: it has no deepspeed/__init__.py"
+        raise SetupError(message, is_bad_input=True)
+    return Environment(python_with_libraries(), folder)
+
+
+def python_that_has(module: str) -> str | None:
+    test = f"import importlib.util as it; assert it.find_spec({module!r})"
+    for python in (shutil.which(os.environ.get("SHARDSIM_PYTHON") or "python3"), sys.executable):
+        if python is None:
+            continue
+        command = [os.path.abspath(python), "-c", test]
+        if subprocess.run(command, cwd="/", capture_output=True).returncode == 0:
+            return command[0]
+    return None
+
+
+def environment_of(target: str) -> Environment:
+    """The target "python" is whatever is installed, with or without DeepSpeed."""
+    if target.startswith("deepspeed=="):
+        return with_release(target.removeprefix("deepspeed=="))
+    if target.startswith("deepspeed@"):
+        return with_checkout(target.removeprefix("deepspeed@"))
+    python = python_that_has("deepspeed")
+    if python is None and target == "python":
+        python = python_that_has("torch")
+    if python is None:
+        raise SetupError(
+            "DeepSpeed is not installed; --target deepspeed==VERSION would install a release"
+        )
+    return Environment(python)

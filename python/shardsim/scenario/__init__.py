@@ -1,0 +1,1 @@
+"""A scenario on DeepSpeed, with each operation done the documented way."""

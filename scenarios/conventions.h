@@ -1,0 +1,22 @@
+#pragma once
+
+namespace shardsim::scenarios {
+
+// Where a target differs from our engine by design, and the checks have to follow it. Our engine
+// has none of these. docs/deepspeed.md gives DeepSpeed's.
+struct Conventions {
+  // Its model is not the reference's, operator for operator. It shows each rank's own gradients.
+  bool own_operators = false;
+  // A gradient is rounded for the wire before it is averaged, and for the accumulator before it is
+  // added. The norm may be summed in fp32.
+  bool narrows_first = false;
+  // A parameter that no rank used has a gradient of zeros, and is updated.
+  bool updates_unused = false;
+  // qwZ's blocks run across parameters, and a secondary shard is quantized a second time.
+  bool quantizes_messages = false;
+  // The loss scale grows one clean step sooner.
+  bool grows_scale_early = false;
+  bool hides_memory = false;
+};
+
+}  // namespace shardsim::scenarios
