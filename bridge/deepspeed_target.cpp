@@ -60,9 +60,7 @@ Observation DeepSpeedTarget::start(const models::Weights& weights) {
 }
 
 std::optional<Observation> DeepSpeedTarget::prepare(const Operation& next) {
-  const bool comes_first = next.kind == Operation::Kind::change &&
-                           !std::holds_alternative<models::Edit>(next.change.what);
-  if (has_engine_ || comes_first) return std::nullopt;
+  if (has_engine_ || next.kind == Operation::Kind::change) return std::nullopt;
   has_engine_ = true;
   return carry_out(script_.emplace_back(Order{{{"do", "initialize"}}}));
 }

@@ -55,7 +55,10 @@ class Watch:
         self.parameters: dict[str, Any] = {}
         self.names: dict[int, str] = {}
         self.engine: Any = None
+        self.is_attached = False
         self.micro_batch = 0
+        # If the last parameter to be needed was not there: its name, and how it was needed.
+        self.missed: tuple[str, str] | None = None
         self.gradients: dict[int, Tensor] = {}
 
     def know(self, parameters: dict[str, nn.Parameter]) -> None:
@@ -68,7 +71,7 @@ class Watch:
     def label(self) -> tuple[str, list[str]]:
         """Of the collective that the caller is starting."""
         frame: FrameType | None = sys._getframe(4)
-        for _ in range(16):
+        for _ in range(28):
             if frame is None:
                 break
             if frame.f_code.co_name in STARTERS:
@@ -83,6 +86,7 @@ class Watch:
     def attach(self, engine: Any) -> None:
         """From now on, shows each use of a parameter, and each gradient before its reduction."""
         self.engine = engine
+        self.is_attached = True
         for module in engine.module.modules():
             if own_parameters(module):
                 # After DeepSpeed has fetched them, and before it wraps the output.
@@ -105,8 +109,13 @@ class Watch:
 
         optimizer._pre_step = begin_step_and_look
 
-    def show_use(self, parameter: Any) -> None:
-        if id(parameter) not in self.names:
+    def show_use(self, parameter: Any, role: str = "") -> None:
+        """One that is not there is either not read after all, or about to raise an error."""
+        if id(parameter) not in self.names or not self.is_attached:
+            return
+        if list(parameter.shape) != shape_of(parameter):
+            role = role or ("in a leaf" if hasattr(parameter, "ds_z3_leaf_module") else "of a module")
+            self.missed = self.names[id(parameter)], role
             return
         group_size = self.link.ranks
         if getattr(parameter, "ds_secondary_tensor", None) is not None:
@@ -188,15 +197,22 @@ class Watch:
                 yield id(parameter), (updates, runs)
                 offset += parameter.ds_tensor.numel()
 
+    def show_borrowing(self, parameter: Any) -> None:
+        self.missed = None
+        self.show_use(parameter, "that a module borrows")
+
     def _before_forward(self, module: nn.Module, _: object) -> None:
+        self.missed = None
         for parameter in own_parameters(module):
             self.show_use(parameter)
 
     def _after_forward(self, module: nn.Module, _: object, output: object) -> None:
         def before_backward(_: object) -> None:
-            # One that is not there is either not needed, or about to raise an error.
-            for parameter in filter(is_gathered, own_parameters(module)):
-                self.show_use(parameter)
+            self.missed = None
+            # One that is in flight is being fetched for a later use.
+            for parameter in own_parameters(module):
+                if is_gathered(parameter) or parameter.numel() == 0:
+                    self.show_use(parameter)
 
         for tensor in tensors_in(output):
             if tensor.grad_fn is not None:

@@ -1,6 +1,7 @@
 """The probe of models/probe.cpp, as a user of PyTorch would write it."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,6 +25,13 @@ def mix_in(weight: Tensor, shape: list[int], h: Tensor) -> Tensor:
     )
 
 
+def attribute(module: nn.Module, key: str) -> Tensor:
+    """As `module.key` gets it, which DeepSpeed notices."""
+    parameter = module._parameters[key]
+    assert parameter is not None
+    return parameter
+
+
 class Context:
     """What all layers share. It is no module, so that it is not part of the model."""
 
@@ -33,6 +41,7 @@ class Context:
         self.recomputes: bool = job["recompute"]
         self.owners: dict[str, tuple[nn.Module, str]] = {}
         self.place: dict[str, int] = {}
+        self.on_borrowing: Callable[[Tensor], None] = lambda _: None
 
     def run(self, parent: nn.Module, h: Tensor) -> Tensor:
         layer: Any
@@ -62,12 +71,14 @@ class Layer(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         context = self.context
-        reads = [((self, key), name) for key, name in self.spec["params"]]
-        reads += [(context.owners[name], name) for name in self.spec["reads"]]
-        for (owner, key), name in reads:
-            weight = owner._parameters[key]  # As `owner.key` does.
-            assert weight is not None
+        for key, name in self.spec["params"]:
+            h = mix_in(attribute(self, key), context.shapes[name], h)
+        for name in self.spec["reads"]:
+            weight = attribute(*context.owners[name])
+            context.on_borrowing(weight)
             h = mix_in(weight, context.shapes[name], h)
+            if h.grad_fn is not None:
+                h.grad_fn.register_prehook(lambda _, weight=weight: context.on_borrowing(weight))
         return context.run(self, h)
 
 

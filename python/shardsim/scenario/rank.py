@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import math
-import traceback
 from typing import Any
 
 import deepspeed
@@ -12,10 +11,11 @@ from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoin
 
 from shardsim import accommodations, backend, failures
 from shardsim.channel import Message
+from shardsim.explanation import explain
 from shardsim.link import Link
 from shardsim.memory import DTYPES, bytes_of, tensor_of
 from shardsim.scenario import probe
-from shardsim.watch import Watch, is_gathered, is_sharded, shape_of
+from shardsim.watch import Watch, is_sharded, shape_of
 
 SHOWN_FRAMES = 4
 
@@ -51,6 +51,7 @@ class Rank:
                 if job["sharded_init"]:
                     scope.enter_context(deepspeed.zero.Init(config_dict_or_path=job["config"]))
                 self.model = probe.Probe(job, dtype)
+            self.model.context.on_borrowing = self.watch.show_borrowing
             if any(isinstance(each, probe.Leaf) for each in self.model.modules()):
                 deepspeed.utils.set_z3_leaf_modules(self.model, [probe.Leaf])
         else:
@@ -149,14 +150,6 @@ class Rank:
             exported = {"do": "exported", "name": self.watch.names[id(parameter)]}
             self.link.tell(exported, bytes_of(whole[name].float()))
 
-    def culprit_of(self, error: BaseException) -> str:
-        """The parameter that the innermost frames had in hand, if any."""
-        for frame, _ in list(traceback.walk_tb(error.__traceback__))[::-1][:SHOWN_FRAMES]:
-            for variable, value in frame.f_locals.items():
-                if is_sharded(value) and (variable == "param" or not is_gathered(value)):
-                    return self.watch.names.get(id(value), "")
-        return ""
-
     def _loss_of(self, batch: Message) -> Any:
         self.watch.phase("forward")
         if self.language is None:
@@ -197,5 +190,4 @@ def serve(link: Link, terminal: object) -> None:
         except failures.UnsupportedError as error:
             link.leave({"do": "unsupported", "message": str(error)})
         except BaseException as error:
-            message = failures.describe(error, SHOWN_FRAMES)
-            link.leave({"do": "error", "message": message, "parameter": rank.culprit_of(error)})
+            link.leave(explain(error, rank.watch, SHOWN_FRAMES))
