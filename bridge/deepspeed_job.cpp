@@ -166,16 +166,20 @@ void require_supported(const ProbeSpec& probe, DType dtype) {
 
 }  // namespace
 
+scenarios::Conventions deepspeed_conventions() {
+  return {.own_operators = true,
+          .narrows_first = true,
+          .updates_unused = true,
+          .quantizes_messages = true,
+          .hides_memory = true};
+}
+
 Scenario adapted_to_deepspeed(Scenario scenario, const std::string& release) {
   Job& job = scenario.job;
   const std::vector<int> numbers = numbers_of(release);
-  job.conventions = {
-      .own_operators = true,
-      .narrows_first = true,
-      .updates_unused = true,
-      .quantizes_messages = true,
-      .grows_scale_early = numbers > std::vector{0, 1} && numbers < std::vector{0, 17, 1},
-      .hides_memory = true};
+  job.conventions = deepspeed_conventions();
+  job.conventions.grows_scale_early =
+      numbers > std::vector{0, 1} && numbers < std::vector{0, 17, 1};
   PrecisionConfig& precision = job.config.precision;
   precision.communication = precision.communication.value_or(scenario.dtype);
   precision.accumulation = precision.accumulation.value_or(scenario.dtype);

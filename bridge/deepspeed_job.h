@@ -8,6 +8,9 @@
 
 namespace shardsim::bridge {
 
+// Those of every release.
+scenarios::Conventions deepspeed_conventions();
+
 // With DeepSpeed's conventions, and every default that differs by release spelled out.
 scenarios::Scenario adapted_to_deepspeed(scenarios::Scenario scenario, const std::string& release);
 

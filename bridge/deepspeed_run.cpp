@@ -27,7 +27,6 @@ double tensor_bytes(const Job& job) {
 }
 
 std::vector<int> ranks_that_fit(const Host& host, const Scenario& scenario) {
-  constexpr double host_bytes = 1 << 30;
   std::vector<ShardGeometry> geometries;
   double most_bytes = 0;
   const auto consider = [&](const scenarios::Operation& /*operation*/, const Job& job) {

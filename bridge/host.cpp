@@ -100,6 +100,16 @@ void Host::import(const std::vector<std::string>& modules, bool optional) {
   answer();
 }
 
+Json Host::import_for(const std::string& script) {
+  const std::scoped_lock lock(mutex_);
+  channel_->send({{"do", "import_for"}, {"script", script}});
+  Json survey = answer();
+  if (survey.contains("syntax_error")) {
+    throw formats::InputError({script, survey.at("line")}, survey["syntax_error"]);
+  }
+  return survey;
+}
+
 Host::Process Host::fork(Json place) {
   const std::scoped_lock lock(mutex_);
   auto [own_end, its_end] = Channel::open();

@@ -12,6 +12,9 @@
 
 namespace shardsim::bridge {
 
+// What the host and this process take, besides the ranks.
+inline constexpr double host_bytes = 1 << 30;
+
 // Whether it is "deepspeed", "deepspeed==VERSION" or "deepspeed@CHECKOUT".
 bool names_deepspeed(const std::string& target);
 
@@ -42,6 +45,9 @@ class Host {
 
   // Imports the modules, for all later ranks to share. A failure is fatal unless they are optional.
   void import(const std::vector<std::string>& modules, bool optional = false);
+  // The same for what a script imports. Returns what its ranks should be told of it. Throws
+  // InputError if it is not Python.
+  Json import_for(const std::string& script);
   Process fork(Json place);
   // Ends a process that has closed its channel or fallen silent, and says how it ended.
   int reap(pid_t process);

@@ -20,13 +20,6 @@ class LastWords : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-std::string innermost(const std::string& stack, size_t frames) {
-  std::vector<std::string> lines;
-  std::istringstream text(stack);
-  for (std::string line; std::getline(text, line);) lines.push_back("\n  " + line);
-  return join(std::span(lines).last(std::min(frames, lines.size())), "");
-}
-
 // The process is waiting for an answer. It gives its stack, and exits.
 std::string stop(const Channel& channel) {
   try {
@@ -91,6 +84,11 @@ void ProcessJob::run(const Errand& errand, scenarios::Observation& observed) {
   observed.collectives = outcome.collectives;
   if (injector_ != nullptr) observed.strikes = injector_->strikes();
   if (observed.incidents.empty()) return;
+  for (auto& [rank, member] : members_) {
+    const bool is_paused = options_.may_exit && observed.ranks[rank].finished && !member.is_retired;
+    if (is_paused) member.stack = stop(member.process.channel);
+  }
+  fold_errors(observed.incidents);
   for (sim::Incident& incident : observed.incidents) locate(incident);
   cluster_.run([&](const Platform& simulated) {
     scenarios::Rank::meet_the_others(simulated.communicator,
@@ -98,7 +96,14 @@ void ProcessJob::run(const Errand& errand, scenarios::Observation& observed) {
   });
 }
 
+void ProcessJob::retire(int rank, std::string place) {
+  Member& member = members_.at(rank);
+  member.is_retired = true;
+  member.stack = std::move(place);
+}
+
 void ProcessJob::act_for(Member& member, const Platform& simulated, const Errand& errand) {
+  if (member.is_retired) return;
   if (!member.platform) {
     Platform real = simulated;
     real.observer = &member.observer;
@@ -133,6 +138,7 @@ void ProcessJob::serve(Member& member, const Errand& errand) {
     if (message.action() == "unsupported") member.unsupported = message.text("message");
     if (message.action() == "unsupported" || message.action() == "error") {
       member.parameter = message.fields.value("parameter", "");
+      member.origin = message.fields.value("origin", "");
       throw LastWords(message.text("message"));
     }
     errand.hear(rank, message, channel, *member.platform->observer);
@@ -140,11 +146,14 @@ void ProcessJob::serve(Member& member, const Errand& errand) {
   }
 }
 
-void ProcessJob::mourn(const Member& member, const ChannelLost& loss) {
+void ProcessJob::mourn(Member& member, const ChannelLost& loss) {
   const int status = host_.reap(member.process.id);
   if (loss.timed_out) {
     throw LastWords(concat("its process neither ended nor reached a collective within ",
                            options_.timeout.count(), " s"));
+  }
+  if (options_.may_exit && status == 0) {
+    return retire(member.platform->communicator.rank(), "\n  the exit of its process");
   }
   if (!WIFSIGNALED(status)) {
     throw LastWords(concat("its process exited with status ", WEXITSTATUS(status)));
@@ -152,6 +161,32 @@ void ProcessJob::mourn(const Member& member, const ChannelLost& loss) {
   const char* name = sigabbrev_np(WTERMSIG(status));
   throw LastWords(name != nullptr ? concat("its process died of SIG", name)
                                   : concat("its process died of signal ", WTERMSIG(status)));
+}
+
+// An error's text often has the rank in it, or a value that differs by rank.
+void ProcessJob::fold_errors(std::vector<sim::Incident>& incidents) const {
+  std::vector<sim::Incident> folded;
+  std::map<std::string, size_t> positions;
+  std::set<size_t> differing;
+  for (sim::Incident& incident : incidents) {
+    const std::string& origin = members_.at(incident.ranks[0]).origin;
+    if (incident.kind == sim::Incident::Kind::error && !origin.empty()) {
+      const auto [first, is_new] = positions.try_emplace(origin, folded.size());
+      if (!is_new) {
+        std::ranges::copy(incident.ranks, std::back_inserter(folded[first->second].ranks));
+        differing.insert(first->second);
+        continue;
+      }
+    }
+    folded.push_back(std::move(incident));
+  }
+  for (const size_t position : differing) {
+    sim::Incident& incident = folded[position];
+    std::ranges::sort(incident.ranks);
+    incident.message +=
+        concat("\nthe text differs by rank; this is rank ", incident.ranks[0], "'s");
+  }
+  incidents = std::move(folded);
 }
 
 // Says where the ranks stood: the culprits first, and ranks with one stack together.
@@ -165,7 +200,7 @@ void ProcessJob::locate(sim::Incident& incident) const {
   for (const auto& [rank, member] : members_) {
     const bool is_culprit = std::ranges::binary_search(incident.ranks, rank);
     if (member.stack.empty() || (incident.kind == Kind::buffer && !is_culprit)) continue;
-    ranks_by_stack[{!is_culprit, innermost(member.stack, options_.shown_frames)}].push_back(rank);
+    ranks_by_stack[{!is_culprit, member.stack}].push_back(rank);
   }
   size_t shown = 0;
   for (const auto& [key, ranks] : ranks_by_stack) {

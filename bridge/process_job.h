@@ -19,8 +19,8 @@ struct ProcessJobOptions {
   std::vector<int> real_ranks;  // Empty for all.
   // In virtual time for a collective, and in real time for a process that does not get to one.
   Seconds timeout{600};
-  std::string role;  // The Python module whose `serve` each process runs.
-  size_t shown_frames = 4;
+  std::string role;       // The Python module whose `serve` each process runs.
+  bool may_exit = false;  // Whether a process that exits with status 0 has done its errand.
 };
 
 // What the ranks are to do, and who hears of it. Each function is called on the rank's own thread.
@@ -45,6 +45,9 @@ class ProcessJob {
   // Throws Unsupported if a rank said so.
   void run(const Errand& errand, scenarios::Observation& observed);
 
+  // Takes the process out of all later errands. A rank's own thread may call it.
+  void retire(int rank, std::string place);
+
   bool used_quantizer() const { return used_quantizer_; }
 
  private:
@@ -56,14 +59,17 @@ class ProcessJob {
     std::optional<Platform> platform;
     std::optional<Relay> relay;
     // How it ended.
+    bool is_retired = false;
     std::string stack;
+    std::string origin;  // Of its error: what ranks have in common if only the text differs.
     std::string parameter;
     std::string unsupported;
   };
 
   void act_for(Member& member, const Platform& simulated, const Errand& errand);
   void serve(Member& member, const Errand& errand);
-  [[noreturn]] void mourn(const Member& member, const ChannelLost& loss);
+  void mourn(Member& member, const ChannelLost& loss);
+  void fold_errors(std::vector<sim::Incident>& incidents) const;
   void locate(sim::Incident& incident) const;
 
   Host& host_;

@@ -1,8 +1,8 @@
 shardsim_layer(cli
   SOURCES
-    child.cpp command.cpp fuzz_command.cpp interrupt.cpp main.cpp mpirun.cpp progress_bar.cpp
-    run_command.cpp scenario_files.cpp summary.cpp sweep_command.cpp validate_command.cpp
-    validate_news.cpp validate_output.cpp validate_work.cpp
+    child.cpp command.cpp fuzz_command.cpp interrupt.cpp launch_command.cpp main.cpp mpirun.cpp
+    progress_bar.cpp run_command.cpp scenario_files.cpp summary.cpp sweep_command.cpp
+    validate_command.cpp validate_news.cpp validate_output.cpp validate_work.cpp
   LAYERS fuzz validation
   PRIVATE CLI11::CLI11)
 target_compile_definitions(shardsim_cli PRIVATE SHARDSIM_VERSION="${PROJECT_VERSION}")

@@ -19,7 +19,7 @@ struct CommonArguments {
   int jobs = 1;
   bool json = false;
   std::vector<std::string> given;      // The command and its arguments, up to a "--".
-  std::vector<std::string> passed_on;  // What follows that, which `validate` gives to mpirun.
+  std::vector<std::string> passed_on;  // What follows that: for mpirun, or a script with its own.
 
   bool on_engine() const { return target.empty() || target == "engine"; }
 };

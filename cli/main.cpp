@@ -7,12 +7,14 @@
 #include "bridge/host.h"
 #include "cli/fuzz_command.h"
 #include "cli/interrupt.h"
+#include "cli/launch_command.h"
 #include "cli/run_command.h"
 #include "cli/sweep_command.h"
 #include "cli/validate_command.h"
 #include "formats/input_error.h"
 #include "property_tests/worker.h"
 #include "sim/cluster.h"
+#include "support/text.h"
 
 namespace shardsim::cli {
 namespace {
@@ -24,27 +26,29 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-void describe_common(CLI::App& command, CommonArguments& common) {
+void describe_target(CLI::App& command, std::string& target) {
+  const bool takes_engine = command.get_name() != "launch";
   const bool takes_deepspeed = command.get_name() != "sweep" && command.get_name() != "validate";
+  const std::string choices =
+      !takes_deepspeed
+          ? "engine"
+          : concat(takes_engine ? "engine, " : "",
+                   "deepspeed (the installed one), deepspeed==VERSION or deepspeed@CHECKOUT");
+  command.add_option("--target", target, choices)->check([=](const std::string& given) {
+    const bool fits =
+        given == "engine" ? takes_engine : takes_deepspeed && bridge::names_deepspeed(given);
+    return fits ? "" : concat("expected ", choices, ", found ", given);
+  });
+}
+
+void describe_common(CLI::App& command, CommonArguments& common) {
   command.add_option("--jobs", common.jobs, "Cores to use (default: all)")
       ->check(CLI::Range(1, max_jobs));
   command
       .add_option("--out", common.out,
                   "Folder for report.json, and for other files in place of out/")
       ->type_name("DIR");
-  const auto complaint = [takes_deepspeed](const std::string& target) -> std::string {
-    if (target == "engine" || (takes_deepspeed && bridge::names_deepspeed(target))) return "";
-    return (takes_deepspeed ? "expected engine, deepspeed, deepspeed==VERSION or deepspeed@CHECKOUT"
-                            : "this command runs only on the engine") +
-           (", found " + target);
-  };
-  command
-      .add_option(
-          "--target", common.target,
-          takes_deepspeed
-              ? "engine, deepspeed (the installed one), deepspeed==VERSION or deepspeed@CHECKOUT"
-              : "Only engine")
-      ->check(complaint);
+  describe_target(command, common.target);
   command.add_flag("--json", common.json, "Print only the report, as JSON");
 }
 
@@ -139,6 +143,49 @@ void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
   validate.footer("Arguments after -- go to mpirun.");
 }
 
+void describe_launch(CLI::App& command, LaunchArguments& arguments) {
+  bridge::Launch& launch = arguments.launch;
+  const CLI::Range ranks(1, sim::max_ranks);
+  const CLI::Validator count = CLI::Range(int64_t{0}, formats::Value::max_integer).description("");
+  command.add_option("--dp", launch.topology.ranks, "Number of ranks")->required()->check(ranks);
+  command
+      .add_option("--ranks-per-node", launch.topology.ranks_per_node, "Size of a node (default: 8)")
+      ->check(ranks);
+  command.add_option("--seed", launch.seed, "For the generators and the poison (default: 0)")
+      ->check(count);
+  command
+      .add_option("--fault", arguments.faults, "As in a scenario: 'kind: crash, rank: 3, step: 1'")
+      ->allow_extra_args(false)
+      ->type_name("FAULT");
+  command
+      .add_option(
+          "--resume-at", launch.resume_at,
+          "Kill the job after its first save from this step on, start it again, and compare")
+      ->check(count)
+      ->type_name("STEP");
+  describe_reach(command, launch.reach);
+  command
+      .add_option("--timeout", launch.timeout_seconds,
+                  "How long a rank may compute between collectives (default: 10m)")
+      ->transform(time_with_unit())
+      ->check(CLI::Range(1.0, 1e9).description(""))
+      ->type_name("TIME");
+  command.footer(
+      "Then come the script and its own arguments: shardsim launch --dp 64 train.py --lr 0.1");
+}
+
+// Where the script stands among the arguments. All from there on is its own, whatever it looks
+// like.
+int script_position(const CLI::App& launch, std::span<char*> arguments) {
+  size_t i = 2;
+  for (; i < arguments.size() && arguments[i][0] == '-' && arguments[i] != std::string_view("--");
+       ++i) {
+    const CLI::Option* option = launch.get_option_no_throw(arguments[i]);
+    if (option != nullptr && option->get_items_expected_max() > 0) ++i;
+  }
+  return static_cast<int>(std::min(i, arguments.size()));
+}
+
 ExitCode fail(ExitCode code, std::string_view message) {
   std::cerr << "shardsim: " << message << "\n";
   return code;
@@ -181,7 +228,15 @@ ExitCode dispatch(int argc, char** argv) {
       sweep_command);
   add("validate", "Run scenarios on real processes, and compare them with the simulator",
       describe_validate, validate_command);
+  add("launch", "Run a training script of your own on simulated ranks", describe_launch,
+      launch_command);
   app.require_subcommand(0, 1);
+  if (argc > 1 && argv[1] == std::string_view("launch")) {
+    const int script = script_position(*app.get_subcommand("launch"), std::span(argv, argc));
+    const bool has_dashes = script < argc && argv[script] == std::string_view("--");
+    common.passed_on.assign(argv + script + (has_dashes ? 1 : 0), argv + argc);
+    argc = script;
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -41,6 +41,8 @@ void print_ends(std::ostream& out, size_t count, const PrintItem& print_item) {
   }
 }
 
+}  // namespace
+
 void print_results(std::ostream& out, const Report& report) {
   const auto number = [](double value) {
     return concat(std::showpoint, std::setprecision(6), value);
@@ -77,8 +79,6 @@ void print_results(std::ostream& out, const Report& report) {
   }
   for (const std::string& note : report.notes) print_row(out, "note", note);
 }
-
-}  // namespace
 
 void print_row(std::ostream& out, std::string_view label, const std::string& text) {
   out << "  " << std::left << std::setw(10) << label << " " << text << "\n";

@@ -10,6 +10,9 @@ namespace shardsim::cli {
 
 void print_row(std::ostream& out, std::string_view label, const std::string& text);
 
+// The rows for its steps, stops, checks, traffic and notes.
+void print_results(std::ostream& out, const scenarios::Report& report);
+
 // "PASS", "FAIL".
 std::string shout(scenarios::Verdict verdict);
 

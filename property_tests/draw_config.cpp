@@ -56,6 +56,8 @@ int64_t threshold(const Draft& draft) {
 
 // Settings that our engine has no use for, and that take DeepSpeed down other paths.
 void draw_deepspeed_paths(const Draft& draft, Json& zero) {
+  // Releases that do not divide by it refuse it, so it would waste one case in ten.
+  if (zero.value("reduce_bucket_size", 1) == 0 && !one_in(8)) zero["reduce_bucket_size"] = 1;
   if (one_in(6)) zero["sub_group_size"] = threshold(draft);
   for (const char* key : {"reduce_scatter", "contiguous_gradients"}) {
     if (one_in(8)) zero[key] = false;

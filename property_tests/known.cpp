@@ -18,13 +18,14 @@ std::map<std::string, KnownFinding> read_known_findings(const fs::path& folder,
   }
   std::map<std::string, KnownFinding> known;
   for (const fs::path& file : files) {
-    const auto sightings = scenarios::parse_scenario(formats::read_document(file)).sightings;
+    const scenarios::Scenario scenario = scenarios::parse_scenario(formats::read_document(file));
+    const std::vector<scenarios::Sighting>& sightings = scenario.sightings;
     const auto passes_here = [&](const scenarios::Sighting& sighting) {
       return sighting.cause.empty() && std::ranges::count(sighting.releases, release) > 0;
     };
     if (std::ranges::any_of(sightings, passes_here)) continue;
     for (const auto& [releases, cause] : sightings) {
-      if (!cause.empty()) known.try_emplace(cause, file.filename(), releases);
+      if (!cause.empty()) known.try_emplace(cause, file.filename(), releases, scenario.about);
     }
   }
   return known;

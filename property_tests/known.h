@@ -12,6 +12,7 @@ namespace shardsim::fuzz {
 struct KnownFinding {
   std::string regression;             // Its file's name.
   std::vector<std::string> releases;  // Of DeepSpeed, on which it fails so.
+  std::string about;
 };
 
 // By cause, from the scenarios in the folder. One that is recorded to pass on `release` is left

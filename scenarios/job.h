@@ -25,6 +25,9 @@ struct Job {
   std::string device = "cpu";     // As LibTorch names it. The reference computes there too.
   bool sums_on_the_wire = false;  // As NCCL does: in any order, and each sum rounded to its type.
   Conventions conventions;
+  // By parameter, for the next step of a user's script, which has its own schedule and data.
+  // Otherwise it is empty, and `config` decides.
+  std::vector<OptimizerConfig> optimizers;
 
   int64_t step = 0;     // The next one.
   uint64_t cursor = 0;  // Its first sample.

@@ -50,8 +50,11 @@ struct State {
 struct Request {
   Phase phase = Phase::forward;
   std::vector<int> parameters;
+  std::string place;  // The line that asked, where that is known: "train.py:19".
 
-  bool operator==(const Request&) const = default;
+  bool operator==(const Request& other) const {
+    return phase == other.phase && parameters == other.parameters;
+  }
 };
 
 // What a rank's engine returned from a step.

@@ -1,13 +1,32 @@
 """All that is changed so that code written for GPUs runs on simulated ranks.
 
-Each function that changes something that a user might notice returns the words for the report.
+`note` gets the words with which a script's report lists each change, once it has come to matter.
 """
 
 import importlib
+import inspect
+import multiprocessing
 import os
+import random
+import sys
+import tempfile
+from collections.abc import Callable
 from typing import Any
 
+from shardsim import failures
 from shardsim.link import Link
+from shardsim.patching import Function, around, when_imported
+
+Note = Callable[[str], None]
+
+# What torch.cuda's functions answer a script. It still says that no GPU is available.
+CUDA_ANSWERS = {
+    **dict.fromkeys(["set_device", "synchronize", "empty_cache", "reset_peak_memory_stats"]),
+    **dict.fromkeys(["current_device", "memory_allocated", "max_memory_allocated"], 0),
+    **dict.fromkeys(["memory_reserved", "max_memory_reserved"], 0),
+    "is_bf16_supported": True,
+    "get_device_name": "simulated",
+}
 
 
 def before_imports(scratch: str) -> None:
@@ -22,10 +41,11 @@ def before_imports(scratch: str) -> None:
         TORCHINDUCTOR_CACHE_DIR=os.path.join(scratch, "inductor"),
         TRITON_CACHE_DIR=os.path.join(scratch, "triton"),
     )
+    tempfile.tempdir = scratch
 
 
 def in_rank(link: Link) -> None:
-    """The variables that a launcher sets. Nothing listens at the address."""
+    """The variables that torchrun sets. Nothing listens at the address."""
     node, local_rank = divmod(link.rank, link.ranks_per_node)
     node_size = min(link.ranks_per_node, link.ranks - node * link.ranks_per_node)
     settings = {
@@ -35,27 +55,158 @@ def in_rank(link: Link) -> None:
         "LOCAL_WORLD_SIZE": node_size,
         "LOCAL_SIZE": node_size,
         "GROUP_RANK": node,
+        "GROUP_WORLD_SIZE": -(-link.ranks // link.ranks_per_node),
+        "ROLE_NAME": "default",
+        "ROLE_RANK": link.rank,
+        "ROLE_WORLD_SIZE": link.ranks,
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": 0,
+        "TORCHELASTIC_RUN_ID": "shardsim",
+        "TORCHELASTIC_RESTART_COUNT": 0,
     }
     os.environ.update({name: str(value) for name, value in settings.items()})
 
 
-def for_deepspeed(link: Link) -> None:
-    import deepspeed.ops.op_builder
-    from deepspeed.accelerator import get_accelerator
+def for_script(link: Link, seed: int, speaks_of_gpus: bool, note: Note) -> None:
+    import torch
 
+    note("each rank computes on one CPU thread, and its standard input is empty")
+    note("torch.empty and its kin return poison")
+    note("PyTorch, and the libraries on it that the script names, are imported before it starts")
+    note("the generators of Python, NumPy and PyTorch start from the seed and the rank")
+    own_seed = (seed * link.ranks + link.rank) % 2**32
+    random.seed(own_seed)
+    torch.manual_seed(own_seed)
+    when_imported("numpy", lambda numpy: numpy.random.seed(own_seed))
+    # Workers' sockets go where they are sure to be removed, and the script's files where they stay.
+    settings: Any = multiprocessing.current_process()
+    settings._config["tempdir"], tempfile.tempdir = tempfile.gettempdir(), None
+
+    for_any_back_end(link, note)
+    if speaks_of_gpus:
+        for_cuda(link, note)
+    when_imported("deepspeed", lambda _: for_deepspeed(link, note))
+    for_trainer(note)
+
+
+def for_any_back_end(link: Link, note: Note) -> None:
+    import torch.distributed as dist
+
+    from shardsim.backend import NAME
+
+    c10d: Any = dist.distributed_c10d
+    # Ranks meet in the simulator, so each has a store of its own.
+    c10d.rendezvous = lambda *_, **__: iter([(dist.HashStore(), link.rank, link.ranks)])
+
+    def on_the_simulator(call: Function, *arguments: Any, **options: Any) -> Any:
+        bound = inspect.signature(call).bind(*arguments, **options).arguments
+        if (asked := bound.get("backend") or "default") != NAME:
+            note(f"the simulator took the place of the {asked} back end")
+        for key in ("device_id", "pg_options", "backend_options"):
+            bound.pop(key, None)
+        return call(**bound | {"backend": NAME})
+
+    around(c10d, "_new_process_group_helper")(on_the_simulator)
+    for owner in (dist, c10d):
+        around(owner, "init_process_group")(on_the_simulator)
+
+
+def for_cuda(link: Link, note: Note) -> None:
+    import torch
+    from torch.distributed.device_mesh import DeviceMesh
+    from torch.nn.parallel import DistributedDataParallel
+
+    def on_cpu(device: object) -> object:
+        if type(device) is not int and not str(device).startswith("cuda"):
+            return device
+        note("what the script put on a GPU stayed on the CPU")
+        return "cpu"
+
+    class OnCpu(torch.overrides.TorchFunctionMode):
+        def __torch_function__(
+            self, call: Any, types: object, arguments: Any = (), options: Any = None
+        ) -> Any:
+            options = dict(options or {})
+            if call in (torch.Tensor.cuda, torch.Tensor.pin_memory):
+                on_cpu("cuda")
+                return arguments[0]
+            if call is torch.Tensor.to and arguments[1:] and not torch.is_tensor(arguments[1]):
+                arguments = (arguments[0], on_cpu(arguments[1]), *arguments[2:])
+            if call is torch._C._nn._parse_to and arguments and type(arguments[0]) is int:
+                arguments = (on_cpu(arguments[0]), *arguments[1:])
+            if "device" in options:
+                options["device"] = on_cpu(options["device"])
+            return call(*arguments, **options)
+
+    OnCpu().__enter__()  # type: ignore[no-untyped-call]
+
+    def answer(name: str, value: object) -> None:
+        @around(torch.cuda, name)
+        def if_the_script_asks(real: Function, *arguments: Any, **options: Any) -> object:
+            if not failures.is_the_users(sys._getframe(2).f_code.co_filename):
+                return real(*arguments, **options)
+            note(f"torch.cuda.{name} did nothing, and returned {value}")
+            return value
+
+    for name, value in (CUDA_ANSWERS | {"device_count": link.ranks_per_node}).items():
+        answer(name, value)
+
+    @around(DeviceMesh, "__init__")
+    def mesh_on_cpu(init: Function, mesh: Any, device_type: str, *rest: Any, **more: Any) -> None:
+        init(mesh, on_cpu(device_type), *rest, **more)
+
+    @around(DistributedDataParallel, "__init__")
+    def without_devices(init: Function, *arguments: Any, **options: Any) -> None:
+        bound = inspect.signature(init).bind(*arguments, **options).arguments
+        init(**bound | {"device_ids": None, "output_device": None})
+
+
+def for_deepspeed(link: Link, note: Note) -> None:
+    from deepspeed.accelerator import get_accelerator
+    from deepspeed.ops import op_builder
+
+    from shardsim.adam import Adam
     from shardsim.quantizer import Quantizer
 
-    # It would compile an all-reduce over shared memory, which goes past the process group.
-    collectives: Any = importlib.import_module("deepspeed.comm.torch")
-    collectives.build_shm_op = lambda: None
+    note("DeepSpeed ran on its CPU accelerator, with fp16 allowed and no memory pinned")
     accelerator = get_accelerator()
     accelerator.is_fp16_supported = lambda: True
+    accelerator.pin_memory = lambda tensor, *_, **__: tensor
     accelerator._communication_backend_name = "gloo"  # Not oneCCL, even if that is installed.
+    note("DeepSpeed's all-reduce over shared memory, which goes past the process group, was off")
+    collectives: Any = importlib.import_module("deepspeed.comm.torch")
+    collectives.build_shm_op = lambda: None
+
+    def load_adam(*_: object, **__: object) -> Adam:
+        note("a stand-in on PyTorch's operators took the place of DeepSpeed's compiled Adam")
+        return Adam()
+
+    op_builder.FusedAdamBuilder.load = op_builder.CPUAdamBuilder.load = load_adam
 
     class QuantizerBuilder:
-        def load(self, *_: Any, **__: Any) -> Quantizer:
-            return Quantizer(link)
+        def load(self, *_: object, **__: object) -> Quantizer:
+            return Quantizer(link)  # The simulator notes its use.
 
-    deepspeed.ops.op_builder.QuantizerBuilder = QuantizerBuilder
+    op_builder.QuantizerBuilder = QuantizerBuilder
+
+
+def for_trainer(note: Note) -> None:
+    def in_accelerate(state: Any) -> None:
+        # Otherwise it takes a machine without GPUs for one process, and drops DeepSpeed.
+        def prepare_backend(
+            _: object, cpu: bool = False, sagemaker: bool = False, backend: str | None = None
+        ) -> tuple[str, object]:
+            note("accelerate was told that the job runs on several CPUs")
+            return backend or "gloo", state.DistributedType.MULTI_CPU
+
+        state.PartialState._prepare_backend = prepare_backend
+
+    def in_transformers(arguments: Any) -> None:
+        def supported() -> bool:
+            note("transformers was told that bf16 and tf32 are supported")
+            return True
+
+        arguments.is_torch_bf16_gpu_available = arguments.is_torch_tf32_available = supported
+
+    when_imported("accelerate.state", in_accelerate)
+    when_imported("transformers.training_args", in_transformers)

@@ -1,40 +1,89 @@
-"""Ties an error on a rank to the parameter that it is about."""
+"""Ties an error on a rank to the parameter or the module that it is about."""
 
 import re
-import traceback
+from typing import Any
 
-from shardsim import failures
+from torch import nn
+
+from shardsim import failures, suspects
 from shardsim.channel import Message
-from shardsim.watch import Watch, is_gathered, is_sharded
+from shardsim.sharded import is_hollow, is_sharded, own_parameters, shape_of
+from shardsim.watch import BORROWED, OWNED, Watch
 
-# How PyTorch's errors speak of a tensor of shape [0].
+# How the errors of PyTorch and Python speak of a tensor of shape [0].
 OF_AN_EMPTY_TENSOR = re.compile(
-    r"\(0\)|\[0\]|size 0|0 elements|must be 2-D|must be a matrix|\dx0\b|1-D tensor|Dimension out of"
+    r"\(0\)|\[0\]|\(0,\)|size 0|0 elements|numel\(\) == 0|must be 2-D|must be a matrix|\dx0\b"
+    r"|1-D tensor|1D tensor|of dimension 1|<= 2 dimensions|Dimension out of"
+    r"|tuple index out of range|not enough values to unpack"
 )
-SEARCHED_FRAMES = 4
+
+REMEDIES = {
+    "": "read it inside `with deepspeed.zero.GatheredParameters(parameter):` on every rank, and "
+    "add modifier_rank=0 to write it",
+    BORROWED: "call the module that owns it, or have it gathered for the borrower with "
+    "deepspeed.zero.register_external_parameter(module, parameter)",
+}
 
 
-def explain(error: BaseException, watch: Watch, depth: int | None) -> Message:
+def explain(error: BaseException, watch: Watch) -> Message:
     """The message with which the rank ends."""
-    message = failures.describe(error, depth)
-    in_hand = [
-        (variable, value)
-        for frame, _ in list(traceback.walk_tb(error.__traceback__))[::-1][:SEARCHED_FRAMES]
-        for variable, value in frame.f_locals.items()
-        if is_sharded(value)
-    ]
-    names = [watch.names.get(id(value), "") for variable, value in in_hand if variable == "param"]
+    frames = failures.frames_of(error)
+    named = suspects.name_everything()
+
+    def name_of(value: object) -> str:
+        return watch.names.get(id(value)) or named.get(id(value), ("",))[0]
+
+    lines = [failures.heading_of(error)]
+    parameter = _variable(frames, "param")
+    in_backward = any(frame.f_code.co_name == "_engine_run_backward" for frame, _ in frames)
+    missed = None
     if OF_AN_EMPTY_TENSOR.search(str(error)):
-        missed = watch.missed or next(
-            ((watch.names.get(id(it), ""), "") for _, it in in_hand if not is_gathered(it)), None
-        )
-        if missed is not None:
-            names, role = [missed[0]], missed[1]
-            in_backward = any(
-                frame.f_code.co_name == "_engine_run_backward"
-                for frame, _ in traceback.walk_tb(error.__traceback__)
-            )
-            subject = f"a parameter {role}".strip()
-            when = " in the backward pass" if in_backward else ""
-            message = f"{subject} was read{when} while released\n{message}"
-    return {"do": "error", "message": message, "parameter": next(iter(names), "")}
+        missed = _hollow_parameter(frames, [each for _, each in named.values()])
+        # What the last pass needed says nothing once that is over.
+        if in_backward or any(frame.f_code.co_name == "forward" for frame, _ in frames):
+            missed = watch.missed() or missed
+    if missed is not None:
+        parameter, role = missed
+        when = " in the backward pass" if in_backward else ""
+        lines.insert(0, f"{f'a parameter {role}'.strip()} was read{when} while released")
+        state = "still in flight" if parameter.ds_status.name == "INFLIGHT" else "not gathered"
+        lines.insert(1, f"it is {state}, so it has shape [0] in place of {shape_of(parameter)}")
+        if role in REMEDIES and not in_backward:
+            lines.insert(2, REMEDIES[role])
+    elif isinstance(module := _variable(frames, "sub_module", "module"), nn.Module):
+        name = name_of(module) or "the model"
+        lines.append(f"DeepSpeed was dealing with {name}, a {type(module).__name__}")
+    stack = failures.format_frames(frames)
+    return {
+        "do": "error",
+        "message": "\n".join(lines) + stack,
+        "origin": type(error).__name__ + stack,
+        "parameter": name_of(parameter) if is_sharded(parameter) else "",
+    }
+
+
+def _variable(frames: failures.Frames, *names: str) -> Any:
+    """Of one of DeepSpeed's own functions, near the error."""
+    for frame, _ in frames[::-1][: failures.SHOWN_FRAMES]:
+        if failures.is_deepspeeds(frame):
+            for name in names:
+                if name in frame.f_locals:
+                    return frame.f_locals[name]
+    return None
+
+
+def _hollow_parameter(frames: failures.Frames, known: list[Any]) -> tuple[Any, str] | None:
+    """The first that a failing statement names, from the innermost out, and how it was needed."""
+    hollow = {suspects.storage_of(each): each for each in known if is_hollow(each)}
+    for frame, line in reversed(frames):
+        for tensor in suspects.tensors_named_at(frame, line):
+            parameter = tensor if is_hollow(tensor) else hollow.get(suspects.storage_of(tensor))
+            if parameter is None:
+                continue
+            running = [it.f_locals.get("self") for it, _ in frames if it.f_code.co_name == "forward"]
+            modules = [each for each in running if isinstance(each, nn.Module)]
+            if not any(type(each).__name__.endswith("DeepSpeedEngine") for each in modules):
+                return parameter, ""
+            owns = any(each is parameter for each in own_parameters(modules[-1]))
+            return parameter, OWNED if owns else BORROWED
+    return None

@@ -1,6 +1,8 @@
 """Errors and stacks, in words that are the same on every rank that shares them."""
 
 import contextlib
+import functools
+import linecache
 import os
 import sys
 import traceback
@@ -8,6 +10,12 @@ from collections.abc import Iterable
 from types import FrameType
 
 PACKAGE = os.path.dirname(__file__) + os.sep
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+# Of a stack, so many of the innermost frames are shown, and so many of the user's own.
+SHOWN_FRAMES = 4
+SHOWN_OWN_FRAMES = 12
+
+Frames = list[tuple[FrameType, int]]  # With their lines, the innermost last.
 
 
 class UnsupportedError(Exception):
@@ -20,16 +28,30 @@ def flush_output() -> None:
             stream.flush()
 
 
+@functools.cache
 def short_path(file: str) -> str:
     """From the folder that it is imported from, so that it is the same on any machine."""
     roots = [root + os.sep for root in sys.path if root and file.startswith(root + os.sep)]
     return file.removeprefix(max(roots, key=len, default=""))
 
 
+@functools.cache
+def is_the_users(file: str) -> bool:
+    return not (
+        file.startswith((PACKAGE, STANDARD_LIBRARY, "<"))
+        or any(folder in file for folder in ("/site-packages/", "/dist-packages/"))
+        or short_path(file).startswith(("deepspeed/", "torch/"))
+    )
+
+
+def is_deepspeeds(frame: FrameType) -> bool:
+    return short_path(frame.f_code.co_filename).startswith("deepspeed/")
+
+
 def is_plumbing(frame: FrameType) -> bool:
     """A frame that only passes a call on."""
     file, function = frame.f_code.co_filename, frame.f_code.co_name
-    if file.startswith((PACKAGE, "<frozen ")):
+    if file.startswith((PACKAGE, "<frozen ")) or file.endswith(("/runpy.py", "torch/overrides.py")):
         return True
     passes_on = ("_call_impl", "_wrapped_call_impl", "inner", "decorate_context", "wrapped_fn")
     return function in (*passes_on, "wrapper", "log_wrapper") and short_path(file).startswith(
@@ -37,12 +59,22 @@ def is_plumbing(frame: FrameType) -> bool:
     )
 
 
+def place_of(frame: FrameType, line: int) -> str:
+    return f"{short_path(frame.f_code.co_filename)}:{line}"
+
+
 def format_frames(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """One line each, the innermost last."""
-    return "\n".join(
-        f"{short_path(frame.f_code.co_filename)}:{line} in {frame.f_code.co_name}"
+    """One indented line each. Those of the user's own files quote the source."""
+    lines = [
+        (f"\n  {place_of(frame, line)} in {frame.f_code.co_name}", frame.f_code.co_filename, line)
         for frame, line in frames
         if not is_plumbing(frame)
+    ]
+    own = [i for i, (_, file, _) in enumerate(lines) if is_the_users(file)][-SHOWN_OWN_FRAMES:]
+    return "".join(
+        f"{text}: {linecache.getline(file, line).strip()[:80]}" if i in own else text
+        for i, (text, file, line) in enumerate(lines)
+        if i in own or i >= len(lines) - SHOWN_FRAMES
     )
 
 
@@ -50,16 +82,27 @@ def current_stack() -> str:
     return format_frames(reversed(list(traceback.walk_stack(sys._getframe()))))
 
 
-def describe(error: BaseException, depth: int | None = None) -> str:
-    """The error, with the innermost function that is not PyTorch's, and then its last frames."""
-    frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_plumbing(each[0])]
+def current_call() -> str:
+    """The innermost line that is not PyTorch's or DeepSpeed's."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        is_library = short_path(frame.f_code.co_filename).startswith(("torch/", "deepspeed/"))
+        if not is_library and not is_plumbing(frame):
+            return place_of(frame, line)
+    return ""
+
+
+def frames_of(error: BaseException) -> Frames:
+    return [each for each in traceback.walk_tb(error.__traceback__) if not is_plumbing(each[0])]
+
+
+def heading_of(error: BaseException) -> str:
+    """Its type, the innermost function that is not PyTorch's, and the start of its text."""
     callers = [
         frame.f_code.co_name
-        for frame, _ in frames
+        for frame, _ in frames_of(error)
         if not short_path(frame.f_code.co_filename).startswith("torch/")
     ]
     place = f" in {callers[-1]}" if callers else ""
     lines = [line for line in str(error).splitlines() if line.strip()]
-    heading = "\n".join([f"{type(error).__name__}{place}: {''.join(lines[:1])}", *lines[1:12]])
-    stack = format_frames(frames[-depth:] if depth else frames)
-    return "\n".join([heading.rstrip(": "), *(f"  {line}" for line in stack.splitlines())])
+    first = f"{type(error).__name__}{place}: {''.join(lines[:1])}".rstrip(": ")
+    return "\n".join(line[:400] for line in (first, *lines[1:12]))

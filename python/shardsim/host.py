@@ -106,8 +106,11 @@ class Host:
 
     def answer(self, request: Message, libraries: "Libraries") -> Message:
         if request["do"] == "import":
-            libraries.load(request)
+            libraries.load(request["modules"], optional=request["optional"])
             self.is_prepared = False
+        elif request["do"] == "import_for":
+            self.is_prepared = False
+            return libraries.load_for(request["script"])
         elif request["do"] == "fork":
             return {"process": self.fork(request, libraries)}
         elif request["do"] == "reap":

@@ -5,11 +5,15 @@ import importlib
 import importlib.metadata
 import importlib.util
 import os
+import pkgutil
+import re
+import sys
 from pathlib import Path
 from typing import NoReturn
 
 from shardsim import accommodations
 from shardsim.channel import Channel, Message
+from shardsim.launch import imports
 from shardsim.link import Link
 
 # These import more on first use, which would take each rank seconds and tens of megabytes.
@@ -32,6 +36,7 @@ LAZY_MODULES = {
         "deepspeed.runtime.zero.stage3",
         "deepspeed.utils.zero_to_fp32",
         "psutil",
+        "shardsim.adam",
         "shardsim.quantizer",
     ],
     "transformers": ["transformers.integrations.deepspeed", "transformers.modeling_utils"],
@@ -65,17 +70,31 @@ class Libraries:
                 found[name] = "unknown"
         return found
 
-    def load(self, request: Message) -> None:
-        for name in request["modules"]:
+    def load(self, names: list[str], *, optional: bool) -> None:
+        """A name may also be that of a class, which its package imports on first use."""
+        for name in dict.fromkeys(names):
             try:
-                importlib.import_module(name)
+                pkgutil.resolve_name(name)
             except Exception:
-                if not request["optional"]:
+                if not optional:
                     raise
-                continue
-            for lazy in LAZY_MODULES.get(name, []):
+        for name in [name for name in LAZY_MODULES if name in sys.modules]:
+            for lazy in LAZY_MODULES[name]:
                 with contextlib.suppress(ImportError):  # Releases differ.
                     importlib.import_module(lazy)
+
+    def load_for(self, script: str) -> Message:
+        try:
+            survey = imports.survey(Path(script))
+        except (SyntaxError, ValueError) as error:
+            line = getattr(error, "lineno", None) or 0
+            return {"syntax_error": getattr(error, "msg", str(error)), "line": line}
+        self.load(["shardsim.launch.rank"], optional=False)
+        self.load(survey.names, optional=True)
+        # A configuration's class may be all that a script says of the model that it builds.
+        configs = [name for name in survey.names if re.match(r"transformers\.\w+Config$", name)]
+        self.load([name.removesuffix("Config") + "Model" for name in configs], optional=True)
+        return {"speaks_of_gpus": survey.speaks_of_gpus}
 
     def be_rank(self, channel: Channel, place: Message, terminal: tuple[int, int]) -> NoReturn:
         link = Link(channel, place)

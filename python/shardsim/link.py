@@ -15,12 +15,20 @@ class Link:
         self.ranks_per_node: int = place["ranks_per_node"]
         self.poison: int = place["poison"]
         self.has_faults: bool = place["has_faults"]
+        self.process = os.getpid()
+
+    def is_inherited(self) -> bool:
+        """By a process that the rank has forked, such as a data loader's worker."""
+        return os.getpid() != self.process
 
     def tell(self, message: Message, *parts: Bytes) -> None:
-        self.channel.send(message, *parts)
+        if not self.is_inherited():
+            self.channel.send(message, *parts)
 
     def ask(self, message: Message, *parts: Bytes) -> tuple[Message, memoryview]:
         """Does not return if the job is stopped first, so no `except` can swallow that."""
+        if self.is_inherited():
+            raise RuntimeError("a process that a rank has forked cannot take part in collectives")
         with self.channel.lock:
             self.channel.send(message, *parts)
             answer, payload = self.channel.receive()

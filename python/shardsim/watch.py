@@ -4,41 +4,35 @@ It only reads tensors that are there: it never gathers or releases, and never fe
 through its module, from which DeepSpeed would learn who uses it.
 """
 
+import math
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from shardsim.channel import Message
 from shardsim.link import Link
 from shardsim.memory import WIRE_NAMES, Region, bytes_of
+from shardsim.patching import Function, around
+from shardsim.sharded import is_gathered, is_hollow, own_parameters, shape_of, shards_of
 
-# DeepSpeed's functions that start collectives: what for, and which variable holds the parameters.
+# The functions of DeepSpeed and FSDP2 that start collectives: what for, and which variable holds
+# the parameters.
 STARTERS = {
     "all_gather_coalesced": ("weights", "params"),
     "_all_gather": ("weights", "all_gather_list"),
     "__avg_scatter_grads": ("gradients", "params_to_reduce"),
     "__avg_scatter_contiguous_grads": ("gradients", "params_in_bucket"),
+    "foreach_all_gather": ("weights", "fsdp_params"),
+    "foreach_reduce": ("gradients", "fsdp_params"),
 }
+SEARCHED_FRAMES = 28
 
-
-def is_sharded(value: object) -> bool:
-    return isinstance(value, Tensor) and hasattr(value, "ds_status")
-
-
-def is_gathered(parameter: Any) -> bool:
-    return not is_sharded(parameter) or parameter.ds_status.name == "AVAILABLE"
-
-
-def shape_of(parameter: Any) -> list[int]:
-    return list(parameter.ds_shape if is_sharded(parameter) else parameter.shape)
-
-
-def own_parameters(module: nn.Module) -> list[nn.Parameter]:
-    return [each for each in module._parameters.values() if each is not None]
+OWNED = "of a module"
+BORROWED = "that a module borrows"
 
 
 def tensors_in(value: object) -> Iterator[Tensor]:
@@ -55,23 +49,25 @@ class Watch:
         self.parameters: dict[str, Any] = {}
         self.names: dict[int, str] = {}
         self.engine: Any = None
-        self.is_attached = False
+        self.shows_uses = False
         self.micro_batch = 0
-        # If the last parameter to be needed was not there: its name, and how it was needed.
-        self.missed: tuple[str, str] | None = None
+        # The parameters that the code now running needs, and how.
+        self.needed: tuple[list[Any], str] = ([], "")
         self.gradients: dict[int, Tensor] = {}
+        self.hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def know(self, parameters: dict[str, nn.Parameter]) -> None:
         self.parameters = parameters
         self.names = {id(parameter): name for name, parameter in parameters.items()}
 
     def names_of(self, parameters: Iterable[object]) -> list[str]:
-        return sorted(self.names[id(each)] for each in parameters if id(each) in self.names)
+        names = (self.names.get(id(it)) or getattr(it, "_param_fqn", None) for it in parameters)
+        return sorted(filter(None, names))
 
     def label(self) -> tuple[str, list[str]]:
         """Of the collective that the caller is starting."""
         frame: FrameType | None = sys._getframe(4)
-        for _ in range(28):
+        for _ in range(SEARCHED_FRAMES):
             if frame is None:
                 break
             if frame.f_code.co_name in STARTERS:
@@ -83,48 +79,50 @@ class Watch:
     def phase(self, name: str) -> None:
         self.link.tell({"do": "phase", "name": name})
 
-    def attach(self, engine: Any) -> None:
-        """From now on, shows each use of a parameter, and each gradient before its reduction."""
-        self.engine = engine
-        self.is_attached = True
-        for module in engine.module.modules():
-            if own_parameters(module):
+    def attach(self) -> None:
+        """From now on, shows each use of a parameter, and each gradient before its reduction.
+
+        Call it again once the model has new modules.
+        """
+        self.shows_uses = True
+        for module in self.engine.module.modules():
+            if own_parameters(module) and self._is_new(module):
                 # After DeepSpeed has fetched them, and before it wraps the output.
                 module.register_forward_pre_hook(self._before_forward)
                 module.register_forward_hook(self._after_forward, prepend=True)
-        for name, parameter in self.parameters.items():
-            if parameter.requires_grad:
-                parameter.register_hook(lambda gradient, name=name: self._show(name, gradient))
+        for parameter in self.parameters.values():
+            if parameter.requires_grad and self._is_new(parameter):
+                self._watch_gradient(parameter)
+        optimizer = self.engine.optimizer
+        if self._is_new(optimizer):
 
-        optimizer = engine.optimizer
-        begin_step = optimizer._pre_step
+            @around(optimizer, "_pre_step")
+            def begin_step_and_look(begin_step: Function) -> None:
+                begin_step()
+                self.gradients = {
+                    id(optimizer.fp16_groups[group][index]): gradient.clone()
+                    for group, gradients in optimizer.get_fp32_grad_partitions().items()
+                    for index, gradient in gradients.items()
+                }
 
-        def begin_step_and_look() -> None:
-            begin_step()
-            self.gradients = {
-                id(optimizer.fp16_groups[group][index]): gradient.clone()
-                for group, gradients in optimizer.get_fp32_grad_partitions().items()
-                for index, gradient in gradients.items()
-            }
+    def missed(self) -> tuple[Any, str] | None:
+        """A parameter that is needed now and is not there, and how it is needed."""
+        parameters, role = self.needed
+        for parameter in filter(is_hollow, parameters):
+            return parameter, "in a leaf" if hasattr(parameter, "ds_z3_leaf_module") else role
+        return None
 
-        optimizer._pre_step = begin_step_and_look
-
-    def show_use(self, parameter: Any, role: str = "") -> None:
+    def show_use(self, parameter: Any) -> None:
         """One that is not there is either not read after all, or about to raise an error."""
-        if id(parameter) not in self.names or not self.is_attached:
+        if id(parameter) not in self.names or not self.shows_uses or is_hollow(parameter):
             return
-        if list(parameter.shape) != shape_of(parameter):
-            role = role or ("in a leaf" if hasattr(parameter, "ds_z3_leaf_module") else "of a module")
-            self.missed = self.names[id(parameter)], role
-            return
-        group_size = self.link.ranks
-        if getattr(parameter, "ds_secondary_tensor", None) is not None:
-            group_size = parameter.ds_secondary_tensor_group_size
+        has_secondary = getattr(parameter, "ds_secondary_tensor", None) is not None
+        group_size = parameter.ds_secondary_tensor_group_size if has_secondary else self.link.ranks
         use = {
             "do": "use",
             "name": self.names[id(parameter)],
             "dtype": WIRE_NAMES[parameter.dtype],
-            "secondary": getattr(parameter, "ds_secondary_tensor", None) is not None,
+            "secondary": has_secondary,
             "group_size": group_size,
             "wants_it_back": self.link.has_faults,
         }
@@ -133,35 +131,28 @@ class Watch:
         else:
             self.link.tell(use, bytes_of(parameter))
 
+    def show_borrowing(self, parameter: Any) -> None:
+        self.needed = [parameter], BORROWED
+        self.show_use(parameter)
+
     def show_shards(self) -> None:
         """With the gradients of the step just taken, if there was one."""
-        states = dict(self._optimizer_states())
         gradients, self.gradients = self.gradients, {}
-        for name, parameter in self.parameters.items():
-            shape = shape_of(parameter)
-            numel = torch.Size(shape).numel()
-            shard_numel = -(-numel // self.link.ranks)
-            offset = min(self.link.rank * shard_numel, numel)
-            if is_sharded(parameter):
-                parts = {"weight": parameter.ds_tensor}
-            else:
-                parts = {"weight": parameter.detach().flatten()[offset:]}
-            updates, state = states.get(id(parameter), (0, {}))
-            parts |= state
+        for shard in shards_of(self.link, self.parameters, self.engine):
+            parameter, parts = shard.parameter, shard.parts
             if id(parameter) in gradients:
-                parts["gradient"] = gradients[id(parameter)]
-            real = min(shard_numel, numel - offset)
-            shard = {
+                parts["gradient"] = gradients[id(parameter)][: len(parts["weight"])]
+            message = {
                 "do": "shard",
-                "name": name,
-                "shape": shape,
+                "name": shard.name,
+                "shape": shape_of(parameter),
                 "dtype": WIRE_NAMES[parameter.dtype],
                 "trainable": parameter.requires_grad,
-                "offset": offset,
-                "updates": updates,
+                "offset": shard.offset,
+                "updates": shard.updates,
                 "parts": list(parts),
             }
-            self.link.tell(shard, *(bytes_of(part[:real].float()) for part in parts.values()))
+            self.link.tell(message, *(bytes_of(part.float()) for part in parts.values()))
 
     def progress(self) -> Message:
         engine = self.engine
@@ -178,48 +169,60 @@ class Watch:
             progress["clean_steps"] = scaler.cur_iter - scaler.last_overflow_iter - 1
         return progress
 
-    def _optimizer_states(self) -> Iterator[tuple[int, tuple[int, dict[str, Tensor]]]]:
-        """For each parameter, its count of updates and its runs of the flat tensors."""
-        if self.engine is None:
-            return
-        zero = self.engine.optimizer
-        for group, masters in zip(zero.fp16_groups, zero.fp32_partitioned_groups_flat, strict=True):
-            state = zero.optimizer.state.get(masters, {})
-            flat = {
-                "weight": masters.detach(),
-                "first_moment": state.get("exp_avg", state.get("momentum_buffer")),
-                "second_moment": state.get("exp_avg_sq"),
-            }
-            updates = int(state.get("step", self.progress()["applied_steps"]))
-            offset = 0
-            for parameter in group:
-                runs = {key: value[offset:] for key, value in flat.items() if value is not None}
-                yield id(parameter), (updates, runs)
-                offset += parameter.ds_tensor.numel()
+    def summary_of(self, step: Function) -> Message:
+        """Calls a function in which the engine takes one step."""
+        engine = self.engine
+        rate, scale, skipped_before = (
+            engine.get_lr()[0],
+            engine.optimizer.loss_scale,
+            engine.skipped_steps,
+        )
+        step()
+        skipped = engine.skipped_steps > skipped_before
+        norm = math.inf if skipped else engine.get_global_grad_norm()
+        numbers = {"gradient_norm": norm, "learning_rate": rate, "loss_scale": scale}
+        return {"skipped": skipped} | {key: float(it).hex() for key, it in numbers.items()}
 
-    def show_borrowing(self, parameter: Any) -> None:
-        self.missed = None
-        self.show_use(parameter, "that a module borrows")
+    def _is_new(self, value: object) -> bool:
+        is_new = id(value) not in self.hooked
+        self.hooked[id(value)] = value
+        return is_new
 
     def _before_forward(self, module: nn.Module, _: object) -> None:
-        self.missed = None
+        self.needed = own_parameters(module), OWNED
         for parameter in own_parameters(module):
             self.show_use(parameter)
 
     def _after_forward(self, module: nn.Module, _: object, output: object) -> None:
         def before_backward(_: object) -> None:
-            self.missed = None
+            self.needed = own_parameters(module), OWNED
             # One that is in flight is being fetched for a later use.
             for parameter in own_parameters(module):
                 if is_gathered(parameter) or parameter.numel() == 0:
                     self.show_use(parameter)
 
+        self.needed = [], ""
         for tensor in tensors_in(output):
             if tensor.grad_fn is not None:
                 tensor.grad_fn.register_prehook(before_backward)
                 return
 
-    def _show(self, name: str, gradient: Tensor | None) -> None:
-        if gradient is not None:
-            message = {"do": "gradient", "name": name, "micro_batch": self.micro_batch}
-            self.link.tell(message, bytes_of(gradient.to_dense().float()))
+    def _watch_gradient(self, parameter: Any) -> None:
+        """Shows what is accumulated: after the user's hooks, and not for torch.autograd.grad."""
+        addition: list[Tensor | None] = [None]
+
+        def before_accumulation(gradient: Tensor | None) -> None:
+            addition[0] = gradient if parameter.grad is not None else None
+
+        def after_accumulation(_: object) -> None:
+            gradient = parameter.grad if addition[0] is None else addition[0]
+            if gradient is not None and (name := self.names.get(id(parameter))) is not None:
+                message = {"do": "gradient", "name": name, "micro_batch": self.micro_batch}
+                self.link.tell(message, bytes_of(gradient.to_dense().float()))
+
+        parameter.register_hook(before_accumulation)
+        own = parameter.register_post_accumulate_grad_hook(after_accumulation).id
+        # It goes before DeepSpeed's, which takes the gradient away.
+        hooks = parameter._post_accumulate_grad_hooks
+        for key in [key for key in hooks if key != own]:
+            hooks[key] = hooks.pop(key)

@@ -76,6 +76,9 @@ void check_update(const Job& job, const State& before, const Observation& observ
 void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,
                         Ledger& ledger);
 
+inline constexpr const char* lost_edit =
+    "an edit did not reach the master weights, so the next step undoes it";
+
 struct Surgery {
   const models::ModelSpec& model_before;
   const State& before;

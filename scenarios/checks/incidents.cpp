@@ -14,6 +14,7 @@ constexpr size_t max_incidents = 8;
 struct Branch {
   std::vector<int> parameters;
   std::vector<int> ranks;
+  std::string place;
 };
 
 // The first point where the ranks' requests differ. A rank that was stopped before it has no say.
@@ -30,7 +31,8 @@ std::vector<Branch> first_fork(const Observation& observed) {
     std::vector<Branch> branches;
     branches.reserve(ranks_by_request.size());
     for (auto& [request, ranks] : ranks_by_request) {
-      branches.push_back({request.second, std::move(ranks)});
+      const std::string& place = observed.ranks[ranks[0]].requests[at].place;
+      branches.push_back({request.second, std::move(ranks), place});
     }
     return branches;
   }
@@ -57,13 +59,14 @@ void trace_to_fork(const Job& job, const Observation& observed, Finding& finding
       "the ranks did not use the same parameters; code that differs by rank must be in a leaf";
   finding.ranks.clear();
   for (size_t i = 0; i < branches.size(); ++i) {
-    const auto& [parameters, ranks] = branches[i];
+    const auto& [parameters, ranks, place] = branches[i];
     const bool is_largest = i + 1 == branches.size();
     if (!is_largest) finding.ranks.insert(finding.ranks.end(), ranks.begin(), ranks.end());
     if (i >= max_incidents && !is_largest) continue;
     story += concat("\n", format_ranks(ranks),
                     parameters.empty() ? " ended the pass"
-                                       : " went on to " + job.parameters()[parameters[0]].name);
+                                       : " went on to " + job.parameters()[parameters[0]].name,
+                    place.empty() ? "" : " at ", place);
   }
   std::ranges::sort(finding.ranks);
   finding.message = finding.message.empty() ? story : story + "\nas a result, " + finding.message;

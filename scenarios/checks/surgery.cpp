@@ -44,6 +44,10 @@ class SurgeryCheck {
           origin.from == module.weight ? reference_merged_weight : reference_merged_bias;
       compare(p, "merged weight", merge(lm, module, surgery_.before.weights));
     } else {
+      if (origin.action == Action::assign &&
+          same_bits(after_.weights[p], surgery_.before.weights[origin.from])) {
+        wrong_.explain(p, lost_edit);
+      }
       wrong_.compare_exactly(
           p,
           origin.in_place && origin.action == Action::none ? "untouched weight" : "changed weight",

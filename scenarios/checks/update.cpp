@@ -22,6 +22,7 @@ class UpdateCheck {
  public:
   UpdateCheck(const Job& job, const State& before, const Observation& observed, int jobs)
       : config_(job.config),
+        optimizers_(job.optimizers),
         skipped_(observed.ranks[0].summary.skipped),
         before_(before),
         observed_(observed),
@@ -32,6 +33,7 @@ class UpdateCheck {
 
   void run(Ledger& ledger) {
     for (size_t p = 0; p < before_.weights.size(); ++p) {
+      if (!optimizers_.empty()) config_.optimizer = optimizers_[p];
       const OptimizerState& old_state = before_.optimizer[p];
       const OptimizerState& new_state = observed_.state.optimizer[p];
       if (observed_.gradients[p] && !skipped_) {
@@ -130,6 +132,7 @@ class UpdateCheck {
   }
 
   EngineConfig config_;  // With this step's learning rate.
+  std::span<const OptimizerConfig> optimizers_;
   bool skipped_;
   const State& before_;
   const Observation& observed_;
@@ -171,12 +174,13 @@ void check_update(const Job& job, const State& before, const Observation& observ
     if (summary.loss_scale != scale) {
       return concat("the loss scale was ", summary.loss_scale, ", expected ", scale);
     }
-    if (within(summary.learning_rate, rate, rate_bound)) return "";
+    if (!job.optimizers.empty() || within(summary.learning_rate, rate, rate_bound)) return "";
     return concat("the learning rate was ", std::setprecision(17), summary.learning_rate,
                   ", expected ", rate);
   };
   if (!all_summaries_hold(job, observed, ledger, complaint)) return;
   UpdateCheck(job, before, observed, jobs).run(ledger);
+  if (!job.optimizers.empty()) return;
   check_position(job, observed, reference_progress(job, before.progress, overflowed),
                  before.cursor + job.samples_in(job.config.accumulation_steps), Check::update,
                  ledger);

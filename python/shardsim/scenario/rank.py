@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import math
 from typing import Any
 
 import deepspeed
@@ -15,9 +14,8 @@ from shardsim.explanation import explain
 from shardsim.link import Link
 from shardsim.memory import DTYPES, bytes_of, tensor_of
 from shardsim.scenario import probe
-from shardsim.watch import Watch, is_sharded, shape_of
-
-SHOWN_FRAMES = 4
+from shardsim.sharded import is_sharded, shape_of
+from shardsim.watch import Watch
 
 
 class Rank:
@@ -40,7 +38,7 @@ class Rank:
 
     def build(self, order: Message) -> None:
         job = self.job = order["job"]
-        accommodations.for_deepspeed(self.link)
+        accommodations.for_deepspeed(self.link, note=lambda _: None)
         backend.register(self.link, self.watch.label)
         backend.join(self.link)
         deepspeed.init_distributed()
@@ -91,32 +89,28 @@ class Rank:
             optimizer=kind(trainable, **self.job["optimizer_settings"]),
             config=self.job["config"],
         )
-        if self.job["observes"]:
-            self.watch.attach(self.engine)
         self.watch.engine = self.engine
+        if self.job["observes"]:
+            self.watch.attach()
 
     def train(self, order: Message) -> Message:
-        engine = self.engine
-        engine.train()
         losses = []
-        rate, scale = engine.get_lr()[0], engine.optimizer.loss_scale
-        skipped_before = engine.skipped_steps
-        for self.watch.micro_batch, batch in enumerate(order["batches"]):
-            loss = self._loss_of(batch)
-            losses.append(loss.item())
-            if not loss.requires_grad:
-                raise failures.UnsupportedError(
-                    "no trainable parameter takes part in a loss, so PyTorch has no backward pass"
-                )
-            self.watch.phase("backward")
-            engine.backward(loss)
-            self.watch.phase("optimizer")
-            engine.step()
-        skipped = engine.skipped_steps > skipped_before
-        norm = math.inf if skipped else engine.get_global_grad_norm()
-        numbers = {"gradient_norm": norm, "learning_rate": rate, "loss_scale": scale}
-        summary = {key: float(value).hex() for key, value in numbers.items()}
-        return {"losses": [loss.hex() for loss in losses], "skipped": skipped, **summary}
+
+        def step() -> None:
+            for self.watch.micro_batch, batch in enumerate(order["batches"]):
+                loss = self._loss_of(batch)
+                losses.append(loss.item().hex())
+                if not loss.requires_grad:
+                    raise failures.UnsupportedError(
+                        "no trainable parameter takes part in a loss, so it has no backward pass"
+                    )
+                self.watch.phase("backward")
+                self.engine.backward(loss)
+                self.watch.phase("optimizer")
+                self.engine.step()
+
+        self.engine.train()
+        return self.watch.summary_of(step) | {"losses": losses}
 
     def evaluate(self, order: Message) -> Message:
         self.engine.eval()
@@ -178,6 +172,14 @@ class Rank:
                         parameter.view(-1)[parameter.numel() - len(values) :] = values
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Of a setting that DeepSpeed checks and does not take. Some are fine for our engine."""
+    files = [frame.f_code.co_filename for frame, _ in failures.frames_of(error)[-1:]]
+    return isinstance(error, ValueError) and any(
+        file.endswith(("pydantic/main.py", "deepspeed/runtime/lr_schedules.py")) for file in files
+    )
+
+
 def serve(link: Link, terminal: object) -> None:
     rank = Rank(link)
     while True:
@@ -190,4 +192,8 @@ def serve(link: Link, terminal: object) -> None:
         except failures.UnsupportedError as error:
             link.leave({"do": "unsupported", "message": str(error)})
         except BaseException as error:
-            link.leave(explain(error, rank.watch, SHOWN_FRAMES))
+            if is_refusal(error):
+                reason = " ".join(line.strip() for line in str(error).splitlines()[:3])
+                reason = f"DeepSpeed refuses the configuration: {reason.partition(' [type=')[0]}"
+                link.leave({"do": "unsupported", "message": reason})
+            link.leave(explain(error, rank.watch))

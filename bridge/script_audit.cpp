@@ -1,0 +1,204 @@
+#include "bridge/script_audit.h"
+
+#include "scenarios/checks/comparison.h"
+#include "scenarios/checks/recovery.h"
+#include "scenarios/checks/state.h"
+
+namespace shardsim::bridge {
+namespace {
+
+using scenarios::Check;
+using scenarios::Observation;
+using scenarios::ranks_where;
+
+// The finite poison is 1.3e36, or 61280 in fp16. Arithmetic on it may leave as little as its root.
+constexpr double poisoned_size = 1e18;
+
+bool is_poisoned(double value, DType dtype = DType::f32) {
+  return !(std::abs(value) < poisoned_size) || (dtype == DType::f16 && value == 61280);
+}
+
+}  // namespace
+
+Audit::Audit(Topology topology, int jobs, ScriptReport& report)
+    : jobs_(jobs), report_(report), engine_{{.topology = topology}}, gradients_(topology.ranks) {}
+
+scenarios::UseListener* Audit::begin_stretch() {
+  weights_.reset();
+  if (!state_) return nullptr;
+  narrowed_ = computing_weights(job(), state_->weights);
+  return &weights_.emplace(job(), narrowed_ ? *narrowed_ : state_->weights);
+}
+
+void Audit::end_stretch(Stretches stretches, std::span<const sim::Strike> strikes) {
+  check_saves(stretches);
+  if (!weights_) return;
+  const size_t earlier = ledger().findings.size();
+  weights_->report(ledger());
+  weights_.reset();
+  if (ledger().comparisons[static_cast<size_t>(Check::weights)] > 0) {
+    report_.note_made(ValueCheck::weights);
+  }
+  const auto edited_it = [&](const Stretch& stretch) {
+    return stretch.edited.contains(ledger().findings.back().parameter);
+  };
+  if (ledger().findings.size() > earlier && std::ranges::any_of(stretches, edited_it)) {
+    report_.note_left_out(ValueCheck::weights,
+                          concat("the script edited ", ledger().findings.back().parameter,
+                                 " during step ", ledger().step));
+    ledger().findings.pop_back();
+  }
+  if (clean()) check_losses(stretches);
+
+  for (size_t rank = 0; rank < stretches.size(); ++rank) {
+    if (!stretches[rank].gradients.empty()) gradients_[rank] = stretches[rank].gradients;
+    edited_gradients_ = edited_gradients_ || stretches[rank].edited_gradients;
+  }
+  spoiled_ = spoiled_ || std::ranges::any_of(strikes, [](const sim::Strike& strike) {
+               return strike.fault.kind == sim::FaultKind::nonfinite_gradient;
+             });
+}
+
+void Audit::describe(const Json& description, bool is_new) {
+  engine_ = read_engine(description, job().topology);
+  if (is_new) std::ranges::fill(gradients_, std::vector<Stretch::NamedGradients>());
+}
+
+void Audit::take_state(Stretches stretches, Observation shown) {
+  if (!check_declarations(job(), shown.state, Check::weights, ledger())) return;
+  const std::string event = stretches[0].event();
+  if (event == "update") check_before_update(stretches);
+  if (event == "step") check_step(shown);
+  if (clean()) check_poison(shown.state);
+  state_ = std::move(shown.state);
+}
+
+void Audit::check_losses(Stretches stretches) {
+  const auto first_poisoned = [&](int rank) {
+    return std::ranges::find_if(stretches[rank].losses, [](double it) { return is_poisoned(it); });
+  };
+  std::vector<int> wrong = ranks_where(job(), [&](int rank) {
+    ledger().count(Check::gradients, std::ssize(stretches[rank].losses));
+    return first_poisoned(rank) != stretches[rank].losses.end();
+  });
+  if (wrong.empty()) return;
+  const std::string message =
+      concat("a loss holds poison, or training has diverged\non rank ", wrong[0], " it is ",
+             *first_poisoned(wrong[0]),
+             "\npoison comes from torch.empty, and from a collective's output before its wait");
+  ledger().add(Check::gradients, std::move(wrong), "", message);
+}
+
+void Audit::check_saves(Stretches stretches) {
+  std::vector<int> wrong = ranks_where(job(), [&](int rank) {
+    ledger().count(Check::exported, stretches[rank].files);
+    if (stretches[rank].files > 0) report_.note_made(ValueCheck::saves);
+    return stretches[rank].empty_save.has_value();
+  });
+  if (wrong.empty()) return;
+  const auto [file, stack, lost] = stretches[wrong[0]].empty_save.value_or(Stretch::EmptySave());
+  ledger().add(Check::exported, std::move(wrong), lost[0].first,
+               concat("a released parameter was saved with shape [0]\n", file, " has ",
+                      count_of(std::ssize(lost), "such tensor"),
+                      "; gather them first, as engine.save_16bit_model does", stack));
+  ledger().findings.back().shape = lost[0].second;
+}
+
+void Audit::check_poison(const scenarios::State& state) {
+  report_.note_made(ValueCheck::poison);
+  scenarios::Mismatches wrong(job(), Check::weights);
+  for (size_t p = 0; p < state.weights.size(); ++p) {
+    const DType dtype = job().parameters()[p].dtype;
+    const std::vector<float>& values = state.weights[p];
+    const auto found =
+        std::ranges::find_if(values, [&](float it) { return is_poisoned(it, dtype); });
+    if (found == values.end()) continue;
+    wrong.add(p, concat("a weight holds poison, as it does if it was never initialised\nelement ",
+                        found - values.begin(), " is ", *found));
+  }
+  wrong.report(ledger());
+}
+
+void Audit::check_before_update(Stretches stretches) {
+  report_.note_made(ValueCheck::optimizer);
+  if (const auto& outside = engine_.outside_the_optimizer; !outside.empty()) {
+    ledger().add(
+        Check::update, all_ranks(job()), outside[0],
+        concat("a trainable parameter does not belong to the optimizer, so it never moves\n",
+               count_of(std::ssize(outside), "parameter"),
+               " in all; add them before deepspeed.initialize, or freeze them"));
+    return;
+  }
+  const auto out_of_step = [&](int rank) { return stretches[rank].pause.at("out_of_step"); };
+  std::vector<int> wrong = ranks_where(job(), [&](int rank) { return !out_of_step(rank).empty(); });
+  if (wrong.empty()) return;
+  const std::string name = out_of_step(wrong[0]).at(0);
+  ledger().add(Check::surgery, std::move(wrong), name,
+               concat(scenarios::lost_edit,
+                      "\nthe weight and its master differ; write both, with GatheredParameters and "
+                      "deepspeed.utils.safe_set_full_fp32_param"));
+}
+
+void Audit::check_step(Observation& shown) {
+  check_reduction(shown);
+  std::ranges::fill(gradients_, std::vector<Stretch::NamedGradients>());
+  spoiled_ = edited_gradients_ = false;
+  if (!state_) return;
+  if (!engine_.unknown_optimizer.empty()) {
+    report_.note_left_out(
+        ValueCheck::update,
+        concat("the reference has no ", engine_.unknown_optimizer, " with these settings"));
+    return;
+  }
+  if (clean()) {
+    check_update(job(), *state_, shown, jobs_, ledger());
+    report_.note_made(ValueCheck::update);
+  }
+  if (!clean()) blame_scale_growth(job(), *state_, shown, jobs_, ledger());
+}
+
+void Audit::check_reduction(Observation& shown) {
+  if (spoiled_) return check_skip(job(), shown, ledger());
+  if (edited_gradients_) {
+    for (const ValueCheck check : {ValueCheck::gradients, ValueCheck::unused}) {
+      report_.note_left_out(check, concat("the script wrote gradients in step ", ledger().step));
+    }
+    return;
+  }
+  size_t micro_batches = 1;
+  for (const auto& of_rank : gradients_) micro_batches = std::max(micro_batches, of_rank.size());
+  engine_.job.config.accumulation_steps = static_cast<int>(micro_batches);
+  const models::Positions position_of(job().parameters());
+  for (int rank = 0; rank < job().dp(); ++rank) {
+    scenarios::RankObservation& own = shown.ranks[rank];
+    own.losses.resize(micro_batches);  // They have been judged, and play no part in the sums.
+    own.gradients.assign(micro_batches, scenarios::Gradients(job().parameters().size()));
+    for (size_t i = 0; i < gradients_[rank].size(); ++i) {
+      for (auto& [name, gradient] : gradients_[rank][i]) {
+        if (const int p = position_of(name); p >= 0) own.gradients[i][p] = std::move(gradient);
+      }
+    }
+  }
+  if (!job().uses_fp16()) check_finite_gradients(shown);
+  if (!clean()) return;
+  check_gradients(job(), sum_shown_gradients(job(), shown), shown.ranks[0].summary.loss_scale,
+                  shown, ledger());
+  report_.note_made(ValueCheck::gradients);
+  report_.note_made(ValueCheck::unused);
+}
+
+void Audit::check_finite_gradients(const Observation& shown) {
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  for (size_t p = 0; p < job().parameters().size(); ++p) {
+    std::vector<int> wrong = ranks_where(job(), [&](int rank) {
+      return std::ranges::any_of(shown.ranks[rank].gradients, [&](const scenarios::Gradients& all) {
+        return all[p] && !std::ranges::all_of(*all[p], is_finite);
+      });
+    });
+    if (wrong.empty()) continue;
+    return ledger().add(Check::gradients, std::move(wrong), job().parameters()[p].name,
+                        "a rank's own gradient holds poison, or training has diverged");
+  }
+}
+
+}  // namespace shardsim::bridge

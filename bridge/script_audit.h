@@ -1,0 +1,53 @@
+#pragma once
+
+#include "bridge/script_engine.h"
+#include "bridge/script_report.h"
+#include "bridge/script_stretch.h"
+#include "scenarios/checks/checks.h"
+
+namespace shardsim::bridge {
+
+// Judges the values of a script's ZeRO-3 engine, with the checks of a scenario wherever those need
+// no reference model. Each judgement starts from the state that was shown at the last pause.
+class Audit {
+ public:
+  using Stretches = std::span<const Stretch>;  // By rank.
+
+  // Findings go to the report, which must outlive this.
+  Audit(Topology topology, int jobs, ScriptReport& report);
+
+  const scenarios::Job& job() const { return engine_.job; }
+
+  // Around each stretch. There is no listener until a state has been shown.
+  scenarios::UseListener* begin_stretch();
+  void end_stretch(Stretches stretches, std::span<const sim::Strike> strikes);
+
+  // At a pause in an engine: first what it is, and then its state, if that is shown.
+  void describe(const Json& description, bool is_new);
+  void take_state(Stretches stretches, scenarios::Observation shown);
+
+ private:
+  void check_losses(Stretches stretches);
+  void check_saves(Stretches stretches);
+  void check_poison(const scenarios::State& state);
+  void check_before_update(Stretches stretches);
+  void check_step(scenarios::Observation& shown);
+  void check_reduction(scenarios::Observation& shown);
+  void check_finite_gradients(const scenarios::Observation& shown);
+
+  scenarios::Ledger& ledger() { return report_.run.ledger; }
+  bool clean() { return ledger().findings.empty() && ledger().undecided.empty(); }
+
+  int jobs_;
+  ScriptReport& report_;
+  ScriptEngine engine_;
+  std::optional<scenarios::State> state_;
+  std::optional<models::Weights> narrowed_;
+  std::optional<scenarios::WeightsCheck> weights_;
+  // Of the step under way.
+  std::vector<std::vector<Stretch::NamedGradients>> gradients_;
+  bool edited_gradients_ = false;
+  bool spoiled_ = false;
+};
+
+}  // namespace shardsim::bridge

@@ -1,0 +1,17 @@
+// A script's ZeRO-3 engine, as python/shardsim/launch/engine.py describes it.
+#pragma once
+
+#include "bridge/channel.h"
+#include "scenarios/job.h"
+
+namespace shardsim::bridge {
+
+struct ScriptEngine {
+  scenarios::Job job;                              // Its model is only a list of parameters.
+  std::vector<std::string> outside_the_optimizer;  // Trainable parameters.
+  std::string unknown_optimizer;                   // Its name, if the reference has no such one.
+};
+
+ScriptEngine read_engine(const Json& description, Topology topology);
+
+}  // namespace shardsim::bridge

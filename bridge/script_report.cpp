@@ -1,0 +1,23 @@
+#include "bridge/script_report.h"
+
+namespace shardsim::bridge {
+
+Json to_json(const ScriptReport& report) {
+  Json json = to_json(report.run);
+  json["script"] = report.run.scenario;
+  for (const char* key : {"scenario", "evaluations", "exports", "memory"}) json.erase(key);
+  Json made = Json::array();
+  Json left_out = Json::object();
+  for (size_t i = 0; i < value_check_names.size(); ++i) {
+    const auto& [was_made, obstacle] = report.coverage[i];
+    if (was_made) made.push_back(value_check_names[i]);
+    if (!obstacle.empty()) left_out[std::string(value_check_names[i])] = obstacle;
+  }
+  json.update(Json{{"checks_made", made},
+                   {"checks_not_made", left_out},
+                   {"accommodations", report.accommodations},
+                   {"logs", report.logs}});
+  return json;
+}
+
+}  // namespace shardsim::bridge

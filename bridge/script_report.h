@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <set>
+#include <string>
+
+#include "bridge/channel.h"
+#include "scenarios/report.h"
+
+namespace shardsim::bridge {
+
+// What can be known of a script's values. Each is part of one of a scenario's checks.
+enum class ValueCheck { weights, poison, gradients, update, unused, optimizer, saves };
+
+inline constexpr auto value_check_names = std::to_array<std::string_view>(
+    {"weights", "poison", "gradients", "update", "unused", "optimizer", "saves"});
+
+struct ScriptReport {
+  struct Coverage {
+    bool made = false;
+    std::string obstacle;  // The first reason for which it was left out.
+  };
+
+  void note_made(ValueCheck check) { coverage[static_cast<size_t>(check)].made = true; }
+  void note_left_out(ValueCheck check, const std::string& reason) {
+    std::string& obstacle = coverage[static_cast<size_t>(check)].obstacle;
+    if (obstacle.empty()) obstacle = reason;
+  }
+
+  scenarios::Report run;
+  std::set<std::string> accommodations;
+  std::array<Coverage, value_check_names.size()> coverage;
+  std::string logs;  // The folder.
+};
+
+// The format of docs/launch.md.
+Json to_json(const ScriptReport& report);
+
+}  // namespace shardsim::bridge

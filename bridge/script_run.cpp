@@ -1,0 +1,174 @@
+#include "bridge/script_run.h"
+
+#include <regex>
+
+#include "bridge/script_job.h"
+#include "bridge/script_resume.h"
+#include "scenarios/footprint.h"
+#include "scenarios/target.h"
+#include "support/text.h"
+
+namespace shardsim::bridge {
+namespace {
+
+namespace fs = std::filesystem;
+using scenarios::Depth;
+
+// The model is not known yet. The last rank has the last shard, primary or secondary, of each.
+std::vector<int> real_ranks_of(const Host& host, const Launch& launch) {
+  // A Trainer's rank takes about twice what a scenario's does; a restart runs beside the first job.
+  const double bytes = 2 * host.process_bytes() * (launch.resume_at ? 2 : 1);
+  const auto [dp, ranks_per_node] = launch.topology;
+  std::vector<int> ranks = launch.reach.ranks;
+  if (ranks.empty() && dp * bytes + host_bytes <= scenarios::available_memory_bytes()) return {};
+  if (ranks.empty()) {
+    for (const int rank : {1, ranks_per_node - 1, ranks_per_node, dp / 2, dp - 1}) {
+      ranks.push_back(std::min(rank, dp - 1));
+    }
+  }
+  for (const sim::Fault& fault : launch.faults.list) ranks.push_back(fault.rank);
+  return named_ranks(ranks, dp);
+}
+
+void remove_old_logs(const fs::path& folder) {
+  static const std::regex name(R"((restarted-)?rank-[0-9]+\.log)");
+  fs::create_directories(folder);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (std::regex_match(entry.path().filename().string(), name)) fs::remove(entry);
+  }
+}
+
+bool is_clean(const scenarios::Ledger& ledger) {
+  return ledger.findings.empty() && ledger.undecided.empty();
+}
+
+// The first job stands still where it would have been killed, so the second finds the disk as that
+// would have left it. Then the first goes on, as the undisturbed run.
+void interrupt_and_resume(Host& host, ScriptJob& first, ScriptJobOptions options, int64_t step,
+                          ScriptReport& report) {
+  scenarios::Ledger& ledger = report.run.ledger;
+  while (first.history().last_save.value_or(-1) < step && first.advance()) {
+    // Its pauses come before any further save.
+  }
+  const int64_t saved = first.history().last_save.value_or(-1);
+  if (!is_clean(ledger)) return;
+  if (saved < step) {
+    ledger.undecided = concat("the script made no checkpoint once ", count_of(step, "step"),
+                              " had been taken, so there was none to resume from");
+    return;
+  }
+  report.run.stops.push_back({saved, {}, "resume_at", "killed after its save, and started again"});
+  options.log_prefix = fs::path(options.log_prefix).parent_path() / "restarted-rank-";
+  options.first_step = first.has_engine() ? 0 : saved;
+  ScriptJob second(host, options, report);
+  while (second.advance()) {
+    // To its end.
+  }
+  if (!ledger.findings.empty()) {
+    report.run.notes.push_back(concat("the finding came only after the restart at step ", saved));
+  }
+  const std::vector<scenarios::Step> steps = report.run.steps;
+  while (is_clean(ledger) && first.advance()) {
+    // Likewise.
+  }
+  report.run.steps = steps;
+  if (is_clean(ledger)) check_resumed(first.history(), saved, second.history(), ledger);
+}
+
+void require_fired(const Launch& launch, const ScriptJob::History& history) {
+  for (size_t i = 0; i < launch.faults.list.size(); ++i) {
+    if (history.fired.contains(i)) continue;
+    throw formats::InputError(
+        launch.faults.locations[i],
+        concat(scenarios::format_fault(launch.faults.list[i]),
+               " never fired: the rank makes no call there that it can strike"));
+  }
+}
+
+void explain_unmade_checks(const ScriptJob& job, ScriptReport& report) {
+  std::string reason = "the run did not come to a step";
+  if (!job.has_engine()) reason = "the script built no ZeRO-3 engine of DeepSpeed's";
+  if (report.run.depth == Depth::errors) reason = "--errors-only";
+  if (!report.run.real_ranks.empty()) reason = "only some ranks were real";
+  for (size_t i = 0; i < report.coverage.size(); ++i) {
+    if (report.coverage[i].made) continue;
+    const auto check = static_cast<ValueCheck>(i);
+    report.note_left_out(
+        check, check == ValueCheck::saves ? "the script saved no file of tensors" : reason);
+  }
+}
+
+void conclude(const Launch& launch, const ScriptJob& job, ScriptReport& report) {
+  scenarios::Report& run = report.run;
+  scenarios::Ledger& ledger = run.ledger;
+  const ScriptJob::History& history = job.history();
+  if (is_clean(ledger) && run.stops.empty()) {
+    require_fired(launch, history);
+    if (history.asked_for_zero3 && !history.built_zero3) {
+      ledger.undecided = "the script asked for ZeRO-3, and no such engine was built";
+    } else if (history.collectives == 0) {
+      ledger.undecided = "the script started no collective of torch.distributed";
+    }
+  }
+  if (is_clean(ledger) && run.silent_strike) ledger.undecided = run.oversight();
+  if (!ledger.undecided.empty()) run.notes.push_back(ledger.undecided);
+  if (!run.real_ranks.empty()) run.notes.push_back(stand_in_note(run.real_ranks, run.dp));
+  explain_unmade_checks(job, report);
+  const bool judged_values = report.coverage[static_cast<size_t>(ValueCheck::poison)].made;
+  if (run.depth == Depth::values && !judged_values) run.depth = Depth::errors;
+  std::ranges::stable_sort(ledger.findings, {}, &scenarios::Finding::check);
+  for (scenarios::Finding& finding : ledger.findings) {
+    const int position = models::Positions(job.parameters())(finding.parameter);
+    if (position >= 0) finding.shape = job.parameters()[position].shape;
+  }
+  run.digest = job.digest();
+}
+
+}  // namespace
+
+ScriptReport run_script(Host& host, const Launch& launch) {
+  Json order = host.import_for(launch.script);
+  const std::string release = host.version_of("deepspeed");
+  ScriptReport report{.run = {.scenario = launch.script,
+                              .seed = launch.seed,
+                              .dp = launch.topology.ranks,
+                              .target = release.empty() ? "torch " + host.version_of("torch")
+                                                        : "deepspeed " + release,
+                              .real_ranks = real_ranks_of(host, launch)},
+                      .logs = launch.logs};
+  scenarios::Report& run = report.run;
+  if (!run.real_ranks.empty()) run.depth = Depth::errors_perforce;
+  if (launch.reach.errors_only) run.depth = Depth::errors;
+  remove_old_logs(launch.logs);
+
+  order.update(Json{{"script", launch.script},
+                    {"arguments", launch.arguments},
+                    {"seed", launch.seed},
+                    {"keeps_stdout_clear", launch.keeps_stdout_clear},
+                    {"counts_steps", launch.resume_at || !launch.faults.list.empty()},
+                    {"compares", launch.resume_at.has_value()}});
+  const ScriptJobOptions options{.order = order,
+                                 .processes = {.topology = launch.topology,
+                                               .jobs = launch.jobs,
+                                               .poison_seed = launch.seed,
+                                               .real_ranks = run.real_ranks,
+                                               .timeout = Seconds(launch.timeout_seconds),
+                                               .role = "shardsim.launch.rank",
+                                               .may_exit = true},
+                                 .observes = run.depth == Depth::values,
+                                 .faults = launch.faults.list,
+                                 .log_prefix = fs::absolute(launch.logs) / "rank-"};
+  ScriptJob job(host, options, report);
+  try {
+    if (launch.resume_at) interrupt_and_resume(host, job, options, *launch.resume_at, report);
+    while (is_clean(run.ledger) && job.advance()) {
+      // To its end.
+    }
+  } catch (const scenarios::Unsupported& reason) {
+    run.ledger.undecided = reason.what();
+  }
+  conclude(launch, job, report);
+  return report;
+}
+
+}  // namespace shardsim::bridge

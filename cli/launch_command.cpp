@@ -1,0 +1,120 @@
+#include "cli/launch_command.h"
+
+#include <chrono>
+#include <iomanip>
+#include <iostream>
+
+#include "bridge/resources.h"
+#include "cli/summary.h"
+#include "formats/document.h"
+#include "formats/file.h"
+#include "property_tests/known.h"
+#include "property_tests/trial.h"
+#include "support/text.h"
+
+namespace shardsim::cli {
+namespace {
+
+using bridge::Json;
+using formats::InputError;
+using Known = std::map<std::string, fuzz::KnownFinding>;
+
+// Each is a scenario's, with or without its braces.
+scenarios::Faults parse_faults(std::span<const std::string> texts, int dp) {
+  std::vector<std::string> items;
+  for (const std::string& text : texts) {
+    items.push_back(text.starts_with('{') ? text : "{" + text + "}");
+  }
+  scenarios::Faults faults = scenarios::parse_faults(
+      formats::parse_yaml(concat("[", join(items, ",\n"), "]"), "--fault"), dp, std::nullopt);
+  for (size_t i = 0; i < faults.list.size(); ++i) {
+    const sim::FaultKind kind = faults.list[i].kind;
+    if (strikes_only_files(kind) || kind == sim::FaultKind::power_loss) {
+      throw InputError(
+          faults.locations[i],
+          concat(name_of(kind), " strikes the simulated disk, and a script writes to a real one"));
+    }
+  }
+  return faults;
+}
+
+bridge::Launch complete(const CommonArguments& common, const LaunchArguments& arguments) {
+  if (common.passed_on.empty()) throw InputError({"launch"}, "expected a script; see --help");
+  bridge::Launch launch = arguments.launch;
+  launch.script = common.passed_on[0];
+  launch.arguments.assign(common.passed_on.begin() + 1, common.passed_on.end());
+  launch.faults = parse_faults(arguments.faults, launch.topology.ranks);
+  launch.jobs = common.jobs;
+  launch.logs = std::filesystem::path(common.out.value_or("out")) / "logs";
+  launch.keeps_stdout_clear = common.json;
+  if (launch.resume_at && !launch.faults.list.empty()) {
+    throw InputError({"--resume-at"}, "compares with an undisturbed run, so it takes no --fault");
+  }
+  formats::open_for_reading(launch.script);
+  formats::require_writable_folder(launch.logs);
+  bridge::named_ranks(launch.reach.ranks, launch.topology.ranks);
+  return launch;
+}
+
+void print_coverage(const bridge::ScriptReport& report) {
+  std::vector<std::string_view> made;
+  std::map<std::string, std::vector<std::string_view>> by_obstacle;
+  for (size_t i = 0; i < report.coverage.size(); ++i) {
+    const auto& [was_made, obstacle] = report.coverage[i];
+    if (was_made) made.push_back(bridge::value_check_names[i]);
+    if (!obstacle.empty()) by_obstacle[obstacle].push_back(bridge::value_check_names[i]);
+  }
+  if (!made.empty()) print_row(std::cout, "values", join(made));
+  for (const auto& [obstacle, names] : by_obstacle) {
+    print_row(std::cout, "unchecked", concat(join(names), ": ", obstacle));
+  }
+}
+
+void print(const bridge::ScriptReport& report, const Known& known, double seconds) {
+  const scenarios::Report& run = report.run;
+  std::cout << "\n" << run.scenario << "\n";
+  print_row(std::cout, "target", run.target);
+  print_row(std::cout, "job", concat("dp ", run.dp, ", seed ", run.seed));
+  for (const std::string& text : report.accommodations) print_row(std::cout, "changed", text);
+  print_results(std::cout, run);
+  print_coverage(report);
+  print_row(std::cout, "logs", report.logs);
+  for (const scenarios::Finding& finding : run.ledger.findings) {
+    std::cout << describe(finding, "FAIL");
+    const auto record = known.find(fuzz::cause_of(name_of(finding.check), finding.message));
+    if (record == known.end()) continue;
+    std::cout << "  known: regressions/" << record->second.regression << " fails so on "
+              << join(record->second.releases) << "\n"
+              << indented(record->second.about, 4);
+  }
+  std::cout << shout(run.verdict()) << " in " << std::fixed << std::setprecision(1) << seconds
+            << " s\n";
+}
+
+}  // namespace
+
+ExitCode launch_command(const CommonArguments& common, const LaunchArguments& arguments) {
+  const auto start = std::chrono::steady_clock::now();
+  const bridge::Launch launch = complete(common, arguments);
+  bridge::Host host(common.target.empty() ? "python" : common.target);
+  const bridge::ScriptReport report = run_script(host, launch);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+  Known known;
+  if (!report.run.ledger.findings.empty()) {
+    known =
+        fuzz::read_known_findings(bridge::resource("regressions"), host.version_of("deepspeed"));
+  }
+  if (!common.json) print(report, known, elapsed.count());
+  Json json = to_json(report);
+  for (Json& finding : json["findings"]) {
+    const std::string cause =
+        fuzz::cause_of(finding["check"].get<std::string>(), finding["message"]);
+    finding["cause"] = cause;
+    finding["known"] =
+        known.contains(cause) ? Json("regressions/" + known[cause].regression) : Json();
+  }
+  return conclude(common, json, report.run.verdict());
+}
+
+}  // namespace shardsim::cli

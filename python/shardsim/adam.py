@@ -1,0 +1,62 @@
+"""Stands in for DeepSpeed's two compiled Adam operators, on PyTorch's operators.
+
+Each would take a minute to build, and the fused one is other code on the CPU than on a GPU: it
+decays as AdamW does, whichever mode it is given.
+"""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+
+class Adam:
+    def __init__(self) -> None:
+        self.decouples: dict[int, bool] = {}
+
+    def create_adam(self, optimizer: int, *settings: Any) -> None:
+        self.decouples[optimizer] = settings[5]
+
+    def destroy_adam(self, optimizer: int) -> None:
+        del self.decouples[optimizer]
+
+    def adam_update(
+        self,
+        optimizer: int,
+        step: int,
+        rate: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        decay: float,
+        corrects: bool,
+        *tensors: Tensor,
+    ) -> None:
+        weight, gradient, first, second = ([each] for each in tensors)
+        settings = (rate, beta1, beta2, epsilon, step, self.decouples[optimizer], corrects, decay)
+        self.multi_tensor_adam(0, None, [gradient, weight, first, second], *settings)
+
+    def multi_tensor_adam(
+        self,
+        chunk_size: int,
+        flag: object,
+        tensors: list[list[Tensor]],
+        rate: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        step: int,
+        decouples: bool,
+        corrects: bool,
+        decay: float,
+    ) -> None:
+        correction1, correction2 = (1 - beta**step if corrects else 1 for beta in (beta1, beta2))
+        for gradient, weight, first, second in zip(*tensors, strict=True):
+            if decouples:
+                weight.data.mul_(1 - rate * decay)
+            else:
+                gradient = gradient.add(weight.data, alpha=decay)
+            first.mul_(beta1).add_(gradient, alpha=1 - beta1)
+            second.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+            scale = second.sqrt().div_(math.sqrt(correction2)).add_(epsilon)
+            weight.data.addcdiv_(first, scale, value=-rate / correction1)

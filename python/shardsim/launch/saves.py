@@ -1,0 +1,89 @@
+"""Looks at what a script saves."""
+
+import functools
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shardsim import failures, suspects
+from shardsim.link import Link
+from shardsim.patching import Function, around, when_imported
+from shardsim.sharded import is_sharded, shape_of
+
+# Libraries keep references of their own to the function of safetensors.
+WRITERS = {
+    "torch": "save",
+    "torch.distributed.checkpoint": "save",
+    "safetensors.torch": "save_file",
+    "accelerate.utils.other": "safe_save_file",
+    "peft.peft_model": "safe_save_file",
+    "transformers.modeling_utils": "safe_save_file",
+}
+# What the wrappers of DeepSpeed and PEFT add to a name, and leave out of a file.
+WRAPPERS = re.compile(r"\b(module|base_model|base_layer|modules_to_save|default)\.")
+
+
+def tensors_by_key(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield key, value
+    elif isinstance(value, torch.nn.Module):
+        yield from value.named_parameters()
+    elif isinstance(value, Mapping):
+        for inner_key, item in value.items():
+            yield from tensors_by_key(item, str(inner_key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_by_key(item)
+
+
+def lost_parameters(saved: object) -> Iterator[tuple[str, Any]]:
+    """The sharded ones that have elements, and are saved with none."""
+    empty = [(key, tensor) for key, tensor in tensors_by_key(saved) if tensor.shape == (0,)]
+    if not empty:
+        return
+    sharded = [pair for pair in suspects.name_everything().values() if is_sharded(pair[1])]
+    by_storage = {suspects.storage_of(each): (name, each) for name, each in sharded}
+    # A copy has only its key to tell by, which may be that within any module around it.
+    by_key = {}
+    for name, parameter in sharded:
+        parts = WRAPPERS.sub("", name).split(".")
+        by_key |= {".".join(parts[start:]): (name, parameter) for start in range(len(parts))}
+    for key, tensor in empty:
+        plain = WRAPPERS.sub("", key)
+        found = by_storage.get(suspects.storage_of(tensor))
+        found = found or by_key.get(plain) or by_key.get(plain.removeprefix("model."))
+        if found is not None and 0 not in shape_of(found[1]):
+            yield found
+
+
+def is_in_checkpoint() -> bool:
+    """DeepSpeed's own holds the empty placeholders by design, beside the shards."""
+    return any(
+        frame.f_code.co_name == "save_checkpoint" and failures.is_deepspeeds(frame)
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+
+
+def watch_saves(link: Link, on_save: Callable[[], None]) -> None:
+    def look(write: Function, *arguments: Any, **options: Any) -> Any:
+        on_save()
+        if not is_in_checkpoint():
+            saved, file, *_ = *arguments, *options.values(), None, None
+            lost = [[name, shape_of(parameter)] for name, parameter in lost_parameters(saved)]
+            name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", "a buffer")
+            stack = failures.current_stack() if lost else ""
+            link.tell({"do": "file", "name": str(name), "lost": lost, "stack": stack})
+        return write(*arguments, **options)
+
+    def watch(name: str, module: object) -> None:
+        if hasattr(module, name):
+            around(module, name)(look)
+
+    for module, name in WRITERS.items():
+        when_imported(module, functools.partial(watch, name))
