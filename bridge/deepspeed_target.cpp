@@ -234,6 +234,8 @@ void DeepSpeedTarget::hear(const Order& order, int rank, const Message& message,
     exported_[message.text("name")].assign(message.floats().begin(), message.floats().end());
   } else {
     read_results(message.fields, own);
+    // What a release imports on first use need not cost every later job its time again.
+    host_.import(message.fields.value("imported", std::vector<std::string>()), /*optional=*/true);
     for (size_t i = 0; i < own.losses.size(); ++i) options_.tick();
     if (rank == 0 && message.fields.contains("position")) position_ = message.fields["position"];
   }

@@ -84,6 +84,11 @@ bool is_as_good_as_none(const Job& job, const std::vector<float>& gradient) {
   return job.conventions.updates_unused && std::ranges::count(gradient, 0) == std::ssize(gradient);
 }
 
+// An optimizer may leave out a parameter that has no elements.
+bool is_as_good_as_none(const Job& job, const ReferenceGradient& gradient) {
+  return job.conventions.updates_unused && gradient.mean.empty();
+}
+
 // Returns the reference's norm, within the norm of the elements' bounds. After an overflow that is
 // infinite, which stands for anything that is not finite.
 Expected compare_gradients(const Job& job, const ReferencePass& expected,
@@ -94,7 +99,8 @@ Expected compare_gradients(const Job& job, const ReferencePass& expected,
     const auto& found = observed.gradients[p];
     if (found && reference) {
       compare_gradient(p, *found, *reference, squares, wrong);
-    } else if (reference || (found && !is_as_good_as_none(job, *found))) {
+    } else if (reference ? !is_as_good_as_none(job, *reference)
+                         : found && !is_as_good_as_none(job, *found)) {
       wrong.add(p, found ? "it has a gradient, though no rank used it"
                          : "it was used, but has no gradient");
     }

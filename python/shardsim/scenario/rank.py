@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import sys
 from typing import Any
 
 import deepspeed
@@ -185,7 +186,11 @@ def serve(link: Link, terminal: object) -> None:
     while True:
         order, _ = link.channel.receive()
         try:
+            known = len(sys.modules)
             result = getattr(rank, order["do"])(order) or {}
+            if link.rank == 0 and len(sys.modules) > known:
+                late = list(sys.modules)[known:]
+                result["imported"] = [name for name in late if name.startswith("deepspeed.")]
             if rank.job["observes"] and order["shows_state"]:
                 rank.watch.show_shards()
             link.tell({"do": "done", "progress": rank.watch.progress(), **result})
