@@ -56,8 +56,6 @@ int64_t threshold(const Draft& draft) {
 
 // Settings that our engine has no use for, and that take DeepSpeed down other paths.
 void draw_deepspeed_paths(const Draft& draft, Json& zero) {
-  // Releases that do not divide by it refuse it, so it would waste one case in ten.
-  if (zero.value("reduce_bucket_size", 1) == 0 && !one_in(8)) zero["reduce_bucket_size"] = 1;
   if (one_in(6)) zero["sub_group_size"] = threshold(draft);
   for (const char* key : {"reduce_scatter", "contiguous_gradients"}) {
     if (one_in(8)) zero[key] = false;
@@ -95,6 +93,12 @@ Json draw_config(const Draft& draft) {
   if (features.tight_caching) draw_caching(draft, zero);
   if (draft.for_deepspeed) draw_deepspeed_paths(draft, zero);
   config["zero_optimization"] = zero;
+  // New releases of DeepSpeed refuse a zero here, which would waste one case in six.
+  for (const char* key :
+       {"/zero_optimization/reduce_bucket_size", "/scheduler/params/warmup_num_steps"}) {
+    const Json::json_pointer place(key);
+    if (draft.for_deepspeed && config.value(place, 1) == 0 && !one_in(8)) config[place] = 1;
+  }
   return config;
 }
 

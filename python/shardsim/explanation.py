@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from shardsim import failures, suspects
 from shardsim.channel import Message
@@ -24,11 +25,16 @@ REMEDIES = {
     "deepspeed.zero.register_external_parameter(module, parameter)",
 }
 
+LOST_GROUP = (
+    "DeepSpeed drops an empty parameter group, which the scheduler has already counted\n"
+    "leave out empty groups; under Trainer, give DeepSpeed's configuration an optimizer block"
+)
+
 
 def explain(error: BaseException, watch: Watch) -> Message:
     """The message with which the rank ends."""
     frames = failures.frames_of(error)
-    named = suspects.name_everything()
+    named = suspects.name_everything(frames[0][0].f_globals if frames else None)
 
     def name_of(value: object) -> str:
         return watch.names.get(id(value)) or named.get(id(value), ("",))[0]
@@ -37,7 +43,7 @@ def explain(error: BaseException, watch: Watch) -> Message:
     parameter = _variable(frames, "param")
     in_backward = any(frame.f_code.co_name == "_engine_run_backward" for frame, _ in frames)
     missed = None
-    if OF_AN_EMPTY_TENSOR.search(str(error)):
+    if OF_AN_EMPTY_TENSOR.search(str(error)) and not isinstance(error, AssertionError):
         missed = _hollow_parameter(frames, [each for _, each in named.values()])
         # What the last pass needed says nothing once that is over.
         if in_backward or any(frame.f_code.co_name == "forward" for frame, _ in frames):
@@ -50,9 +56,10 @@ def explain(error: BaseException, watch: Watch) -> Message:
         lines.insert(1, f"it is {state}, so it has shape [0] in place of {shape_of(parameter)}")
         if role in REMEDIES and not in_backward:
             lines.insert(2, REMEDIES[role])
-    elif isinstance(module := _variable(frames, "sub_module", "module"), nn.Module):
-        name = name_of(module) or "the model"
-        lines.append(f"DeepSpeed was dealing with {name}, a {type(module).__name__}")
+    elif name_of(module := _variable(frames, "sub_module", "module")):
+        lines.append(f"DeepSpeed was dealing with {name_of(module)}, a {type(module).__name__}")
+    elif _has_lost_a_group(frames):
+        lines.append(LOST_GROUP)
     stack = failures.format_frames(frames)
     return {
         "do": "error",
@@ -70,6 +77,13 @@ def _variable(frames: failures.Frames, *names: str) -> Any:
                 if name in frame.f_locals:
                     return frame.f_locals[name]
     return None
+
+
+def _has_lost_a_group(frames: failures.Frames) -> bool:
+    scheduler = frames[-1][0].f_locals.get("self") if frames else None
+    return isinstance(scheduler, LRScheduler) and len(scheduler.optimizer.param_groups) < len(
+        getattr(scheduler, "base_lrs", [])
+    )
 
 
 def _hollow_parameter(frames: failures.Frames, known: list[Any]) -> tuple[Any, str] | None:

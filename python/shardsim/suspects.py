@@ -15,15 +15,24 @@ from torch import Tensor, nn
 from shardsim.sharded import is_sharded
 
 
-def name_everything() -> dict[int, tuple[str, Any]]:
-    """The process's modules and parameters by identity, named within the largest model."""
-    modules = [each for each in gc.get_objects() if issubclass(type(each), nn.Module)]
-    modules = [each for each in modules if "_modules" in vars(each)]
-    modules = [each for each in modules if not type(each).__name__.endswith("DeepSpeedEngine")]
+def name_everything(variables: dict[str, Any] | None = None) -> dict[int, tuple[str, Any]]:
+    """The process's modules and parameters by identity, named within the largest model.
+
+    Any other model goes by the variable that holds it, or else by its class.
+    """
+    modules = [
+        each
+        for each in gc.get_objects()
+        if issubclass(type(each), nn.Module)
+        and "_modules" in vars(each)
+        and not type(each).__name__.endswith("DeepSpeedEngine")
+    ]
+    holders = {id(value): name for name, value in (variables or {}).items()}
     named: dict[int, tuple[str, Any]] = {}
     for model in sorted(modules, key=lambda it: -len(list(it.modules()))):
         if id(model) not in named:
-            for name, each in (*model.named_modules(), *model.named_parameters()):
+            prefix = holders.get(id(model), type(model).__name__) if named else ""
+            for name, each in (*model.named_modules(prefix=prefix), *model.named_parameters(prefix)):
                 named.setdefault(id(each), (name, each))
     return named
 

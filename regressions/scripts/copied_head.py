@@ -11,9 +11,9 @@ from torch import nn
 
 arguments = tiny.settings()
 model = tiny.llama()
+old = model.lm_head
 model.resize_token_embeddings(tiny.VOCABULARY + 2, mean_resizing=False)
 
-old = model.lm_head
 head = nn.Linear(model.config.hidden_size, model.config.vocab_size, bias=False)
 with deepspeed.zero.GatheredParameters(old.weight, enabled=tiny.IS_CORRECTED):
     head.weight.data[: tiny.VOCABULARY] = old.weight.data[: tiny.VOCABULARY]

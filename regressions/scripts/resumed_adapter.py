@@ -1,4 +1,4 @@
-"""LoRA, with a layer that multiplies its two matrices without calling their modules.
+"""LoRA, with a layer that multiplies its two matrices before it calls their modules, as DoRA does.
 
 It trains from scratch, and fails under --resume-at 2. A load leaves the small matrices gathered,
 so DeepSpeed never learns that the layer borrows them.
@@ -14,19 +14,19 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 
-class MergingLinear(lora.Linear):
+class NormedLinear(lora.Linear):
     def forward(self, inputs: Tensor, *_: Any, **__: Any) -> Any:
         change = self.lora_B["default"].weight @ self.lora_A["default"].weight
-        return self.base_layer(inputs) + self.scaling["default"] * inputs @ change.T
+        return super().forward(inputs) / (1 + change.detach().norm())
 
 
-arguments = tiny.settings(stage3_param_persistence_threshold=40, stage3_prefetch_bucket_size=600)
+arguments = tiny.settings(stage3_param_persistence_threshold=40, stage3_prefetch_bucket_size=550)
 config = LoraConfig(r=2, target_modules=["up_proj"])
-config._register_custom_module({nn.Linear: MergingLinear})
+config._register_custom_module({nn.Linear: NormedLinear})
 model = get_peft_model(tiny.llama(), config)
 
 for layer in model.modules():
-    if tiny.IS_CORRECTED and isinstance(layer, MergingLinear):
+    if tiny.IS_CORRECTED and isinstance(layer, NormedLinear):
         for matrices in (layer.lora_A, layer.lora_B):
             deepspeed.zero.register_external_parameter(layer, matrices["default"].weight)
 

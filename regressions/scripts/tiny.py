@@ -12,8 +12,9 @@ VOCABULARY = 40
 IS_CORRECTED = "--corrected" in sys.argv
 
 
-def settings(**zero: int) -> Any:
+def settings(*, names_optimizer: bool = True, **zero: int) -> Any:
     """From here on, transformers shards the models that it builds."""
+    optimizer = {"type": "AdamW", "params": {"lr": "auto", "weight_decay": "auto"}}
     return TrainingArguments(
         output_dir="out/checkpoints",
         per_device_train_batch_size=1,
@@ -27,6 +28,7 @@ def settings(**zero: int) -> Any:
             "train_micro_batch_size_per_gpu": "auto",
             "gradient_accumulation_steps": "auto",
             "gradient_clipping": "auto",
+            **({"optimizer": optimizer} if names_optimizer else {}),
             "zero_optimization": {
                 "stage": 3,
                 "stage3_gather_16bit_weights_on_model_save": True,
@@ -46,8 +48,6 @@ def llama() -> Any:
 def train(model: Any, arguments: Any, *, resumes: bool = False) -> None:
     rows = torch.randint(VOCABULARY, (1024, 6), generator=torch.Generator().manual_seed(0))
     data = [{"input_ids": row, "labels": row} for row in rows]
-    trainable = [each for each in model.parameters() if each.requires_grad]
-    optimizer = torch.optim.AdamW(trainable, arguments.learning_rate)
-    trainer = Trainer(model, arguments, train_dataset=data, optimizers=(optimizer, None))
+    trainer = Trainer(model, arguments, train_dataset=data)
     can_resume = resumes and os.path.isdir(arguments.output_dir)
     trainer.train(get_last_checkpoint(arguments.output_dir) if can_resume else None)

@@ -50,7 +50,7 @@ def lost_parameters(saved: object) -> Iterator[tuple[str, Any]]:
     sharded = [pair for pair in suspects.name_everything().values() if is_sharded(pair[1])]
     by_storage = {suspects.storage_of(each): (name, each) for name, each in sharded}
     # A copy has only its key to tell by, which may be that within any module around it.
-    by_key = {}
+    by_key: dict[str, tuple[str, Any]] = {}
     for name, parameter in sharded:
         parts = WRAPPERS.sub("", name).split(".")
         by_key |= {".".join(parts[start:]): (name, parameter) for start in range(len(parts))}
