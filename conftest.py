@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ ROOT = Path(__file__).parent
 class Shardsim:
     def __init__(self, folder):
         self.binary = os.environ.get("SHARDSIM_BINARY", ROOT / "build/release/bin/shardsim")
+        self.root = ROOT
         self.examples = ROOT / "scenarios/examples"
         self.folder = folder
 
@@ -26,6 +28,22 @@ class Shardsim:
         result = self("run", "--json", *arguments)
         assert (result.returncode, result.stderr) == (exit_code, ""), result.stdout
         return json.loads(result.stdout)
+
+    def outcome(self, command, *arguments, exit_code, **options):
+        """The report, whatever an installation or a script has written to standard error."""
+        result = self(command, "--json", *arguments, **options)
+        assert result.returncode == exit_code, result.stdout + result.stderr
+        return json.loads(result.stdout)
+
+    def launch(self, source, *flags, dp=4, exit_code=0, **options):
+        arguments = ["--dp", dp, *flags, self.script(source)]
+        return self.outcome("launch", *arguments, exit_code=exit_code, **options)
+
+    def script(self, source):
+        """It may be a list of parts, each with an indentation of its own."""
+        parts = [source] if isinstance(source, str) else source
+        (self.folder / "train.py").write_text("".join(map(textwrap.dedent, parts)))
+        return "train.py"
 
     def refusal(self, *arguments, **options):
         """The one line that bad input gets."""

@@ -46,12 +46,14 @@ ProcessJob::ProcessJob(Host& host, ProcessJobOptions options, sim::Injector* inj
   for (int rank = 0; rank < options_.topology.ranks; ++rank) {
     if (!real.empty() && !std::ranges::binary_search(real, rank)) continue;
     sim::Trigger* trigger = injector != nullptr ? injector->trigger_of(rank) : nullptr;
-    Host::Process process = host.fork({{"role", options_.role},
-                                       {"rank", rank},
-                                       {"ranks", options_.topology.ranks},
-                                       {"ranks_per_node", options_.topology.ranks_per_node},
-                                       {"poison", sim::Poison(options_.poison_seed).byte()},
-                                       {"has_faults", trigger != nullptr}});
+    Host::Process process =
+        host.fork({{"role", options_.role},
+                   {"rank", rank},
+                   {"ranks", options_.topology.ranks},
+                   {"processes", real.empty() ? options_.topology.ranks : std::ssize(real)},
+                   {"ranks_per_node", options_.topology.ranks_per_node},
+                   {"poison", sim::Poison(options_.poison_seed).byte()},
+                   {"has_faults", trigger != nullptr}});
     process.channel.set_patience(options_.timeout);
     members_.try_emplace(rank, std::move(process), observer_of(rank), trigger);
   }

@@ -18,6 +18,16 @@ bool is_poisoned(double value, DType dtype = DType::f32) {
   return !(std::abs(value) < poisoned_size) || (dtype == DType::f16 && value == 61280);
 }
 
+// SGD keeps no count, and a script may drop its momentum. All that matters is whether it has one.
+void count_updates_of_sgd(const scenarios::Job& job, scenarios::State& before, Observation& shown) {
+  for (size_t p = 0; p < job.optimizers.size(); ++p) {
+    if (job.optimizers[p].kind != OptimizerKind::sgd) continue;
+    const bool is_updated = shown.gradients[p] && !shown.ranks[0].summary.skipped;
+    before.optimizer[p].updates = before.optimizer[p].first_moment.empty() ? 0 : 1;
+    shown.state.optimizer[p].updates = before.optimizer[p].updates + (is_updated ? 1 : 0);
+  }
+}
+
 }  // namespace
 
 Audit::Audit(Topology topology, int jobs, ScriptReport& report)
@@ -150,6 +160,7 @@ void Audit::check_step(Observation& shown) {
         concat("the reference has no ", engine_.unknown_optimizer, " with these settings"));
     return;
   }
+  count_updates_of_sgd(job(), *state_, shown);
   if (clean()) {
     check_update(job(), *state_, shown, jobs_, ledger());
     report_.note_made(ValueCheck::update);

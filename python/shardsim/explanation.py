@@ -13,7 +13,7 @@ from shardsim.watch import BORROWED, OWNED, Watch
 
 # How the errors of PyTorch and Python speak of a tensor of shape [0].
 OF_AN_EMPTY_TENSOR = re.compile(
-    r"\(0\)|\[0\]|\(0,\)|size 0|0 elements|numel\(\) == 0|must be 2-D|must be a matrix|\dx0\b"
+    r"\(0\)|\[0\]|\(0,\)|size 0|\b0 elements|numel\(\) == 0|must be 2-D|must be a matrix|\dx0\b"
     r"|1-D tensor|1D tensor|of dimension 1|<= 2 dimensions|Dimension out of"
     r"|tuple index out of range|not enough values to unpack"
 )
@@ -43,7 +43,12 @@ def explain(error: BaseException, watch: Watch) -> Message:
     parameter = _variable(frames, "param")
     in_backward = any(frame.f_code.co_name == "_engine_run_backward" for frame, _ in frames)
     missed = None
-    if OF_AN_EMPTY_TENSOR.search(str(error)) and not isinstance(error, AssertionError):
+    # DeepSpeed's own code handles released parameters on purpose, but for its linear operator.
+    is_internal = any(
+        failures.is_deepspeeds(frame) and not frame.f_code.co_filename.endswith("linear.py")
+        for frame, _ in frames[-1:]
+    )
+    if OF_AN_EMPTY_TENSOR.search(str(error)) and not is_internal:
         missed = _hollow_parameter(frames, [each for _, each in named.values()])
         # What the last pass needed says nothing once that is over.
         if in_backward or any(frame.f_code.co_name == "forward" for frame, _ in frames):

@@ -5,6 +5,7 @@ However the program ends, this ends too, with all that it has started and its sc
 
 import contextlib
 import ctypes
+import gc
 import os
 import shutil
 import signal
@@ -77,6 +78,8 @@ class Host:
             kill_descendants()
             forget(os.getpid())
             if self.scratch is not None:
+                for mark in Path(self.scratch).glob("forked-*"):
+                    forget(int(mark.name.removeprefix("forked-")))
                 shutil.rmtree(self.scratch, ignore_errors=True)
         finally:
             os._exit(0)
@@ -121,15 +124,20 @@ class Host:
 
     def fork(self, request: Message, libraries: "Libraries") -> int:
         _, (descriptor,), _, _ = socket.recv_fds(self.channel.socket, 1, 1)
-        if not self.is_prepared:
+        if not self.is_prepared and request["processes"] >= sharing.WORTHWHILE_PROCESSES:
             sharing.prepare_to_fork()
             self.is_prepared = True
+        gc.freeze()  # The collector writes to each object that it visits.
         process = os.fork()
         if process == 0:
             try:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
                 self.channel.socket.close()
+                # A rank reaps its own workers, so there is no other way to hear of them.
+                os.register_at_fork(
+                    after_in_child=lambda: Path(f"{self.scratch}/forked-{os.getpid()}").touch()
+                )
                 libraries.be_rank(Channel(descriptor), request, self.terminal)
             finally:
                 os._exit(1)

@@ -66,7 +66,9 @@ def _optimizer_states(engine: Any) -> Iterator[tuple[int, tuple[int, dict[str, T
             "first_moment": state.get("exp_avg", state.get("momentum_buffer")),
             "second_moment": state.get("exp_avg_sq"),
         }
-        updates = int(state.get("step", engine.global_steps - engine.skipped_steps))
+        # SGD keeps no count.
+        is_sgd = isinstance(zero.optimizer, torch.optim.SGD)
+        updates = engine.global_steps - engine.skipped_steps if is_sgd else int(state.get("step", 0))
         offset = 0
         for parameter in group:
             runs = {key: value[offset:] for key, value in flat.items() if value is not None}

@@ -7,14 +7,16 @@ import sys
 CAN_MAKE_IMMORTAL = (3, 12) <= sys.version_info < (3, 14)
 # Measured, with a small language model: what a rank's process takes, besides its tensors.
 PROCESS_BYTES = (18 if CAN_MAKE_IMMORTAL else 27) << 20
+# It takes two seconds, and saves each process about 13 MB.
+WORTHWHILE_PROCESSES = 32
 
 
 def prepare_to_fork() -> None:
+    gc.unfreeze()
     gc.collect()
     if CAN_MAKE_IMMORTAL:
         make_immortal()
     fill_holes()
-    gc.freeze()  # The collector writes to each object that it visits.
 
 
 def make_immortal() -> None:

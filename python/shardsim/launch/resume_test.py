@@ -1,0 +1,62 @@
+"""--resume-at."""
+
+import pytest
+
+RESUMES = """\
+    import os, sys, torch, torch.distributed as dist
+    dist.init_process_group()
+    torch.manual_seed(0)
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.Adam(model.parameters())
+    file, first = f"state-{dist.get_rank()}.pt", 0
+    if os.path.exists(file) and "loads_nothing" not in sys.argv:
+        first, weights, moments = torch.load(file)
+        model.load_state_dict(weights)
+        if "loses_moments" not in sys.argv:
+            optimizer.load_state_dict(moments)
+    for step in range(first, 5):
+        model(torch.full([2], float(step))).square().backward()
+        dist.all_reduce(model.weight.grad)
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.save([step + 1, model.state_dict(), optimizer.state_dict()], file)
+    """
+
+
+def resume(shardsim, *arguments, step=2, exit_code):
+    command = ["launch", "--dp", 2, "--resume-at", step, shardsim.script(RESUMES), *arguments]
+    return shardsim.outcome(*command, exit_code=exit_code)
+
+
+def test_a_script_that_restores_everything_passes(shardsim):
+    report = resume(shardsim, exit_code=0)
+    assert (report["stops"][0]["step"], report["checks"]["resume"]) == (2, 3)
+
+
+def test_state_that_is_not_restored_is_a_finding(shardsim):
+    (finding,) = resume(shardsim, "loses_moments", exit_code=1)["findings"]
+    assert (finding["check"], finding["step"], finding["parameter"]) == ("resume", 2, "weight")
+
+
+@pytest.mark.parametrize(
+    ("flags", "step", "reason"),
+    [(["loads_nothing"], 2, "began from the first step"), ([], 6, "made no checkpoint")],
+)
+def test_without_a_resumed_run_it_is_inconclusive(shardsim, flags, step, reason):
+    assert reason in resume(shardsim, *flags, step=step, exit_code=3)["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("step * 100_000 + rank", "rank + len(vars().keys() & {'loss'})", "the loss is"),
+        ("load_checkpoint(", "load_checkpoint(load_optimizer_states=False, load_dir=", "the load"),
+    ],
+)
+def test_a_deepspeed_script_that_resumes_wrongly(shardsim, old, new, words):
+    source = (shardsim.root / "examples/scripts/plain_deepspeed.py").read_text()
+    flags = ["--dp", 2, "--resume-at", 1, "--target", "deepspeed==0.19.5"]
+    script = [shardsim.script(source.replace(old, new)), "--checkpoints", "saved"]
+    (finding,) = shardsim.outcome("launch", *flags, *script, exit_code=1)["findings"]
+    assert (finding["check"], finding["step"]) == ("resume", 2)
+    assert words in finding["message"]

@@ -1,0 +1,130 @@
+"""Scenarios and campaigns on real DeepSpeed. The releases are installed on first use."""
+
+import json
+import os
+
+import pytest
+
+FAILING, PASSING = "--target=deepspeed==0.18.0", "--target=deepspeed==0.19.5"
+
+
+def run(shardsim, *arguments, exit_code):
+    """Bare names are those of regressions."""
+    files = [shardsim.root / f"regressions/{it}.yaml" for it in arguments]
+    given = [file if file.exists() else it for file, it in zip(files, arguments, strict=True)]
+    return shardsim.outcome("run", *given, exit_code=exit_code)
+
+
+def gist_of(report):
+    finding = report["findings"][0]
+    return finding["check"], finding["step"], finding["parameter"]
+
+
+def test_a_bug_shows_on_the_release_that_has_it_and_not_on_the_one_that_fixed_it(shardsim):
+    failed = run(shardsim, "lora_modules_to_save", FAILING, exit_code=1)
+    assert "ds_grads_remaining" in failed["findings"][0]["message"]
+    passed = run(shardsim, "lora_modules_to_save", PASSING, exit_code=0)
+    assert (passed["target"], passed["values_checked"]) == ("deepspeed 0.19.5", True)
+
+
+def test_the_silent_bugs_and_the_resumed_adapter_are_found_with_step_and_parameter(shardsim):
+    names = ["lora_resume", "unused_parameter", "loss_scale_growth", "edit_survives_step"]
+    assert list(map(gist_of, run(shardsim, *names, PASSING, exit_code=1))) == [
+        ("error", 3, "adapter.lora_A.weight"),
+        ("gradients", 1, "once.weight"),
+        ("update", 2, "linear.weight"),
+        ("surgery", 1, "linear.weight"),
+    ]
+
+
+def test_a_few_real_ranks_find_an_error_among_2048(shardsim):
+    flags = ["hpz_small_parameter", "--ranks", "15,2047"]
+    failed = run(shardsim, *flags, FAILING, exit_code=1)
+    assert failed["findings"][0]["message"].startswith("IndexError")
+    assert (failed["dp"], failed["real_ranks"]) == (2048, [0, 15, 2047])
+    assert not run(shardsim, *flags, PASSING, exit_code=3)["values_checked"]
+    assert run(shardsim, *flags, "--errors-only", PASSING, exit_code=0)["verdict"] == "pass"
+
+
+def test_poisoned_padding_changes_quantized_weights(shardsim):
+    report = run(shardsim, "quantized_secondary_padding", FAILING, exit_code=1)
+    assert gist_of(report)[:2] == ("weights", 0)
+    assert "secondary shards" in report["findings"][0]["message"]
+    assert any("stand-in" in note for note in report["notes"])
+
+
+def test_faults_exports_restarts_and_what_deepspeed_cannot_do(shardsim):
+    resumed = [{"train": 1}, {"save": "a"}, {"train": 2}, {"restart": {}}, {"train": 1}]
+    files = [
+        shardsim.scenario("a.json", program=[*resumed, {"export": "model"}]),
+        shardsim.scenario("b.json", program=resumed, faults=[{"kind": "crash", "step": 2}]),
+        shardsim.scenario("c.json", faults=[{"kind": "bit_flip", "rank": 3, "step": 1}]),
+        shardsim.scenario("d.json", program=[{"save": "a"}, {"restart": {"dp": 2}}]),
+    ]
+    whole, crashed, flipped, resharded = run(shardsim, *files, PASSING, exit_code=1)
+    assert whole["verdict"] == crashed["verdict"] == "pass"
+    assert {"resume", "export"} <= set(whole["checks"])
+    assert crashed["stops"][0]["cause"] == "crash"
+    assert (gist_of(flipped), flipped["findings"][0]["ranks"]) == (("weights", 1, "a.w"), [3])
+    assert resharded["verdict"] == "inconclusive"
+    assert "cannot go from 4 ranks to 2" in resharded["notes"][-1]
+
+
+@pytest.fixture
+def checkout(shardsim):
+    """Of 0.19.5, as links to its files, with a line added to its __init__.py."""
+
+    def create(addition):
+        source = "import deepspeed\nopen('where', 'w').write(deepspeed.__path__[0])"
+        shardsim.launch(source, PASSING, dp=1, exit_code=3)
+        release = shardsim.folder / (shardsim.folder / "where").read_text()
+        package = shardsim.folder / "checkout/deepspeed"
+        package.mkdir(parents=True)
+        for entry in set(os.listdir(release)) - {"__init__.py", "__pycache__"}:
+            (package / entry).symlink_to(release / entry)
+        (package / "__init__.py").write_text((release / "__init__.py").read_text() + addition)
+        (package.parent / "version.txt").write_text("0.19.99\n")
+        return "--target=deepspeed@checkout"
+
+    return create
+
+
+def test_a_checkout_with_a_wrong_pass_or_a_rank_that_dies(shardsim, checkout):
+    target = checkout(
+        "\nimport os\n"
+        "_backward = DeepSpeedEngine.backward\n"
+        "def _wrong(engine, loss):\n"
+        "    if engine.world_size == 3 and engine.global_rank == 1:\n"
+        "        os.kill(os.getpid(), 11)\n"
+        "    return _backward(engine, loss / 2)\n"
+        "DeepSpeedEngine.backward = _wrong\n"
+    )
+    files = [shardsim.scenario("a.json"), shardsim.scenario("b.json", topology={"dp": 3})]
+    halved, died = run(shardsim, *files, target, exit_code=1)
+    assert halved["target"] == "deepspeed 0.19.99"
+    assert "a rank's pass is not that of unsharded training" in halved["findings"][0]["message"]
+    assert died["findings"][0]["ranks"] == [1]
+    assert "died of SIGSEGV" in died["findings"][0]["message"]
+
+
+def test_a_campaign_labels_known_findings_and_fails_only_on_those_beyond_its_baseline(shardsim):
+    campaign = ["fuzz", PASSING, "--cases", 12, "--seed", 0]
+    first = shardsim.outcome(*campaign, "--out", "first", exit_code=1)
+    assert len(first["findings"]) > 1
+    assert all(finding["known"] for finding in first["findings"])
+
+    again = shardsim.outcome(*campaign, "--baseline", "first/report.json", exit_code=0)
+    assert [finding["new"] for finding in again["findings"]] == [False] * len(first["findings"])
+
+    dropped = first["findings"].pop()
+    (shardsim.folder / "less.json").write_text(json.dumps(first))
+    last = shardsim.outcome(*campaign, "--baseline", "less.json", exit_code=1)
+    assert [it["cause"] for it in last["findings"] if it["new"]] == [dropped["cause"]]
+
+
+def test_a_target_that_does_not_exist_is_bad_input(shardsim):
+    file = shardsim.scenario()
+    assert "is not a checkout" in shardsim.refusal("run", file, "--target=deepspeed@nowhere")
+    assert "expected engine" in shardsim.refusal("run", file, "--target=deepspeed=1")
+    assert "is for --target deepspeed" in shardsim.refusal("run", file, "--errors-only")
+    assert "a baseline is" in shardsim.refusal("fuzz", "--baseline", file)
