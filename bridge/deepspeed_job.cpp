@@ -205,6 +205,10 @@ void require_supported(const Scenario& scenario) {
     require_supported(*probe, scenario.dtype);
   }
   for (const sim::Fault& fault : scenario.faults.list) {
+    if (fault.kind == sim::FaultKind::bit_flip && scenario.job.quantizes_weights()) {
+      throw Unsupported(
+          "under DeepSpeed's qwZ a weight has only a bound, which one bit does not pass");
+    }
     if (strikes_only_files(fault.kind) || fault.kind == sim::FaultKind::power_loss) {
       throw Unsupported(concat(name_of(fault.kind),
                                " strikes the simulated disk, and DeepSpeed writes to a real one"));

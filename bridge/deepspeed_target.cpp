@@ -230,6 +230,8 @@ void DeepSpeedTarget::hear(const Order& order, int rank, const Message& message,
   } else if (action == "gradient") {
     const int position = recording_.positions.at(message.text("name"));
     accumulate(own.gradients.at(message.fields.at("micro_batch")).at(position), message.floats());
+  } else if (action == "request") {
+    take_request(recording_, rank, message);
   } else if (action == "exported") {
     exported_[message.text("name")].assign(message.floats().begin(), message.floats().end());
   } else {

@@ -81,12 +81,7 @@ Observation ScriptJob::run(const Json& order, scenarios::UseListener* listener) 
 void ScriptJob::hear(int rank, const Message& message, const Channel& channel, Observer& observer) {
   if (show_to(observer, rank, message, channel)) return;
   scenarios::RankObservation& own = recording_.observation.ranks[rank];
-  if (message.action() == "request") {
-    const std::vector<std::string> names = message.fields.at("names");
-    observer.on_pin(std::vector<std::string_view>(names.begin(), names.end()));
-    own.requests.back().place = message.text("place");
-    return;
-  }
+  if (message.action() == "request") return take_request(recording_, rank, message);
   stretches_[rank].hear(message);
   if (message.action() != "done") return;
   read_results(message.fields, own);

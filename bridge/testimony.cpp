@@ -62,6 +62,14 @@ bool show_to(Observer& observer, int rank, const Message& message, const Channel
   return true;
 }
 
+void take_request(scenarios::Recording& recording, int rank, const Message& message) {
+  scenarios::Request request{.place = message.text("place")};
+  for (const Json& name : message.fields.at("names")) {
+    request.parameters.push_back(recording.positions.at(name.get_ref<const std::string&>()));
+  }
+  recording.observation.ranks[rank].requests.push_back(std::move(request));
+}
+
 void accumulate(std::optional<std::vector<float>>& gradient, std::span<const float> more) {
   if (!gradient || gradient->size() != more.size()) {
     gradient.emplace(more.begin(), more.end());

@@ -3,12 +3,15 @@
 
 #include "bridge/channel.h"
 #include "engine/platform/observer.h"
-#include "scenarios/observation.h"
+#include "scenarios/recorder.h"
 
 namespace shardsim::bridge {
 
 // Passes on a phase, a use or a shard. False if the message is none of these.
 bool show_to(Observer& observer, int rank, const Message& message, const Channel& channel);
+
+// Notes that the rank is about to call a module, or has ended a pass.
+void take_request(scenarios::Recording& recording, int rank, const Message& message);
 
 // Adds one more contribution to a gradient.
 void accumulate(std::optional<std::vector<float>>& gradient, std::span<const float> more);

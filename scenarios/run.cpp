@@ -136,6 +136,7 @@ bool Run::prepare(const Operation& operation) {
     for (float& value : state_.weights[p]) value = reference_rounding(model_type, value);
   }
   check_initial_weights(job(), state_.weights, observed->state, ledger());
+  check_initial_scale(job(), observed->state, ledger());
   take_state(std::move(*observed));
   return clean();
 }

@@ -37,7 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [campaign, validation, mutants, asan, ubsan, tsan]
+        part: [campaign, validation, deepspeed, mutants, asan, ubsan, tsan]
     steps:
       - uses: actions/checkout@v4
       - run: ci/nightly ${{ matrix.part }}

@@ -3,6 +3,7 @@
 `note` gets the words with which a script's report lists each change, once it has come to matter.
 """
 
+import contextlib
 import importlib
 import inspect
 import multiprocessing
@@ -42,6 +43,9 @@ def before_imports(scratch: str) -> None:
         TRITON_CACHE_DIR=os.path.join(scratch, "triton"),
     )
     tempfile.tempdir = scratch
+    # DeepSpeed needs its distutils, which a borrowed folder of packages does not set up.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("setuptools")
 
 
 def in_rank(link: Link) -> None:

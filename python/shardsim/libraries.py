@@ -50,9 +50,6 @@ LAZY_MODULES = {
 class Libraries:
     def __init__(self, scratch: str) -> None:
         accommodations.before_imports(scratch)
-        # Old releases of DeepSpeed need its distutils, which a borrowed folder does not set up.
-        with contextlib.suppress(ImportError):
-            importlib.import_module("setuptools")
         from shardsim.memory import Poisoner
 
         self.poisoner = Poisoner()

@@ -13,6 +13,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from shardsim import failures
 from shardsim.channel import Message
 from shardsim.link import Link
 from shardsim.memory import WIRE_NAMES, Region, bytes_of
@@ -49,12 +50,14 @@ class Watch:
         self.parameters: dict[str, Any] = {}
         self.names: dict[int, str] = {}
         self.engine: Any = None
-        self.shows_uses = False
+        self.is_attached = False
+        self.gather_scopes = 0  # Nothing that happens inside one is shown.
         self.micro_batch = 0
         # The parameters that the code now running needs, and how.
         self.needed: tuple[list[Any], str] = ([], "")
         self.gradients: dict[int, Tensor] = {}
         self.hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.traced: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
     def know(self, parameters: dict[str, nn.Parameter]) -> None:
         self.parameters = parameters
@@ -79,12 +82,19 @@ class Watch:
     def phase(self, name: str) -> None:
         self.link.tell({"do": "phase", "name": name})
 
+    def trace(self) -> None:
+        """From now on, tells of each call that needs parameters, and of the end of each pass."""
+        model = self.engine.module
+        if model not in self.traced:
+            model.register_forward_hook(lambda *_: self._request([]))
+        self._trace(model)
+
     def attach(self) -> None:
         """From now on, shows each use of a parameter, and each gradient before its reduction.
 
         Call it again once the model has new modules.
         """
-        self.shows_uses = True
+        self.is_attached = True
         for module in self.engine.module.modules():
             if own_parameters(module) and self._is_new(module):
                 # After DeepSpeed has fetched them, and before it wraps the output.
@@ -114,7 +124,9 @@ class Watch:
 
     def show_use(self, parameter: Any) -> None:
         """One that is not there is either not read after all, or about to raise an error."""
-        if id(parameter) not in self.names or not self.shows_uses or is_hollow(parameter):
+        if id(parameter) not in self.names or is_hollow(parameter):
+            return
+        if not self.is_attached or self.gather_scopes > 0:
             return
         has_secondary = getattr(parameter, "ds_secondary_tensor", None) is not None
         group_size = parameter.ds_secondary_tensor_group_size if has_secondary else self.link.ranks
@@ -182,6 +194,20 @@ class Watch:
         norm = math.inf if skipped else engine.get_global_grad_norm()
         numbers = {"gradient_norm": norm, "learning_rate": rate, "loss_scale": scale}
         return {"skipped": skipped} | {key: float(it).hex() for key, it in numbers.items()}
+
+    def _trace(self, module: nn.Module) -> None:
+        is_leaf = getattr(module, "_z3_leaf", False)  # Its children may differ by rank.
+        needed = list(module.parameters()) if is_leaf else own_parameters(module)
+        if needed and module not in self.traced:
+            module.register_forward_pre_hook(lambda *_: self._request(needed), prepend=True)
+        self.traced.add(module)
+        for child in [] if is_leaf else module.children():
+            self._trace(child)
+
+    def _request(self, parameters: list[nn.Parameter]) -> None:
+        names = [self.names[id(each)] for each in parameters if id(each) in self.names]
+        if self.gather_scopes == 0 and len(names) == len(parameters):
+            self.link.tell({"do": "request", "names": names, "place": failures.current_call()})
 
     def _is_new(self, value: object) -> bool:
         is_new = id(value) not in self.hooked

@@ -71,6 +71,9 @@ double arithmetic_loss_bound(const Job& job, double loss);
 void check_update(const Job& job, const State& before, const Observation& observed, int jobs,
                   Ledger& ledger);
 
+// `update`: a new engine has the loss scale that it was given.
+void check_initial_scale(const Job& job, const State& state, Ledger& ledger);
+
 // After a wrong step on which the loss scale grew: says so, if the norm is what the new scale would
 // give. A wrong norm has no parameter, so the first weight that it spoiled is named instead.
 void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,

@@ -64,9 +64,9 @@ void compare_gradient(size_t p, const std::vector<float>& found, const Reference
     squares.values = std::numeric_limits<double>::infinity();
     return;
   }
-  if (reference.first_micro_batch > 0) {
-    wrong.explain(p,
-                  "the gradient is wrong, of a parameter that the first micro-batch did not use");
+  if (reference.starts_late || reference.ends_early) {
+    wrong.explain(p, concat("the gradient is wrong, of a parameter that the ",
+                            reference.starts_late ? "first" : "last", " micro-batch did not use"));
   }
   const bool is_quantized = !reference.quantized.empty();
   for (int64_t i = 0; i < std::ssize(found); ++i) {

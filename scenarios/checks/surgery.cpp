@@ -44,7 +44,7 @@ class SurgeryCheck {
           origin.from == module.weight ? reference_merged_weight : reference_merged_bias;
       compare(p, "merged weight", merge(lm, module, surgery_.before.weights));
     } else {
-      if (origin.action == Action::assign &&
+      if (origin.action == Action::assign && origin.in_place &&
           same_bits(after_.weights[p], surgery_.before.weights[origin.from])) {
         wrong_.explain(p, lost_edit);
       }

@@ -186,6 +186,14 @@ void check_update(const Job& job, const State& before, const Observation& observ
                  ledger);
 }
 
+void check_initial_scale(const Job& job, const State& state, Ledger& ledger) {
+  const double expected = job.config.precision.loss_scale.initial;
+  if (state.progress.loss_scale.value == expected) return;
+  ledger.add(Check::update, all_ranks(job), "",
+             concat("the configured loss scale is not in use\nit is ",
+                    state.progress.loss_scale.value, ", expected ", expected));
+}
+
 void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,
                         Ledger& ledger) {
   const double old_scale = before.progress.loss_scale.value;

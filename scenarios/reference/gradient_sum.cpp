@@ -40,7 +40,7 @@ GradientSum::GradientSum(const Job& job, const models::ParameterSpec& parameter,
       node_bound_(node_sum_.size()),
       first_hop_(node_sum_.size()),
       second_hop_(node_sum_.size()) {
-  sum_.first_micro_batch = first_micro_batch;
+  sum_.starts_late = first_micro_batch > 0;
   sum_.quantized.resize(node_sum_.size());
   if (job.sums_on_the_wire && wire_.unit > 0) sizes_.resize(parameter.numel());
 }
@@ -63,6 +63,7 @@ void GradientSum::add(std::span<const float> gradient) {
     }
   }
   largest_term_ = largest;
+  has_terms_ = true;
   for (size_t i = 0; i < sizes_.size(); ++i) sizes_[i] += weight * std::abs(gradient[i]);
   if (job_.quantizes_gradients()) add_quantized(gradient);
 }
@@ -120,6 +121,7 @@ void GradientSum::round_each_sum() {
 // A micro-batch's mean is rounded for the wire. It is the difference of two running sums, so each
 // of those is charged for the micro-batches on both its sides.
 void GradientSum::end_micro_batch(bool is_last) {
+  sum_.ends_early = !std::exchange(has_terms_, false);
   round_each_sum();
   for (size_t i = 0; i < second_hop_.size(); ++i) {
     sum_.quantized[i] =

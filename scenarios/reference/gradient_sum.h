@@ -14,8 +14,10 @@ struct ReferenceGradient {
   // Under qgZ: the bits that its two hops must give. In large blocks at a large dp, the bound is
   // wider than the mean, and could not tell a halved gradient by itself.
   std::vector<float> quantized;
-  bool may_overflow = false;      // A correct reduction may leave the range of one of its types.
-  int64_t first_micro_batch = 0;  // In which a rank had a gradient.
+  bool may_overflow = false;  // A correct reduction may leave the range of one of its types.
+  // Whether no rank had a gradient in the first micro-batch, or in the last.
+  bool starts_late = false;
+  bool ends_early = false;
 };
 
 // Sums one parameter's gradients, and follows the error that the job's types and quantizer allow
@@ -41,6 +43,7 @@ class GradientSum {
   Narrowing accumulator_;
   double fp32_share_;  // Of each term's size, for all the roundings in fp32 that it meets.
   ReferenceGradient sum_;
+  bool has_terms_ = false;  // In the current micro-batch.
   double largest_term_ = 0;
   double largest_total_ = 0;  // Of the running sum, after the last micro-batch.
   std::vector<double>

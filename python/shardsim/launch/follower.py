@@ -3,19 +3,15 @@
 A pause is a barrier, so it comes only where DeepSpeed has every rank take part anyway.
 """
 
-import weakref
 from typing import Any
 
 import torch
-from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from shardsim import failures
 from shardsim.channel import Message
 from shardsim.launch import engine as description
 from shardsim.launch import fingerprints
 from shardsim.patching import Function, around, when_imported
-from shardsim.sharded import own_parameters
 from shardsim.watch import Watch
 
 
@@ -26,9 +22,7 @@ class Follower:
         self.observes: bool = order["observes"]
         self.counts_steps: bool = order["counts_steps"]
         self.compares: bool = order["compares"]
-        self.gather_scopes = 0
         self.is_in_engine_step = False
-        self.traced: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         when_imported("deepspeed", self._follow_deepspeed)
         when_imported("accelerate.utils.deepspeed", self._follow_accelerate)
         if self.counts_steps:
@@ -53,32 +47,14 @@ class Follower:
     def _pause_in_engine(self, event: str, **facts: Any) -> None:
         watch = self.watch
         watch.know(dict(watch.engine.module.named_parameters()))
-        self._trace(watch.engine.module)
+        watch.trace()
         if self.observes:
             watch.attach()
-            watch.shows_uses = self.gather_scopes == 0
         if self.link.rank == 0 and event != "step":
             facts["engine"] = description.describe(watch)
         if self.compares:
             facts["fingerprints"] = fingerprints.of_engine(watch)
         self.pause(event, **facts, steps=watch.engine.global_steps)
-
-    def _trace(self, module: nn.Module) -> None:
-        """Has it tell of each call that needs parameters. Those within a leaf may differ by rank."""
-        is_leaf = getattr(module, "_z3_leaf", False)
-        needed = list(module.parameters()) if is_leaf else own_parameters(module)
-        if needed and module not in self.traced:
-            self.traced.add(module)
-            module.register_forward_pre_hook(lambda *_: self._request(needed), prepend=True)
-        if not is_leaf:
-            for child in module.children():
-                self._trace(child)
-
-    def _request(self, parameters: list[nn.Parameter]) -> None:
-        """Of none, at the end of a pass."""
-        names = [self.watch.names[id(it)] for it in parameters if id(it) in self.watch.names]
-        if self.gather_scopes == 0 and len(names) == len(parameters):
-            self.link.tell({"do": "request", "names": names, "place": failures.current_call()})
 
     def _after_plain_step(self, optimizer: Any, *_: object) -> None:
         if not self.is_in_engine_step:
@@ -119,7 +95,6 @@ class Follower:
             if not obstacle:
                 watch.engine, watch.micro_batch = engine, 0
                 self._follow_optimizer(engine.optimizer)
-                engine.module.register_forward_hook(lambda *_: self._request([]))
                 self._pause_in_engine("engine")
 
         @around(engine_type, "backward")
@@ -187,8 +162,7 @@ class Follower:
 
         def count(scope: Any, change: int) -> None:
             if scope.enabled:
-                self.gather_scopes += change
-                self.watch.shows_uses = self.observes and self.gather_scopes == 0
+                self.watch.gather_scopes += change
 
         @around(scope_type, "__enter__")
         def enter_scope(enter: Function, scope: Any) -> Any:

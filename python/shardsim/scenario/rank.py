@@ -91,6 +91,7 @@ class Rank:
             config=self.job["config"],
         )
         self.watch.engine = self.engine
+        self.watch.trace()
         if self.job["observes"]:
             self.watch.attach()
 

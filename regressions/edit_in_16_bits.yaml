@@ -1,0 +1,15 @@
+format: 1
+about: |
+  As edit_survives_step.yaml, with masters that are a copy of the weights in every release of
+  DeepSpeed.
+topology: {dp: 2}
+config:
+  bf16: {enabled: true}
+model:
+  kind: probe
+  layers:
+    - {name: layer, params: {weight: [2]}}
+program:
+  - train: 1
+  - edit: {parameter: layer.weight, fill: 3}
+  - train: 1

@@ -1,0 +1,11 @@
+format: 1
+about: |
+  DeepSpeed gathers a module's parameters together, and for one without elements it concatenates no
+  pieces, which PyTorch refuses.
+topology: {dp: 2}
+model:
+  kind: probe
+  layers:
+    - {name: layer, params: {weight: [2], empty: [0]}}
+program:
+  - train: 1

@@ -1,0 +1,11 @@
+format: 1
+about: |
+  zero_to_fp32 finds no shard for a parameter without elements, and computes with None.
+topology: {dp: 2}
+model:
+  kind: probe
+  layers:
+    - {name: first, params: {weight: [0]}}
+    - {name: last, params: {weight: [2]}}
+program:
+  - export: model

@@ -1,0 +1,20 @@
+format: 1
+about: |
+  PEFT keeps adapters in fp32, and DeepSpeed does not convert a model that was built sharded. It
+  takes the optimizer's type from them, and so trains an fp16 model with no loss scale.
+topology: {dp: 2}
+config:
+  fp16: {enabled: true, initial_scale_power: 8}
+model:
+  kind: causal_lm
+  sharded_init: true
+  config:
+    model_type: llama
+    vocab_size: 6
+    hidden_size: 4
+    intermediate_size: 3
+    num_hidden_layers: 1
+    num_attention_heads: 2
+program:
+  - add_lora: {r: 1}
+  - train: 1

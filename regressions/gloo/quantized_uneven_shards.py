@@ -1,0 +1,12 @@
+"""qwZ asks for 15 elements to be dequantized as 2 equal blocks."""
+
+import job
+
+
+def main() -> None:
+    job.use_plain_quantizer()
+    fp16 = {"enabled": True, "loss_scale": 1}
+    job.train(job.engine_of(job.Scale(15), {"zero_quantized_weights": True}, fp16=fp16))
+
+
+job.run(main)

@@ -1,0 +1,14 @@
+format: 1
+about: |
+  The first module is a leaf, and only rank 0 uses its trainable part. No other rank has a backward
+  pass through it, so DeepSpeed gathers it there on rank 0 alone.
+topology: {dp: 2}
+config:
+  zero_optimization: {stage: 3, stage3_param_persistence_threshold: 0}
+model:
+  kind: probe
+  layers:
+    - {name: leaf, leaf: true, layers: [{name: expert, params: {weight: [2]}, when: {ranks: [0]}}]}
+    - {name: last, params: {weight: [4]}}
+program:
+  - train: 1

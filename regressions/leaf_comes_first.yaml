@@ -1,0 +1,11 @@
+format: 1
+about: |
+  DeepSpeed reduces a leaf's gradients in a hook that waits for the gradients of its inputs. If
+  those need none, the hook fires before the leaf's backward pass.
+topology: {dp: 2}
+model:
+  kind: probe
+  layers:
+    - {name: leaf, leaf: true, params: {weight: [2]}}
+program:
+  - train: 1

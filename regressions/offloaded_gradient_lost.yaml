@@ -1,0 +1,15 @@
+format: 1
+about: |
+  With an offloaded optimizer, DeepSpeed copies a gradient to the host when the last micro-batch
+  adds to it. A layer that only earlier ones used loses its gradient.
+topology: {dp: 2}
+config:
+  gradient_accumulation_steps: 2
+  zero_optimization: {stage: 3, offload_optimizer: {device: cpu}}
+model:
+  kind: probe
+  layers:
+    - {name: always, params: {weight: [2]}}
+    - {name: early, params: {weight: [2]}, when: {micro_batches: [0]}}
+program:
+  - train: 1

@@ -1,0 +1,12 @@
+format: 1
+about: |
+  DeepSpeed hands its quantizer weights of any type, and the kernel reads them as fp16.
+topology: {dp: 2}
+config:
+  zero_optimization: {stage: 3, zero_quantized_weights: true}
+model:
+  kind: probe
+  layers:
+    - {name: layer, params: {weight: [48]}}
+program:
+  - train: 1

@@ -1,0 +1,17 @@
+format: 1
+about: |
+  PEFT's ensure_weight_tying looks for a saved copy of the embeddings, which an untied model does
+  not have.
+topology: {dp: 2}
+model:
+  kind: causal_lm
+  config:
+    model_type: llama
+    vocab_size: 6
+    hidden_size: 4
+    intermediate_size: 3
+    num_hidden_layers: 1
+    num_attention_heads: 2
+program:
+  - add_lora: {r: 1, modules_to_save: [lm_head], ensure_weight_tying: true}
+  - train: 1

@@ -1,0 +1,11 @@
+format: 1
+about: |
+  A module holds one parameter under two names. DeepSpeed's checkpoint records ties only between
+  modules, so zero_to_fp32 leaves the second name out.
+topology: {dp: 2}
+model:
+  kind: probe
+  layers:
+    - {name: layer, params: {weight: [2], again: layer.weight}}
+program:
+  - export: model
