@@ -19,7 +19,9 @@ Record = dict[str, str]  # The cause by release, empty for a pass. Nothing if it
 
 def read_record(text: str) -> Record:
     items = ITEM.findall(text.partition("\n" + KEY)[2])
-    return {it: json.loads(cause or '""') for releases, cause in items for it in releases.split(", ")}
+    return {
+        it: json.loads(cause or '""') for releases, cause in items for it in releases.split(", ")
+    }
 
 
 def with_record(text: str, record: Record) -> str:
@@ -67,9 +69,13 @@ def main() -> int:
             if record.pop(release, None) == cause:
                 continue
             differences += 1
-            print(f"{file.stem} on {release}: {'not judged' if cause is None else cause or 'passes'}")
+            print(
+                f"{file.stem} on {release}: {'not judged' if cause is None else cause or 'passes'}"
+            )
             if arguments.record:
-                file.write_text(with_record(text, record | ({} if cause is None else {release: cause})))
+                file.write_text(
+                    with_record(text, record | ({} if cause is None else {release: cause}))
+                )
     return 1 if differences and not arguments.record else 0
 
 

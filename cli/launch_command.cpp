@@ -83,7 +83,7 @@ void print(const bridge::ScriptReport& report, const Known& known, double second
     std::cout << describe(finding, "FAIL");
     const auto record = known.find(fuzz::cause_of(name_of(finding.check), finding.message));
     if (record == known.end()) continue;
-    std::cout << "  known: regressions/" << record->second.regression << " fails so on "
+    std::cout << "  compare regressions/" << record->second.regression << ", which fails so on "
               << join(record->second.releases) << "\n"
               << indented(record->second.about, 4);
   }
@@ -105,6 +105,10 @@ ExitCode launch_command(const CommonArguments& common, const LaunchArguments& ar
     known =
         fuzz::read_known_findings(bridge::resource("regressions"), host.version_of("deepspeed"));
   }
+  // These two say the same of any bug, and a script's own is likelier than DeepSpeed's.
+  std::erase_if(known, [](const auto& each) {
+    return each.first.starts_with("collectives") || each.first.starts_with("weights");
+  });
   if (!common.json) print(report, known, elapsed.count());
   Json json = to_json(report);
   for (Json& finding : json["findings"]) {

@@ -10,3 +10,6 @@ model:
     - {name: layer, params: {weight: [2]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "error: ZeroDivisionError in report_ipg_memory_usage: float floor division by "

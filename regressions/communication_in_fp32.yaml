@@ -17,3 +17,7 @@ model:
     - {name: a, params: {weight: [9, 7]}}
 program:
   - train: 2
+deepspeed:
+  - fails: [0.18.0]
+    cause: "gradients: element # of the gradient is # expected # within #"
+  - passes: [0.19.4, 0.19.5, 0.20.3]

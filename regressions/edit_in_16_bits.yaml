@@ -13,3 +13,6 @@ program:
   - train: 1
   - edit: {parameter: layer.weight, fill: 3}
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "surgery: an edit did not reach the master weights, so the next step undoes it"

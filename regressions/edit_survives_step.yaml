@@ -16,3 +16,7 @@ program:
   - train: 1
   - edit: {parameter: linear.weight, fill: 3, rank: 0}
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "surgery: an edit did not reach the master weights, so the next step undoes it"
+  - passes: [0.20.3]

@@ -11,3 +11,8 @@ model:
     - {name: last, params: {weight: [2]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0]
+    cause: "error: AssertionError in fetch_sub_module: {#: # #: #, #: # #: # #: #"
+  - fails: [0.19.4, 0.19.5, 0.20.3]
+    cause: "error: AssertionError in _fetch_sub_module_impl: {#: # #: #, #: # #: # #: #"

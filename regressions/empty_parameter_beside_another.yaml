@@ -9,3 +9,6 @@ model:
     - {name: layer, params: {weight: [2], empty: [0]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "error: ValueError in wait: # expected a non-empty list of Tensors"

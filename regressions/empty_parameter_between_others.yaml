@@ -18,3 +18,6 @@ program:
   - save: a
   - restart: {}
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "error: ValueError in wait: # expected a non-empty list of Tensors"

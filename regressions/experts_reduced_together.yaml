@@ -20,3 +20,5 @@ model:
         - {name: two, params: {weight: [3, 3]}, when: {ranks: [1]}}
 program:
   - train: 2
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

@@ -9,3 +9,7 @@ model:
     - {name: last, params: {weight: [2]}}
 program:
   - export: model
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "error: TypeError in contiguous: unsupported operand type#"
+  - passes: [0.20.3]

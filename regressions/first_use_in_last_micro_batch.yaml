@@ -19,3 +19,9 @@ model:
     - {name: late, params: {weight: [5]}, when: {micro_batches: [2]}}
 program:
   - train: 2
+deepspeed:
+  - fails: [0.18.0]
+    cause: "gradients: element # of the gradient is # expected # within #"
+  - fails: [0.19.4, 0.19.5]
+    cause: "gradients: the gradient is wrong, of a parameter that the first micro-batch did n"
+  - passes: [0.20.3]

@@ -19,3 +19,5 @@ program:
   - evaluate: 2
   - train: 1
   - evaluate: 1
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

@@ -17,3 +17,5 @@ model:
     - {name: last, params: {weight: [5]}}
 program:
   - train: 2
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

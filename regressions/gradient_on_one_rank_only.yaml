@@ -18,3 +18,6 @@ model:
         - {name: optional, params: {weight: [5]}, when: {ranks: [0]}}
 program:
   - train: 2
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "error: RuntimeError in backward: The size of tensor a #"

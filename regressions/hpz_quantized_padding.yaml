@@ -15,3 +15,10 @@ model:
     - {name: linear, params: {bias: [32], weight: [129, 127]}}
 program:
   - train: 3
+deepspeed:
+  - fails: [0.18.0, 0.19.4]
+    cause: "error: IndexError in _partition_param_sec: start out of range #"
+  - fails: [0.19.5]
+    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei"
+  - fails: [0.20.3]
+    cause: "error: AssertionError in quantize: Quantized weight requires the number of we"

@@ -17,3 +17,7 @@ program:
   - train: 3
 faults:
   - {kind: nonfinite_gradient, rank: 1, step: 1}
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "recovery: a gradient was not finite, but the step was not skipped"
+  - passes: [0.20.3]

@@ -19,3 +19,5 @@ model:
         - {name: second, params: {weight: [5]}}
 program:
   - train: 3
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

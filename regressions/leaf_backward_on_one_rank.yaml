@@ -12,3 +12,8 @@ model:
     - {name: last, params: {weight: [4]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0]
+    cause: "collectives: no rank can run"
+  - fails: [0.19.4, 0.19.5, 0.20.3]
+    cause: "collectives: the members of a group started different collectives"

@@ -9,3 +9,6 @@ model:
     - {name: leaf, leaf: true, params: {weight: [2]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "error: RuntimeError in backward: The size of tensor a #"

@@ -13,3 +13,7 @@ model:
 program:
   - add_lora: {r: 4, lora_alpha: 16, target_modules: [q_proj, k_proj, v_proj, o_proj], modules_to_save: [lm_head]}
   - train: 3
+deepspeed:
+  - fails: [0.18.0]
+    cause: "error: AttributeError in forward: # object has no attribute #"
+  - passes: [0.19.4, 0.19.5, 0.20.3]

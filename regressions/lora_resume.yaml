@@ -23,3 +23,6 @@ program:
   - save: a
   - restart: {from: a}
   - train: 3
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "error: a parameter that a module borrows was read in the backward pass while "

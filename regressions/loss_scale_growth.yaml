@@ -16,3 +16,6 @@ model:
     - {name: linear, params: {weight: [4]}}
 program:
   - train: 6
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "update: the gradients were unscaled by the next step's loss scale"

@@ -17,3 +17,5 @@ program:
   - rebuild_head: {}
   - edit: {parameter: lm_head.weight, fill: 0.02}
   - train: 2
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

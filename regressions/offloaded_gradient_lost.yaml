@@ -13,3 +13,7 @@ model:
     - {name: early, params: {weight: [2]}, when: {micro_batches: [0]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "gradients: the gradient is wrong, of a parameter that the last micro-batch did no"
+  - passes: [0.20.3]

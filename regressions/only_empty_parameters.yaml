@@ -8,3 +8,10 @@ model:
     - {name: layer, params: {weight: [0]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0]
+    cause: "error: AssertionError in fetch_sub_module: {#: # #: #, #: # #: # #: #"
+  - fails: [0.19.4, 0.19.5]
+    cause: "error: AssertionError in _fetch_sub_module_impl: {#: # #: #, #: # #: # #: #"
+  - fails: [0.20.3]
+    cause: "error: StopIteration in #"

@@ -15,3 +15,5 @@ model:
     - {name: a, params: {weight: [4, 4]}}
 program:
   - train: 2
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

@@ -10,3 +10,7 @@ model:
     - {name: layer, params: {weight: [48]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "weights: on #a weight is further off than quantization can explain"
+  - passes: [0.20.3]

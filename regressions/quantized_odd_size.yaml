@@ -11,3 +11,8 @@ model:
     - {name: layer, params: {weight: [6]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei"
+  - fails: [0.20.3]
+    cause: "error: AssertionError in quantize: Quantized weight requires the number of we"

@@ -20,3 +20,7 @@ model:
     - {name: b, params: {bias: [32], weight: [32]}}
 program:
   - train: 3
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "weights: on #a weight is further off than quantization can explain"
+  - passes: [0.20.3]

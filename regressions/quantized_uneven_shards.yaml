@@ -12,3 +12,7 @@ model:
     - {name: layer, params: {weight: [15]}}
 program:
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "error: RuntimeError in dequantize: the CUDA kernel needs groups of a multiple"
+  - passes: [0.20.3]

@@ -17,3 +17,5 @@ program:
   - add_lora: {r: 2, use_dora: true, target_modules: all-linear}
   - edit: {parameter: lm_head.weight, fill: 0.1}
   - train: 1
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

@@ -17,3 +17,7 @@ model:
 program:
   - add_lora: {r: 2, lora_dropout: 0.1}
   - train: 3
+deepspeed:
+  - fails: [0.18.0]
+    cause: "error: CheckpointError in backward: # Recomputed values for the following ten"
+  - passes: [0.19.4, 0.19.5, 0.20.3]

@@ -16,3 +16,7 @@ model:
 program:
   - add_lora: {r: 2, modules_to_save: [lm_head, input_layernorm]}
   - train: 2
+deepspeed:
+  - fails: [0.18.0]
+    cause: "error: AttributeError in forward: # object has no attribute #"
+  - passes: [0.19.4, 0.19.5, 0.20.3]

@@ -17,3 +17,7 @@ model:
     - {name: b, params: {weight: [2]}}
 program:
   - train: 2
+deepspeed:
+  - fails: [0.18.0, 0.19.4]
+    cause: "error: IndexError in _partition_param_sec: start out of range #"
+  - passes: [0.19.5, 0.20.3]

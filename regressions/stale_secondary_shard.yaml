@@ -17,3 +17,5 @@ model:
     - {name: b, params: {weight: [11]}}
 program:
   - train: 4
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

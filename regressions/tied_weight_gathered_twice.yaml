@@ -18,3 +18,7 @@ program:
   - train: 1
   - edit: {parameter: model.embed_tokens.weight, fill: 0.25}
   - train: 1
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5]
+    cause: "surgery: an edit did not reach the master weights, so the next step undoes it"
+  - passes: [0.20.3]

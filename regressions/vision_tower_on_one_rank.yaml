@@ -16,3 +16,5 @@ model:
 program:
   - train: 1
 expect: {finding: collectives}
+deepspeed:
+  - passes: [0.18.0, 0.19.4, 0.19.5, 0.20.3]

@@ -9,3 +9,6 @@ model:
     - {name: layer, params: {weight: [2], again: layer.weight}}
 program:
   - export: model
+deepspeed:
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+    cause: "error: ValueError: # lost a tensor's shape"

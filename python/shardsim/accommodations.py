@@ -3,7 +3,6 @@
 `note` gets the words with which a script's report lists each change, once it has come to matter.
 """
 
-import contextlib
 import importlib
 import inspect
 import multiprocessing
@@ -43,9 +42,6 @@ def before_imports(scratch: str) -> None:
         TRITON_CACHE_DIR=os.path.join(scratch, "triton"),
     )
     tempfile.tempdir = scratch
-    # DeepSpeed needs its distutils, which a borrowed folder of packages does not set up.
-    with contextlib.suppress(ImportError):
-        importlib.import_module("setuptools")
 
 
 def in_rank(link: Link) -> None:
@@ -142,7 +138,7 @@ def for_cuda(link: Link, note: Note) -> None:
                 options["device"] = on_cpu(options["device"])
             return call(*arguments, **options)
 
-    OnCpu().__enter__()  # type: ignore[no-untyped-call]
+    OnCpu().__enter__()
 
     def answer(name: str, value: object) -> None:
         @around(torch.cuda, name)

@@ -51,11 +51,15 @@ def op_of(options: Any) -> Any:
     return getattr(options, "reduceOp", options if options is not None else dist.ReduceOp.SUM)
 
 
-class SimulatedGroup(dist.ProcessGroup):
+# Its stubs give overloads for Python's callers. PyTorch's own calls have one form each.
+ProcessGroup: Any = dist.ProcessGroup
+
+
+class SimulatedGroup(ProcessGroup):  # type: ignore[misc]
     """The names of its methods are those that PyTorch 2.11 to 2.13 call."""
 
     def __init__(self, group: Group) -> None:
-        super().__init__(group.index, group.size)  # type: ignore[call-overload]
+        super().__init__(group.index, group.size)
         self.group = group
         self.pairs: dict[str, Group] = {}
 
@@ -121,7 +125,7 @@ class SimulatedGroup(dist.ProcessGroup):
         def pieces(tensor: Tensor, splits: list[int]) -> Tensors:
             if not splits and len(tensor) % self.group.size != 0:
                 raise ValueError(f"{len(tensor)} rows do not divide among {self.group.size} ranks")
-            return tensor.detach().split(splits or [len(tensor) // self.size()] * self.size())
+            return list(tensor.detach().split(splits or [len(tensor) // self.size()] * self.size()))
 
         # Even without splits: another member may have some.
         return self.alltoall(pieces(output, output_splits), pieces(source, input_splits), opts)

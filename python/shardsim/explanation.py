@@ -99,7 +99,9 @@ def _hollow_parameter(frames: failures.Frames, known: list[Any]) -> tuple[Any, s
             parameter = tensor if is_hollow(tensor) else hollow.get(suspects.storage_of(tensor))
             if parameter is None:
                 continue
-            running = [it.f_locals.get("self") for it, _ in frames if it.f_code.co_name == "forward"]
+            running = [
+                it.f_locals.get("self") for it, _ in frames if it.f_code.co_name == "forward"
+            ]
             modules = [each for each in running if isinstance(each, nn.Module)]
             if not any(type(each).__name__.endswith("DeepSpeedEngine") for each in modules):
                 return parameter, ""

@@ -55,7 +55,7 @@ class Libraries:
         self.poisoner = Poisoner()
 
     def versions(self) -> dict[str, str]:
-        found = {}
+        found: dict[str, str] = {}
         for name in ("torch", "deepspeed", "transformers", "peft", "accelerate"):
             spec = importlib.util.find_spec(name)
             if spec is None or spec.origin is None:

@@ -79,7 +79,8 @@ def python_with_libraries() -> str:
     def fill() -> None:
         run(sys.executable, "-m", "venv", folder)
         (packages,) = folder.glob("lib/python3.*/site-packages")
-        (packages / "torch.pth").write_text(f"{borrowed}\n")
+        # With that folder's own .pth files, one of which gives DeepSpeed its distutils.
+        (packages / "torch.pth").write_text(f"import site; site.addsitedir({str(borrowed)!r})\n")
         run(folder / "bin/python", "-m", "pip", "install", "-q", "-r", REQUIREMENTS)
 
     once(folder, "transformers, PEFT and what DeepSpeed needs", fill)

@@ -49,7 +49,9 @@ def shards_of(link: Link, parameters: dict[str, Any], engine: Any) -> Iterator[S
         numel = torch.Size(shape_of(parameter)).numel()
         shard_numel = -(-numel // link.ranks)
         offset = min(link.rank * shard_numel, numel)
-        own = parameter.ds_tensor if is_sharded(parameter) else parameter.detach().flatten()[offset:]
+        own = (
+            parameter.ds_tensor if is_sharded(parameter) else parameter.detach().flatten()[offset:]
+        )
         updates, state = states.get(id(parameter), (0, {}))
         real = min(shard_numel, numel - offset)
         parts = {key: part[:real] for key, part in ({"weight": own} | state).items()}
@@ -68,7 +70,9 @@ def _optimizer_states(engine: Any) -> Iterator[tuple[int, tuple[int, dict[str, T
         }
         # SGD keeps no count.
         is_sgd = isinstance(zero.optimizer, torch.optim.SGD)
-        updates = engine.global_steps - engine.skipped_steps if is_sgd else int(state.get("step", 0))
+        updates = (
+            engine.global_steps - engine.skipped_steps if is_sgd else int(state.get("step", 0))
+        )
         offset = 0
         for parameter in group:
             runs = {key: value[offset:] for key, value in flat.items() if value is not None}

@@ -32,7 +32,10 @@ def name_everything(variables: dict[str, Any] | None = None) -> dict[int, tuple[
     for model in sorted(modules, key=lambda it: -len(list(it.modules()))):
         if id(model) not in named:
             prefix = holders.get(id(model), type(model).__name__) if named else ""
-            for name, each in (*model.named_modules(prefix=prefix), *model.named_parameters(prefix)):
+            for name, each in (
+                *model.named_modules(prefix=prefix),
+                *model.named_parameters(prefix),
+            ):
                 named.setdefault(id(each), (name, each))
     return named
 
@@ -85,7 +88,10 @@ def _value_of(node: ast.AST, variables: dict[str, Any]) -> Any:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         # These two of transformers' only look a module up.
         owner = _value_of(node.func.value, variables)
-        if owner is not None and node.func.attr in ("get_input_embeddings", "get_output_embeddings"):
+        if owner is not None and node.func.attr in (
+            "get_input_embeddings",
+            "get_output_embeddings",
+        ):
             return getattr(owner, node.func.attr)()
     return None
 

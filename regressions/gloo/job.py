@@ -12,7 +12,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 os.environ.update(DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
-importlib.import_module("setuptools")  # For its distutils, which DeepSpeed needs.
 
 
 class Scale(nn.Module):
@@ -51,8 +50,7 @@ def run(main: Callable[[], None], ranks: int = 2) -> None:
         main()
 
     with tempfile.TemporaryDirectory() as folder:
-        spawn: Any = torch.multiprocessing.start_processes
-        spawn(start, (folder,), ranks, start_method="fork")
+        torch.multiprocessing.start_processes(start, (folder,), ranks, start_method="fork")
 
 
 def engine_of(model: nn.Module, zero: dict[str, Any] | None = None, **config: Any) -> Any:

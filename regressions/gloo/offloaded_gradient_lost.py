@@ -1,4 +1,4 @@
-"""With an offloaded optimizer, a layer that the last micro-batch does not use loses its gradient."""
+"""Under offloading, a layer that the last micro-batch does not use loses its gradient."""
 
 import job
 

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 
 class NormedLinear(lora.Linear):
-    def forward(self, inputs: Tensor, *_: Any, **__: Any) -> Any:
+    def forward(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         change = self.lora_B["default"].weight @ self.lora_A["default"].weight
-        return super().forward(inputs) / (1 + change.detach().norm())
+        return super().forward(x, *args, **kwargs) / (1 + change.detach().norm())
 
 
 arguments = tiny.settings(stage3_param_persistence_threshold=40, stage3_prefetch_bucket_size=550)

@@ -24,7 +24,9 @@ def obstacle_of(engine: Any) -> str:
     if zero.swap_optimizer or zero.params_in_nvme_and_cpu:
         return "the engine keeps its state on NVMe"
     groups = [each.ds_process_group for each in engine.module.parameters() if is_sharded(each)]
-    if any(dist.get_world_size(it) != dist.get_world_size() for it in (zero.dp_process_group, *groups)):
+    if any(
+        dist.get_world_size(it) != dist.get_world_size() for it in (zero.dp_process_group, *groups)
+    ):
         return "the engine shards over only some of the ranks"
     if engine.sequence_parallel_size > 1:
         return "the engine sums gradients over a sequence-parallel group"
@@ -70,7 +72,9 @@ def describe(watch: Watch) -> Message:
             "dtype": WIRE_NAMES[each.dtype],
             "trainable": each.requires_grad,
             "is_held": id(each) in groups,
-            "optimizer": settings_of(zero.optimizer, groups[id(each)]) if id(each) in groups else None,
+            "optimizer": settings_of(zero.optimizer, groups[id(each)])
+            if id(each) in groups
+            else None,
         }
         for name, each in watch.parameters.items()
     ]

@@ -115,7 +115,9 @@ def assert_nothing_is_left(cluster, shared_memory):
     assert list(cluster.scratch.iterdir()) == []
     # Other programs may use the folder too, so only what a dead process has left counts.
     new = set(os.listdir("/dev/shm")) - shared_memory
-    assert [it for it in new if not any(Path("/proc", n).exists() for n in it.split("_") if n)] == []
+    assert [
+        it for it in new if not any(Path("/proc", n).exists() for n in it.split("_") if n)
+    ] == []
 
 
 def test_workers_and_other_children_end_with_the_run(shardsim, cluster):

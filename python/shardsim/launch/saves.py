@@ -76,7 +76,9 @@ def watch_saves(link: Link, on_save: Callable[[], None]) -> None:
         if not is_in_checkpoint():
             saved, file, *_ = *arguments, *options.values(), None, None
             lost = [[name, shape_of(parameter)] for name, parameter in lost_parameters(saved)]
-            name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", "a buffer")
+            name = (
+                file if isinstance(file, str | os.PathLike) else getattr(file, "name", "a buffer")
+            )
             stack = failures.current_stack() if lost else ""
             link.tell({"do": "file", "name": str(name), "lost": lost, "stack": stack})
         return write(*arguments, **options)
