@@ -18,6 +18,6 @@ model:
 program:
   - train: 2
 deepspeed:
-  - fails: [0.18.0]
+  - fails: [0.16.4, 0.17.6, 0.18.0]
     cause: "gradients: element # of the gradient is # expected # within #"
   - passes: [0.19.4, 0.19.5, 0.20.3]

@@ -14,5 +14,5 @@ program:
   - edit: {parameter: layer.weight, fill: 3}
   - train: 1
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
     cause: "surgery: an edit did not reach the master weights, so the next step undoes it"

@@ -22,7 +22,7 @@ program:
   - evaluate: 1
   - train: 2
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "error: AssertionError in quantize: Qantized weight requires the number of wei"
   - fails: [0.20.3]
     cause: "error: AssertionError in quantize: Quantized weight requires the number of we"

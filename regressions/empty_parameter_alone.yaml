@@ -12,7 +12,7 @@ model:
 program:
   - train: 1
 deepspeed:
-  - fails: [0.18.0]
+  - fails: [0.16.4, 0.17.6, 0.18.0]
     cause: "error: AssertionError in fetch_sub_module: {#: # #: #, #: # #: # #: #"
   - fails: [0.19.4, 0.19.5, 0.20.3]
     cause: "error: AssertionError in _fetch_sub_module_impl: {#: # #: #, #: # #: # #: #"

@@ -10,6 +10,6 @@ model:
 program:
   - export: model
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "error: TypeError in contiguous: unsupported operand type#"
   - passes: [0.20.3]

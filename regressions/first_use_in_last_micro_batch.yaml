@@ -20,7 +20,7 @@ model:
 program:
   - train: 2
 deepspeed:
-  - fails: [0.18.0]
+  - fails: [0.16.4, 0.17.6, 0.18.0]
     cause: "gradients: element # of the gradient is # expected # within #"
   - fails: [0.19.4, 0.19.5]
     cause: "gradients: the gradient is wrong, of a parameter that the first micro-batch did n"

@@ -19,6 +19,6 @@ program:
   - add_lora: {r: 1}
   - train: 1
 deepspeed:
-  - passes: [0.18.0, 0.20.3]
+  - passes: [0.16.4, 0.17.6, 0.18.0, 0.20.3]
   - fails: [0.19.4, 0.19.5]
     cause: "update: the configured loss scale is not in use"

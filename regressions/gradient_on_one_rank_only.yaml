@@ -19,5 +19,7 @@ model:
 program:
   - train: 2
 deepspeed:
+  - fails: [0.16.4, 0.17.6]
+    cause: "error: RuntimeError in forward_post_hook: A module cannot be set as a leaf mo"
   - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
     cause: "error: RuntimeError in backward: The size of tensor a #"

@@ -16,7 +16,7 @@ model:
 program:
   - train: 3
 deepspeed:
-  - fails: [0.18.0, 0.19.4]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4]
     cause: "error: IndexError in _partition_param_sec: start out of range #"
   - fails: [0.19.5]
     cause: "error: AssertionError in quantize: Qantized weight requires the number of wei"

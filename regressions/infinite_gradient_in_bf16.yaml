@@ -18,6 +18,6 @@ program:
 faults:
   - {kind: nonfinite_gradient, rank: 1, step: 1}
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "recovery: a gradient was not finite, but the step was not skipped"
   - passes: [0.20.3]

@@ -13,6 +13,8 @@ model:
 program:
   - train: 1
 deepspeed:
+  - fails: [0.16.4, 0.17.6]
+    cause: "error: RuntimeError in forward_post_hook: A module cannot be set as a leaf mo"
   - fails: [0.18.0]
     cause: "collectives: no rank can run"
   - fails: [0.19.4, 0.19.5, 0.20.3]

@@ -14,6 +14,6 @@ program:
   - add_lora: {r: 4, lora_alpha: 16, target_modules: [q_proj, k_proj, v_proj, o_proj], modules_to_save: [lm_head]}
   - train: 3
 deepspeed:
-  - fails: [0.18.0]
+  - passes: [0.16.4, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.17.6, 0.18.0]
     cause: "error: AttributeError in forward: # object has no attribute #"
-  - passes: [0.19.4, 0.19.5, 0.20.3]

@@ -24,5 +24,5 @@ program:
   - restart: {from: a}
   - train: 3
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
     cause: "error: a parameter that a module borrows was read in the backward pass while "

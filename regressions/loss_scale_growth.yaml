@@ -17,5 +17,5 @@ model:
 program:
   - train: 6
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
     cause: "update: the gradients were unscaled by the next step's loss scale"

@@ -14,6 +14,6 @@ model:
 program:
   - train: 1
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "gradients: the gradient is wrong, of a parameter that the last micro-batch did no"
   - passes: [0.20.3]

@@ -21,6 +21,6 @@ model:
 program:
   - train: 3
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "weights: on #a weight is further off than quantization can explain"
   - passes: [0.20.3]

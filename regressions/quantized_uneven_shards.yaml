@@ -13,6 +13,6 @@ model:
 program:
   - train: 1
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "error: RuntimeError in dequantize: the CUDA kernel needs groups of a multiple"
   - passes: [0.20.3]

@@ -18,8 +18,8 @@ program:
   - add_lora: {r: 8, lora_alpha: 16, target_modules: [q_proj, v_proj], modules_to_save: [lm_head]}
   - train: 3
 deepspeed:
-  - fails: [0.18.0]
+  - passes: [0.16.4, 0.20.3]
+  - fails: [0.17.6, 0.18.0]
     cause: "error: AttributeError in forward: # object has no attribute #"
   - fails: [0.19.4, 0.19.5]
     cause: "error: AssertionError in defragment"
-  - passes: [0.20.3]

@@ -18,6 +18,6 @@ program:
   - add_lora: {r: 2, lora_dropout: 0.1}
   - train: 3
 deepspeed:
-  - fails: [0.18.0]
+  - fails: [0.16.4, 0.17.6, 0.18.0]
     cause: "error: CheckpointError in backward: # Recomputed values for the following ten"
   - passes: [0.19.4, 0.19.5, 0.20.3]

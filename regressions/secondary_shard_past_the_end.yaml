@@ -18,6 +18,6 @@ model:
 program:
   - train: 2
 deepspeed:
-  - fails: [0.18.0, 0.19.4]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4]
     cause: "error: IndexError in _partition_param_sec: start out of range #"
   - passes: [0.19.5, 0.20.3]

@@ -19,6 +19,6 @@ program:
   - edit: {parameter: model.embed_tokens.weight, fill: 0.25}
   - train: 1
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "surgery: an edit did not reach the master weights, so the next step undoes it"
   - passes: [0.20.3]

@@ -16,5 +16,5 @@ program:
   - add_lora: {r: 1, modules_to_save: [lm_head], ensure_weight_tying: true}
   - train: 1
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
     cause: "error: AttributeError in set_additional_trainable_modules: # object has no at"

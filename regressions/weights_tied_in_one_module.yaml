@@ -10,5 +10,5 @@ model:
 program:
   - export: model
 deepspeed:
-  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
     cause: "error: ValueError: # lost a tensor's shape"

@@ -3,6 +3,7 @@
 `note` gets the words with which a script's report lists each change, once it has come to matter.
 """
 
+import contextlib
 import importlib
 import inspect
 import multiprocessing
@@ -138,7 +139,7 @@ def for_cuda(link: Link, note: Note) -> None:
                 options["device"] = on_cpu(options["device"])
             return call(*arguments, **options)
 
-    OnCpu().__enter__()
+    contextlib.ExitStack().enter_context(OnCpu())  # For good.
 
     def answer(name: str, value: object) -> None:
         @around(torch.cuda, name)

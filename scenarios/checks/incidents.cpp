@@ -79,7 +79,8 @@ void check_incidents(const Job& job, const Observation& observed, Ledger& ledger
   ledger.count(Check::buffers, observed.collectives);
   ledger.count(Check::error, job.dp() - observed.stand_ins);
   const auto differs = [&](const RankObservation& rank) {
-    return rank.requests != observed.ranks[0].requests;
+    const bool stood_in = observed.stand_ins > 0 && !rank.finished;
+    return !stood_in && rank.requests != observed.ranks[0].requests;
   };
   if (observed.incidents.empty() && std::ranges::any_of(observed.ranks, differs)) {
     // The cache happened to hide it. With other settings, the collectives would disagree.
