@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include <csignal>
 #include <cstring>
 
 #include "bridge/quantizer.h"
@@ -25,6 +26,18 @@ std::string stop(const Channel& channel) {
   try {
     channel.send({{"stop", true}});
     return channel.receive().fields.value("text", "");
+  } catch (const ChannelLost&) {
+    return "";
+  }
+}
+
+// Of a process that is busy. Empty if it is inside one long call.
+std::string interrupt(const Host::Process& process) {
+  try {
+    process.channel.set_patience(Seconds(2));
+    kill(process.id, SIGUSR2);
+    const Message last = process.channel.receive();
+    return last.action() == "stack" ? last.text("text") : "";
   } catch (const ChannelLost&) {
     return "";
   }
@@ -149,10 +162,11 @@ void ProcessJob::serve(Member& member, const Errand& errand) {
 }
 
 void ProcessJob::mourn(Member& member, const ChannelLost& loss) {
+  const std::string stack = loss.timed_out ? interrupt(member.process) : "";
   const int status = host_.reap(member.process.id);
   if (loss.timed_out) {
     throw LastWords(concat("its process neither ended nor reached a collective within ",
-                           options_.timeout.count(), " s"));
+                           options_.timeout.count(), " s", stack));
   }
   if (options_.may_exit && status == 0) {
     return retire(member.platform->communicator.rank(), "\n  the exit of its process");

@@ -49,14 +49,15 @@ void Audit::end_stretch(Stretches stretches, std::span<const sim::Strike> strike
   if (ledger().comparisons[static_cast<size_t>(Check::weights)] > 0) {
     report_.note_made(ValueCheck::weights);
   }
-  const auto edited_it = [&](const Stretch& stretch) {
-    return stretch.edited.contains(ledger().findings.back().parameter);
-  };
-  if (ledger().findings.size() > earlier && std::ranges::any_of(stretches, edited_it)) {
-    report_.note_left_out(ValueCheck::weights,
-                          concat("the script edited ", ledger().findings.back().parameter,
-                                 " during step ", ledger().step));
-    ledger().findings.pop_back();
+  // A rank that edits a parameter stops showing it, but the others may not know.
+  for (const Stretch& stretch : stretches) {
+    for (const std::string& name : stretch.edited) {
+      report_.note_left_out(ValueCheck::weights,
+                            concat("the script edited ", name, " during step ", ledger().step));
+      if (ledger().findings.size() > earlier && ledger().findings.back().parameter == name) {
+        ledger().findings.pop_back();
+      }
+    }
   }
   if (clean()) check_losses(stretches);
 
@@ -71,7 +72,13 @@ void Audit::end_stretch(Stretches stretches, std::span<const sim::Strike> strike
 
 void Audit::describe(const Json& description, bool is_new) {
   engine_ = read_engine(description, job().topology);
-  if (is_new) std::ranges::fill(gradients_, std::vector<Stretch::NamedGradients>());
+  if (!is_new) return;
+  std::ranges::fill(gradients_, std::vector<Stretch::NamedGradients>());
+  if (engine_.persistent == std::ssize(job().parameters())) {
+    report_.note(
+        "every parameter is small enough to stay gathered, which hides bugs that a larger "
+        "model has; set stage3_param_persistence_threshold to 0");
+  }
 }
 
 void Audit::take_state(Stretches stretches, Observation shown) {

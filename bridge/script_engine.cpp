@@ -44,6 +44,7 @@ ScriptEngine read_engine(const Json& description, Topology topology) {
                                                 .shape = parameter.at("shape"),
                                                 .dtype = dtype_in(parameter.at("dtype")),
                                                 .trainable = parameter.at("trainable")});
+    if (parameter.at("persists")) ++engine.persistent;
     const Json& settings = parameter.at("optimizer");
     engine.job.optimizers.push_back(settings.is_null() ? OptimizerConfig()
                                                        : read_optimizer(settings));

@@ -9,6 +9,7 @@ namespace shardsim::bridge {
 struct ScriptEngine {
   scenarios::Job job;                              // Its model is only a list of parameters.
   std::vector<std::string> outside_the_optimizer;  // Trainable parameters.
+  int64_t persistent = 0;                          // How many stay gathered between steps.
   std::string unknown_optimizer;                   // Its name, if the reference has no such one.
 };
 

@@ -92,6 +92,10 @@ void ScriptJob::take_facts(const Stretch& stretch) {
   report_.accommodations.insert(stretch.accommodations.begin(), stretch.accommodations.end());
   std::ranges::copy(stretch.losses, std::back_inserter(losses_));
   history_.asked_for_zero3 = history_.asked_for_zero3 || stretch.asked_for_zero3;
+  for (const std::string& place : stretch.lost_writes) {
+    report_.note(concat("a write inside GatheredParameters at ", place,
+                        " was not kept, since the scope has no modifier_rank"));
+  }
   if (stretch.saved) history_.last_save = step_;
   for (const Json& engine : stretch.engines) {
     history_.built_zero3 = history_.built_zero3 || engine.at("stage") == 3;
@@ -135,13 +139,16 @@ bool ScriptJob::completed(Observation& observed) {
 
 void ScriptJob::take_pause(const std::string& event) {
   if (event == "load") ledger().step = step_ = stretches_[0].pause.at("steps");
+  if (event == "step" && losses_.empty()) {
+    report_.note_left_out(ValueCheck::poison, "a step's loss did not go through engine.backward");
+  }
   // The rate that a step used is the one from just before it.
   if (event != "plain_step" && event != "step") {
     has_engine_ = true;
     audit_.describe(stretches_[0].pause.at("engine"), event == "engine");
     report_.run.hpz = audit_.job().config.zero.hpz;
   }
-  if (event == "load") history_.last_load = moment();
+  if (event == "load" && history_.steps.empty()) history_.last_load = moment();
   if (event == "step" || event == "plain_step") {
     ++step_;
     history_.steps.push_back(moment());
@@ -162,8 +169,11 @@ void ScriptJob::take_pause(const std::string& event) {
 }
 
 Moment ScriptJob::moment() const {
-  Moment now{step_, std::accumulate(losses_.begin(), losses_.end(), 0.0) /
-                        static_cast<double>(losses_.size())};
+  Moment now{step_};
+  if (!losses_.empty()) {
+    now.loss =
+        std::accumulate(losses_.begin(), losses_.end(), 0.0) / static_cast<double>(losses_.size());
+  }
   for (const Stretch& stretch : stretches_) {
     now.fingerprints.push_back(stretch.pause.value("fingerprints", Json()));
   }

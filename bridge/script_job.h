@@ -41,7 +41,7 @@ class ScriptJob {
     bool asked_for_zero3 = false;
     bool built_zero3 = false;
     std::optional<int64_t> last_save;  // The number of steps before it.
-    std::optional<Moment> last_load;
+    std::optional<Moment> last_load;   // Before its first step.
     std::vector<Moment> steps;
     std::set<size_t> fired;
   };

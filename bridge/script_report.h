@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <string>
@@ -25,6 +26,10 @@ struct ScriptReport {
   void note_left_out(ValueCheck check, const std::string& reason) {
     std::string& obstacle = coverage[static_cast<size_t>(check)].obstacle;
     if (obstacle.empty()) obstacle = reason;
+  }
+
+  void note(const std::string& text) {
+    if (std::ranges::count(run.notes, text) == 0) run.notes.push_back(text);
   }
 
   scenarios::Report run;

@@ -17,6 +17,8 @@ void Stretch::hear(const Message& message) {
     accumulate(gradients[index][message.text("name")], message.floats());
   } else if (action == "edited") {
     edited.merge(fields.at("parameters").get<std::set<std::string>>());
+  } else if (action == "lost_write") {
+    lost_writes.insert(message.text("place"));
   } else if (action == "edited_gradients") {
     edited_gradients = true;
   } else if (action == "asked") {

@@ -30,6 +30,7 @@ struct Stretch {
   std::vector<double> losses;
   std::vector<NamedGradients> gradients;  // By micro-batch.
   std::set<std::string> edited;
+  std::set<std::string> lost_writes;  // The lines of gather scopes that did not keep one.
   bool edited_gradients = false;
   bool asked_for_zero3 = false;
   bool saved = false;

@@ -16,5 +16,3 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4]
     cause: "error: IndexError in _partition_param_sec: start out of range #"
-  - fails: [0.19.5, 0.20.3]
-    cause: "collectives: "

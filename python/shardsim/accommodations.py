@@ -9,6 +9,7 @@ import inspect
 import multiprocessing
 import os
 import random
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -27,7 +28,16 @@ CUDA_ANSWERS = {
     **dict.fromkeys(["memory_reserved", "max_memory_reserved"], 0),
     "is_bf16_supported": True,
     "get_device_name": "simulated",
+    "get_device_capability": (9, 0),
+    "mem_get_info": (1 << 36, 1 << 36),
 }
+
+# How PyTorch refuses what only a GPU, or only its own back ends, can do.
+NEEDS_A_GPU = re.compile(
+    r"not compiled with CUDA|CUDA is not available|No CUDA GPUs|no NVIDIA driver|CUDA generator"
+    r"|without ATen_cuda|dummy base class|'CUDA' backend|on GPU|GPU modules|non-CPU accelerator"
+    r"|CPU backend must be enabled|only implemented for GLOO"
+)
 
 
 def before_imports(scratch: str) -> None:
@@ -141,6 +151,20 @@ def for_cuda(link: Link, note: Note) -> None:
 
     contextlib.ExitStack().enter_context(OnCpu())  # For good.
 
+    # PyTorch switches a mode off for all that a function does, and this one runs the script's code.
+    @around(torch.autograd, "_engine_run_backward")
+    def backward_on_cpu(run: Function, *arguments: Any, **options: Any) -> Any:
+        with OnCpu():
+            return run(*arguments, **options)
+
+    @around(torch.serialization, "default_restore_location")
+    def load_on_cpu(restore: Function, storage: object, location: str) -> Any:
+        return restore(storage, on_cpu(location))
+
+    @around(torch.autocast, "__init__")
+    def cast_on_cpu(init: Function, scope: Any, device_type: str, *rest: Any, **more: Any) -> None:
+        init(scope, on_cpu(device_type), *rest, **more)
+
     def answer(name: str, value: object) -> None:
         @around(torch.cuda, name)
         def if_the_script_asks(real: Function, *arguments: Any, **options: Any) -> object:
@@ -151,6 +175,9 @@ def for_cuda(link: Link, note: Note) -> None:
 
     for name, value in (CUDA_ANSWERS | {"device_count": link.ranks_per_node}).items():
         answer(name, value)
+    cuda: Any = torch.cuda
+    cuda.get_rng_state = lambda *_, **__: torch.get_rng_state()
+    cuda.set_rng_state = lambda state, *_, **__: torch.set_rng_state(state)
 
     @around(DeviceMesh, "__init__")
     def mesh_on_cpu(init: Function, mesh: Any, device_type: str, *rest: Any, **more: Any) -> None:
@@ -177,6 +204,17 @@ def for_deepspeed(link: Link, note: Note) -> None:
     note("DeepSpeed's all-reduce over shared memory, which goes past the process group, was off")
     collectives: Any = importlib.import_module("deepspeed.comm.torch")
     collectives.build_shm_op = lambda: None
+
+    class WithStreams:
+        """For its checkpointing of activations, which creates a stream and never uses it."""
+
+        def __getattr__(self, name: str) -> Any:
+            return (lambda **_: None) if name == "Stream" else getattr(accelerator, name)
+
+    recomputation: Any = importlib.import_module(
+        "deepspeed.runtime.activation_checkpointing.checkpointing"
+    )
+    recomputation.get_accelerator = WithStreams
 
     def load_adam(*_: object, **__: object) -> Adam:
         note("a stand-in on PyTorch's operators took the place of DeepSpeed's compiled Adam")
@@ -209,5 +247,13 @@ def for_trainer(note: Note) -> None:
 
         arguments.is_torch_bf16_gpu_available = arguments.is_torch_tf32_available = supported
 
+    def refuse_fsdp(plugins: Any) -> None:
+        @around(plugins.FullyShardedDataParallelPlugin, "__post_init__")
+        def refuse(*_: object) -> None:
+            raise failures.UnsupportedError(
+                "accelerate has no FSDP without GPUs; a script may call fully_shard itself"
+            )
+
+    when_imported("accelerate.utils.dataclasses", refuse_fsdp)
     when_imported("accelerate.state", in_accelerate)
     when_imported("transformers.training_args", in_transformers)

@@ -125,6 +125,22 @@ def test_the_simulator_stands_in_for_ranks_that_do_not_run(shardsim):
     assert "values were not checked" in report["notes"][0]
 
 
+def test_what_a_script_does_on_a_gpu_stays_on_the_cpu(shardsim):
+    source = """\
+        from torch.utils.checkpoint import checkpoint
+        torch.save(torch.ones(2), f"{rank}.pt")
+        x = torch.load(f"{rank}.pt", map_location=f"cuda:{rank}").requires_grad_()
+        torch.cuda.set_rng_state(torch.cuda.get_rng_state())
+        scaled = checkpoint(lambda x: x * x.new_ones(2, device="cuda"), x, use_reentrant=False)
+        scaled.sum().backward()
+        with torch.autocast("cuda", torch.bfloat16):
+            assert torch.nn.Linear(2, 2)(x).dtype == torch.bfloat16
+        dist.barrier(device_ids=[rank])
+        """
+    report = shardsim.launch([JOIN, source])
+    assert "what the script put on a GPU stayed on the CPU" in report["accommodations"]
+
+
 def test_distributed_data_parallel_averages_its_gradients(shardsim):
     source = """\
         layer = torch.nn.Linear(1, 1).cuda()

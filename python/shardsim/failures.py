@@ -82,6 +82,14 @@ def current_stack() -> str:
     return format_frames(reversed(list(traceback.walk_stack(sys._getframe()))))
 
 
+def is_called_by(function: str, package: str) -> bool:
+    return any(
+        frame.f_code.co_name == function
+        and short_path(frame.f_code.co_filename).startswith(package)
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+
+
 def current_call() -> str:
     """The innermost line that is not PyTorch's or DeepSpeed's."""
     for frame, line in traceback.walk_stack(sys._getframe()):

@@ -7,11 +7,12 @@ import importlib.util
 import os
 import pkgutil
 import re
+import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
 
-from shardsim import accommodations
+from shardsim import accommodations, failures
 from shardsim.channel import Channel, Message
 from shardsim.launch import imports
 from shardsim.link import Link
@@ -101,6 +102,10 @@ class Libraries:
         link = Link(channel, place)
         # Or a data loader's worker would keep the channel open after the rank's death.
         os.register_at_fork(after_in_child=channel.socket.close)
+        # The simulator asks a rank that is late where it is.
+        signal.signal(
+            signal.SIGUSR2, lambda *_: link.leave({"do": "stack", "text": failures.current_stack()})
+        )
         self.poisoner.byte = link.poison
         accommodations.in_rank(link)
         importlib.import_module(place["role"]).serve(link, terminal)

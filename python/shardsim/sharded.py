@@ -27,6 +27,17 @@ def is_hollow(parameter: Any) -> bool:
     return is_sharded(parameter) and list(parameter.shape) != shape_of(parameter)
 
 
+def differs_from_shard(parameter: Any, link: Link) -> bool:
+    """Whether a gathered one has been written to, in this rank's part."""
+    shard = parameter.ds_tensor
+    if is_hollow(parameter) or shard.dtype != parameter.dtype:
+        return False
+    if torch.distributed.get_world_size(parameter.ds_process_group) != link.ranks:
+        return False
+    own = parameter.detach().flatten()[link.rank * len(shard) :][: len(shard)]
+    return not torch.allclose(own, shard[: len(own)], rtol=0, atol=0, equal_nan=True)
+
+
 def own_parameters(module: nn.Module) -> list[nn.Parameter]:
     """Not through the module, from which DeepSpeed would learn who uses them."""
     return [each for each in module._parameters.values() if each is not None]

@@ -6,7 +6,7 @@ import sys
 
 CAN_MAKE_IMMORTAL = (3, 12) <= sys.version_info < (3, 14)
 # Measured, with a small language model: what a rank's process takes, besides its tensors.
-PROCESS_BYTES = (18 if CAN_MAKE_IMMORTAL else 27) << 20
+PROCESS_BYTES = (22 if CAN_MAKE_IMMORTAL else 32) << 20
 # It takes two seconds, and saves each process about 13 MB.
 WORTHWHILE_PROCESSES = 32
 

@@ -52,6 +52,7 @@ class Watch:
         self.engine: Any = None
         self.is_attached = False
         self.gather_scopes = 0  # Nothing that happens inside one is shown.
+        self.edited: set[int] = set()  # Nor are the uses of these, until their state has been.
         self.micro_batch = 0
         # The parameters that the code now running needs, and how.
         self.needed: tuple[list[Any], str] = ([], "")
@@ -126,7 +127,7 @@ class Watch:
         """One that is not there is either not read after all, or about to raise an error."""
         if id(parameter) not in self.names or is_hollow(parameter):
             return
-        if not self.is_attached or self.gather_scopes > 0:
+        if not self.is_attached or self.gather_scopes > 0 or id(parameter) in self.edited:
             return
         has_secondary = getattr(parameter, "ds_secondary_tensor", None) is not None
         group_size = parameter.ds_secondary_tensor_group_size if has_secondary else self.link.ranks

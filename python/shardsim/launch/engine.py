@@ -71,6 +71,7 @@ def describe(watch: Watch) -> Message:
             "shape": shape_of(each),
             "dtype": WIRE_NAMES[each.dtype],
             "trainable": each.requires_grad,
+            "persists": bool(getattr(each, "ds_persist", False)),
             "is_held": id(each) in groups,
             "optimizer": settings_of(zero.optimizer, groups[id(each)])
             if id(each) in groups

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from shardsim import failures
 from shardsim.channel import Message
 from shardsim.launch import engine as description
 from shardsim.launch import fingerprints
 from shardsim.patching import Function, around, when_imported
+from shardsim.sharded import differs_from_shard
 from shardsim.watch import Watch
 
 
@@ -44,10 +46,19 @@ class Follower:
     def _fact(self, name: str, **details: Any) -> None:
         self.link.tell({"do": name, **details})
 
+    def _note_edit(self, parameters: list[Any]) -> None:
+        self.watch.edited.update(map(id, parameters))
+        self._fact("edited", parameters=self.watch.names_of(parameters))
+
+    def _tell_loss(self, loss: object) -> None:
+        if isinstance(loss, torch.Tensor) and loss.numel() == 1:
+            self._fact("loss", value=float(loss.item()).hex())
+
     def _pause_in_engine(self, event: str, **facts: Any) -> None:
         watch = self.watch
         watch.know(dict(watch.engine.module.named_parameters()))
         watch.trace()
+        watch.edited.clear()
         if self.observes:
             watch.attach()
         if self.link.rank == 0 and event != "step":
@@ -57,7 +68,8 @@ class Follower:
         self.pause(event, **facts, steps=watch.engine.global_steps)
 
     def _after_plain_step(self, optimizer: Any, *_: object) -> None:
-        if not self.is_in_engine_step:
+        # PyTorch's checkpoints take a step of no length, to make an optimizer create its state.
+        if not self.is_in_engine_step and not failures.is_called_by("_init_optim_state", "torch/"):
             held = [each for group in optimizer.param_groups for each in group["params"]]
             self._pause_after_plain_step(held, optimizer.state)
 
@@ -99,9 +111,17 @@ class Follower:
 
         @around(engine_type, "backward")
         def backward(run: Function, engine: Any, loss: Any, *arguments: Any, **options: Any) -> Any:
-            if engine is watch.engine and torch.is_tensor(loss) and loss.numel() == 1:
-                self.link.tell({"do": "loss", "value": float(loss.item()).hex()})
+            if engine is watch.engine:
+                self._tell_loss(loss)
             return run(engine, loss, *arguments, **options)
+
+        # Newer releases let a script call this itself. With a loss scale, it has applied that.
+        @around(torch.autograd, "backward")
+        def bare_backward(run: Function, loss: Any, *arguments: Any, **options: Any) -> Any:
+            is_unscaled = watch.engine is not None and not watch.engine.fp16_enabled()
+            if is_unscaled and not failures.is_called_by("backward", "deepspeed/"):
+                self._tell_loss(loss)
+            return run(loss, *arguments, **options)
 
         @around(engine_type, "_take_model_step")
         def step(take: Function, engine: Any, *arguments: Any, **options: Any) -> None:
@@ -129,7 +149,7 @@ class Follower:
                 self.watch.micro_batch += 1
 
         def edit(write: Function, value: Any, parameter: Any, *key: Any, **options: Any) -> None:
-            self._fact("edited", parameters=self.watch.names_of([parameter]))
+            self._note_edit([parameter])
             write(value, parameter, *key, **options)
 
         def edit_gradient(write: Function, *arguments: Any, **options: Any) -> None:
@@ -174,5 +194,9 @@ class Follower:
         def leave_scope(leave: Function, scope: Any, *error: object) -> Any:
             count(scope, -1)
             if scope.enabled and scope.src_rank is not None:
-                self._fact("edited", parameters=self.watch.names_of(scope.params))
+                self._note_edit(scope.params)
+            elif scope.enabled and self.observes:
+                for parameter in scope.params:
+                    if differs_from_shard(parameter, self.link):
+                        self._fact("lost_write", place=failures.current_call())
             return leave(scope, *error)

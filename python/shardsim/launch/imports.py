@@ -25,7 +25,9 @@ def survey(script: Path) -> Survey:
     for file in files:
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             source = file.read_bytes()
-            found.speaks_of_gpus |= re.search(rb"cuda|nccl", source, re.IGNORECASE) is not None
+            found.speaks_of_gpus |= (
+                re.search(rb"cuda|nccl|local_rank", source, re.IGNORECASE) is not None
+            )
             for name in _names_in(ast.parse(source)):
                 if name.partition(".")[0] in SHARED:
                     found.names.append(name)

@@ -53,7 +53,11 @@ def test_errors_from_one_line_fold_into_one_traceback(shardsim):
         ("os._exit(0)", "collectives", "ranks 0-1, 3 stopped at\n  train.py:6"),
         ("sys.exit(7)", "error", "SystemExit in <module>: 7"),
         ("os.kill(os.getpid(), 9)", "error", "died of SIGKILL"),
-        ("time.sleep(1000)", "error", "neither ended nor reached a collective within 5 s"),
+        (
+            "time.sleep(1000)",
+            "error",
+            "neither ended nor reached a collective within 5 s\n  train.py:5",
+        ),
     ],
 )
 def test_a_rank_that_leaves_is_named(shardsim, ending, check, words):
@@ -67,6 +71,7 @@ def test_a_rank_that_leaves_is_named(shardsim, ending, check, words):
     ("source", "reason"),
     [
         ("print('alone')", "started no collective"),
+        ("import torch\ntorch.cuda.Event().record()", "needs a real GPU"),
         ("import no_such_library", "imports 'no_such_library'"),
     ],
 )

@@ -82,6 +82,9 @@ def flush_files() -> None:
 def last_words(error: BaseException, watch: Watch) -> Message:
     if isinstance(error, failures.UnsupportedError):
         return {"do": "unsupported", "message": str(error)}
+    if accommodations.NEEDS_A_GPU.search(str(error)):
+        stack = failures.format_frames(failures.frames_of(error))
+        return {"do": "unsupported", "message": f"the script needs a real GPU: {error}{stack}"}
     if isinstance(error, ModuleNotFoundError):
         remedy = "SHARDSIM_PYTHON names another interpreter"
         if error.name in ("accelerate", "deepspeed", "peft", "transformers"):

@@ -46,6 +46,31 @@ def test_without_a_resumed_run_it_is_inconclusive(shardsim, flags, step, reason)
     assert reason in resume(shardsim, *flags, step=step, exit_code=3)["notes"][0]
 
 
+def test_fsdp2_resumes_from_a_distributed_checkpoint(shardsim):
+    source = """\
+        import os, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+        from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+        from torch.distributed.fsdp import fully_shard
+
+        dist.init_process_group()
+        model = fully_shard(torch.nn.Linear(2, 3))
+        optimizer = torch.optim.Adam(model.parameters())
+        state = lambda: dict(zip("mo", get_state_dict(model, optimizer)))
+        if resumes := os.path.exists("saved"):
+            dcp.load(loaded := state(), checkpoint_id="saved")
+            set_state_dict(
+                model, optimizer, model_state_dict=loaded["m"], optim_state_dict=loaded["o"]
+            )
+        for step in range(2 if resumes else 0, 4):
+            model(torch.full([2], float(step))).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if step == 1:
+                dcp.save(state(), checkpoint_id="saved")
+        """
+    assert shardsim.launch(source, "--resume-at", 2, dp=2)["checks"]["resume"] == 2
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

@@ -3,8 +3,6 @@
 import functools
 import os
 import re
-import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,7 +12,7 @@ from torch import Tensor
 from shardsim import failures, suspects
 from shardsim.link import Link
 from shardsim.patching import Function, around, when_imported
-from shardsim.sharded import is_sharded, shape_of
+from shardsim.sharded import is_hollow, shape_of
 
 # Libraries keep references of their own to the function of safetensors.
 WRITERS = {
@@ -42,40 +40,41 @@ def tensors_by_key(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]
             yield from tensors_by_key(item)
 
 
-def lost_parameters(saved: object) -> Iterator[tuple[str, Any]]:
-    """The sharded ones that have elements, and are saved with none."""
+def lost_parameters(saved: object) -> Iterator[tuple[str, list[int]]]:
+    """The name and true shape of each that is saved without its elements."""
     empty = [(key, tensor) for key, tensor in tensors_by_key(saved) if tensor.shape == (0,)]
     if not empty:
         return
-    sharded = [pair for pair in suspects.name_everything().values() if is_sharded(pair[1])]
-    by_storage = {suspects.storage_of(each): (name, each) for name, each in sharded}
+    known = list(suspects.name_everything().values())
+    tensors = [(name, each) for name, each in known if isinstance(each, Tensor)]
+    for name, module in known:
+        if isinstance(module, torch.nn.Module):
+            tensors += module.named_buffers(name, recurse=False)
+    by_storage = {suspects.storage_of(each): (name, each) for name, each in tensors}
     # A copy has only its key to tell by, which may be that within any module around it.
     by_key: dict[str, tuple[str, Any]] = {}
-    for name, parameter in sharded:
+    for name, each in tensors:
         parts = WRAPPERS.sub("", name).split(".")
-        by_key |= {".".join(parts[start:]): (name, parameter) for start in range(len(parts))}
+        by_key |= {".".join(parts[start:]): (name, each) for start in range(len(parts))}
     for key, tensor in empty:
         plain = WRAPPERS.sub("", key)
         found = by_storage.get(suspects.storage_of(tensor))
         found = found or by_key.get(plain) or by_key.get(plain.removeprefix("model."))
-        if found is not None and 0 not in shape_of(found[1]):
-            yield found
-
-
-def is_in_checkpoint() -> bool:
-    """DeepSpeed's own holds the empty placeholders by design, beside the shards."""
-    return any(
-        frame.f_code.co_name == "save_checkpoint" and failures.is_deepspeeds(frame)
-        for frame, _ in traceback.walk_stack(sys._getframe())
-    )
+        if found is not None:
+            if 0 not in shape_of(found[1]):
+                yield found[0], shape_of(found[1])
+        # Under a key of the script's own, it is taken for a copy if any parameter is released.
+        elif tensor.is_floating_point() and any(is_hollow(each) for _, each in tensors):
+            yield key, [0]
 
 
 def watch_saves(link: Link, on_save: Callable[[], None]) -> None:
     def look(write: Function, *arguments: Any, **options: Any) -> Any:
         on_save()
-        if not is_in_checkpoint():
+        # DeepSpeed's own checkpoint holds the empty placeholders by design, beside the shards.
+        if not failures.is_called_by("save_checkpoint", "deepspeed/"):
             saved, file, *_ = *arguments, *options.values(), None, None
-            lost = [[name, shape_of(parameter)] for name, parameter in lost_parameters(saved)]
+            lost = list(lost_parameters(saved))
             name = (
                 file if isinstance(file, str | os.PathLike) else getattr(file, "name", "a buffer")
             )

@@ -159,9 +159,30 @@ def test_a_released_parameter_that_is_saved(shardsim, save):
     assert "model.pt has 6 such tensors" in finding["message"]
 
 
+def test_a_released_parameter_that_is_saved_under_another_name(shardsim):
+    after = "torch.save({'head': model.last.weight.detach().double()}, f'{rank}.pt')"
+    assert gist_of(finding_of(shardsim, "", after)) == ("export", 3, "head")
+
+
+def test_poison_in_a_loss_that_goes_past_the_engine(shardsim):
+    finding = finding_of(shardsim, "", "(engine(torch.ones(2, 4)) + torch.empty(())).backward()")
+    assert (finding["step"], finding["message"][:19]) == (3, "a loss holds poison")
+
+
 def test_what_could_not_be_checked_is_listed(shardsim):
-    before = "optimizer = torch.optim.RMSprop(model.parameters())\n"
-    report = shardsim.launch([MODEL, before, TRAIN], TARGET)
+    before = """\
+        optimizer = torch.optim.RMSprop(model.parameters())
+        del zero["stage3_param_persistence_threshold"]
+        middle = model.middle.forward
+        model.middle.forward = lambda x: deepspeed.checkpointing.checkpoint(middle, x)
+        """
+    after = """\
+        with deepspeed.zero.GatheredParameters(model.last.bias):
+            model.last.bias.data += 1
+        """
+    report = shardsim.launch([MODEL, before, TRAIN, after], TARGET)
+    assert "small enough to stay gathered" in report["notes"][0]
+    assert "at train.py:32 was not kept" in report["notes"][1]
     assert "RMSprop" in report["checks_not_made"]["update"]
     assert set(report["checks_made"]) == {"weights", "poison", "gradients", "unused", "optimizer"}
 
