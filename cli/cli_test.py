@@ -15,13 +15,14 @@ DIVERGENT = {
 }
 
 
-def test_every_regression_says_what_went_wrong_and_links_to_it(shardsim):
+def test_every_regression_says_what_went_wrong_and_has_a_witness(shardsim):
     files = list((shardsim.examples.parents[1] / "regressions").glob("*.yaml"))
     assert files
     for file in files:
-        *story, link = yaml.safe_load(file.read_text())["about"].splitlines()
-        assert story, file
-        assert link.startswith("https://"), file
+        about = yaml.safe_load(file.read_text())["about"].splitlines()
+        assert not about[0].startswith("https://"), file
+        has_script = (file.parent / "gloo" / f"{file.stem}.py").exists()
+        assert has_script or about[-1].startswith("https://"), file
 
 
 def test_the_digest_ignores_jobs_and_follows_the_seed(shardsim):
