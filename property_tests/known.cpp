@@ -12,12 +12,15 @@ namespace fs = std::filesystem;
 
 std::map<std::string, KnownFinding> read_known_findings(const fs::path& folder,
                                                         const std::string& release) {
-  std::set<fs::path> files;
+  // Of several scenarios with one cause, the one that was written for it has a script over Gloo.
+  std::set<std::pair<bool, fs::path>> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() == ".yaml") files.insert(entry.path());
+    const fs::path& file = entry.path();
+    const fs::path script = folder / "gloo" / file.filename().replace_extension(".py");
+    if (file.extension() == ".yaml") files.emplace(!fs::exists(script), file);
   }
   std::map<std::string, KnownFinding> known;
-  for (const fs::path& file : files) {
+  for (const auto& [lacks_script, file] : files) {
     const scenarios::Scenario scenario = scenarios::parse_scenario(formats::read_document(file));
     const std::vector<scenarios::Sighting>& sightings = scenario.sightings;
     const auto passes_here = [&](const scenarios::Sighting& sighting) {
