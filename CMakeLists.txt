@@ -30,11 +30,14 @@ if(NOT SHARDSIM_NCCL_LACKS)
 endif()
 add_subdirectory(models)
 add_subdirectory(scenarios)
+add_subdirectory(planning)
 add_subdirectory(bridge)
 add_subdirectory(property_tests)
 add_subdirectory(validation)
 add_subdirectory(cli)
 add_subdirectory(examples)
+
+include(Install)
 
 # What ci/release runs.
 add_custom_target(release_programs)

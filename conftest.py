@@ -35,6 +35,9 @@ class Shardsim:
         assert result.returncode == exit_code, result.stdout + result.stderr
         return json.loads(result.stdout)
 
+    def plan(self, *arguments):
+        return self.outcome("plan", *arguments, exit_code=0)
+
     def launch(self, source, *flags, dp=4, exit_code=0, **options):
         arguments = ["--dp", dp, *flags, self.script(source)]
         return self.outcome("launch", *arguments, exit_code=exit_code, **options)

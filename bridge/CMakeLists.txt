@@ -6,10 +6,3 @@ shardsim_layer(bridge
     testimony.cpp
   LAYERS scenarios)
 shardsim_test(bridge_test SOURCES real_ranks_test.cpp LIBRARIES shardsim::bridge)
-
-# Where the program looks for its files: ../share/shardsim, from its own folder.
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/shardsim)
-foreach(folder python regressions)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/shardsim/${folder}
-    SYMBOLIC)
-endforeach()

@@ -4,7 +4,7 @@
 
 #include "bridge/release.h"
 #include "models/lora_config.h"
-#include "scenarios/deepspeed_config.h"
+#include "scenarios/deepspeed_writer.h"
 #include "scenarios/target.h"
 #include "support/text.h"
 
@@ -30,89 +30,18 @@ int64_t bucket_numel(const Scenario& scenario) {
   return std::min(most, scenario.job.config.zero.reduce_bucket_numel);
 }
 
-// What the file says, for the settings that our engine has no use for.
-Json zero_section(const Scenario& scenario, const Job& job) {
-  const ZeroConfig& config = job.config.zero;
-  const Json written = Json::parse(scenario.zero_json);
-  Json zero = Json::object();
-  for (const auto& [key, value] : written.items()) {
-    if (value != "auto" && !value.is_null()) zero[key] = value;
-  }
-  for (const auto& [key, numel] :
-       {std::pair("prefetch_bucket_size", config.prefetch_numel),
-        {"param_persistence_threshold", config.persistent_parameter_numel},
-        {"model_persistence_threshold", config.persistent_total_numel},
-        {"max_live_parameters", config.max_live_numel},
-        {"max_reuse_distance", config.max_reuse_distance_numel}}) {
-    zero.erase(key);
-    zero[concat("stage3_", key)] = numel;
-  }
-  zero.update(Json{{"stage", 3},
-                   {"zero_hpz_partition_size", config.hpz},
-                   {"reduce_bucket_size", bucket_numel(scenario)},
-                   {"zero_quantized_weights", job.config.quantization.weights}});
+// With the optimizer still in it.
+Json config_of(const Scenario& scenario, const Job& job) {
+  Json config = scenarios::to_deepspeed_json(
+      {job.config, job.micro_batch_size, scenario.dtype, scenario.zero_json});
+  config.update(
+      Json{{"zero_allow_untested_optimizer", true}, {"zero_force_ds_cpu_optimizer", false}});
+  Json& zero = config["zero_optimization"];
+  zero["reduce_bucket_size"] = bucket_numel(scenario);
   for (const char* key : {"offload_param", "offload_optimizer"}) {
     if (zero.contains(key) && zero[key].is_object()) zero[key]["pin_memory"] = false;
   }
-  return zero;
-}
-
-Json fp16_section(const LossScaleConfig& scale) {
-  if (!scale.dynamic) return {{"enabled", true}, {"loss_scale", scale.initial}};
-  return {{"enabled", true},
-          {"loss_scale", 0},
-          {"initial_scale_power", std::ilogb(scale.initial)},
-          {"loss_scale_window", scale.window},
-          {"hysteresis", scale.hysteresis},
-          {"consecutive_hysteresis", scale.consecutive_hysteresis},
-          {"min_loss_scale", scale.minimum}};
-}
-
-Json scheduler_section(const ScheduleConfig& schedule, double peak) {
-  using Kind = ScheduleConfig::Kind;
-  Json params{{"warmup_num_steps", schedule.warmup_steps},
-              {"warmup_type", schedule.linear_warmup ? "linear" : "log"}};
-  if (schedule.kind != Kind::warmup) params["total_num_steps"] = schedule.total_steps;
-  if (schedule.kind == Kind::warmup_cosine) {
-    const auto ratio = [&](double rate) { return peak == 0 ? 0 : rate / peak; };
-    params.update(Json{{"warmup_min_ratio", ratio(schedule.initial_rate)},
-                       {"cos_min_ratio", ratio(schedule.final_rate)}});
-    return {{"type", "WarmupCosineLR"}, {"params", params}};
-  }
-  params.update(Json{{"warmup_min_lr", schedule.initial_rate}, {"warmup_max_lr", peak}});
-  return {{"type", schedule.kind == Kind::warmup ? "WarmupLR" : "WarmupDecayLR"},
-          {"params", params}};
-}
-
-Json config_of(const Scenario& scenario, const Job& job) {
-  const EngineConfig& engine = job.config;
-  Json config{{"train_micro_batch_size_per_gpu", job.micro_batch_size},
-              {"gradient_accumulation_steps", engine.accumulation_steps},
-              {"gradient_clipping", engine.max_gradient_norm},
-              {"communication_data_type", name_of(*engine.precision.communication)},
-              {"data_types", {{"grad_accum_dtype", name_of(*engine.precision.accumulation)}}},
-              {"zero_allow_untested_optimizer", true},
-              {"zero_force_ds_cpu_optimizer", false},
-              {"zero_optimization", zero_section(scenario, job)}};
-  if (scenario.dtype == DType::bf16) config["bf16"]["enabled"] = true;
-  if (scenario.dtype == DType::f16) config["fp16"] = fp16_section(engine.precision.loss_scale);
-  if (engine.schedule.kind != ScheduleConfig::Kind::constant) {
-    config["scheduler"] = scheduler_section(engine.schedule, engine.optimizer.learning_rate);
-  }
   return config;
-}
-
-void describe_optimizer(const OptimizerConfig& config, Json& job) {
-  Json settings{{"lr", config.learning_rate}, {"weight_decay", config.weight_decay}};
-  if (config.kind == OptimizerKind::sgd) {
-    settings.update(Json{{"momentum", config.momentum},
-                         {"dampening", config.dampening},
-                         {"nesterov", config.nesterov}});
-  } else {
-    settings.update(Json{{"betas", {config.beta1, config.beta2}}, {"eps", config.epsilon}});
-  }
-  job["optimizer"] = std::array{"AdamW", "Adam", "SGD"}.at(static_cast<size_t>(config.kind));
-  job["optimizer_settings"] = settings;
 }
 
 Json describe_layers(const ProbeSpec& probe, const std::vector<ProbeLayer>& layers) {
@@ -231,7 +160,12 @@ Json describe_job(const Scenario& scenario, const Job& job) {
                  {"sharded_init", job.sharded_init},
                  {"recompute", job.recompute},
                  {"config", config_of(scenario, job)}};
-  describe_optimizer(job.config.optimizer, described);
+  // The ranks build PyTorch's own.
+  Json optimizer = described["config"]["optimizer"];
+  optimizer["params"].erase("adam_w_mode");
+  described["config"].erase("optimizer");
+  described.update(
+      Json{{"optimizer", optimizer["type"]}, {"optimizer_settings", optimizer["params"]}});
   const auto* probe = std::get_if<ProbeSpec>(&job.model);
   if (probe == nullptr) {
     described["config_json"] = models::model_layout(job.model).config_json;

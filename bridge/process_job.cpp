@@ -97,6 +97,8 @@ void ProcessJob::run(const Errand& errand, scenarios::Observation& observed) {
   observed.stand_ins = options_.topology.ranks - static_cast<int>(members_.size());
   observed.traffic = outcome.traffic;
   observed.collectives = outcome.collectives;
+  outcome.journals[0].memory.clear();  // That is the relay's, and not the process's.
+  observed.journals = std::make_shared<std::vector<sim::Journal>>(std::move(outcome.journals));
   if (injector_ != nullptr) observed.strikes = injector_->strikes();
   if (observed.incidents.empty()) return;
   for (auto& [rank, member] : members_) {

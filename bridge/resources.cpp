@@ -21,7 +21,10 @@ std::string base_python() {
   const char* chosen = std::getenv("SHARDSIM_PYTHON");
   if (chosen != nullptr && *chosen != '\0') return chosen;
   std::string recorded;
-  return std::getline(std::ifstream(prefix() / "python"), recorded) ? recorded : "python3";
+  std::getline(std::ifstream(resource("interpreter")), recorded);
+  // An installation may have been moved to another machine.
+  std::error_code ignored;
+  return std::filesystem::exists(recorded, ignored) ? recorded : "python3";
 }
 
 }  // namespace shardsim::bridge

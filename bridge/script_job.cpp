@@ -43,6 +43,8 @@ bool ScriptJob::advance() {
   order.update(Json{{"do", "go"}, {"observes", options_.observes}});
   Observation observed = run(order, audit_.begin_stretch());
   for (const Stretch& stretch : stretches_) take_facts(stretch);
+  report_.history.add("script", step_, audit_.job().topology, audit_.job().config.zero.hpz,
+                      observed);
   history_.collectives += observed.collectives;
   report_.run.traffic += observed.traffic;
   if (processes_->used_quantizer()) report_.accommodations.emplace(quantizer_note);

@@ -33,6 +33,7 @@ struct ScriptReport {
   }
 
   scenarios::Report run;
+  scenarios::History history;  // Until the run's report takes it.
   std::set<std::string> accommodations;
   std::array<Coverage, value_check_names.size()> coverage;
   std::string logs;  // The folder.

@@ -121,6 +121,7 @@ void conclude(const Launch& launch, const ScriptJob& job, ScriptReport& report) 
     const int position = models::Positions(job.parameters())(finding.parameter);
     if (position >= 0) finding.shape = job.parameters()[position].shape;
   }
+  run.episodes = std::move(report.history).finish(ledger.findings);
   run.digest = job.digest();
 }
 

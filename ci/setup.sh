@@ -92,6 +92,7 @@ configure() {
   rm -f "$build/CMakeCache.txt"
   cmake -S "$root" --preset "$preset" --log-level=WARNING \
     -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" \
+    -DSHARDSIM_INTERPRETER="$(<"$build/python")" \
     -DSHARDSIM_TORCH_DIR="$(torch_folder "$(<"$build/python")")" >/dev/null ||
     give_up "CMake could not configure the build"
   echo "$root ${SHARDSIM_PYTHON:-}" >"$build/configured"

@@ -1,9 +1,12 @@
 shardsim_layer(cli
   SOURCES
-    child.cpp command.cpp fuzz_command.cpp interrupt.cpp launch_command.cpp main.cpp mpirun.cpp
-    progress_bar.cpp run_command.cpp scenario_files.cpp summary.cpp sweep_command.cpp
-    validate_command.cpp validate_news.cpp validate_output.cpp validate_work.cpp
-  LAYERS fuzz validation
+    reports/case.cpp reports/charts.cpp reports/junit.cpp reports/markup.cpp reports/page.cpp
+    reports/rank_map.cpp reports/shard_picture.cpp reports/trace.cpp
+    arguments.cpp child.cpp command.cpp fuzz_command.cpp interrupt.cpp launch_command.cpp main.cpp
+    mpirun.cpp own_job.cpp plan_command.cpp progress_bar.cpp run_command.cpp scenario_files.cpp
+    shipped_files.cpp summary.cpp sweep_command.cpp validate_command.cpp validate_news.cpp
+    validate_output.cpp validate_work.cpp
+  LAYERS fuzz planning validation
   PRIVATE CLI11::CLI11)
 target_compile_definitions(shardsim_cli PRIVATE SHARDSIM_VERSION="${PROJECT_VERSION}")
 shardsim_program(shardsim LIBRARIES shardsim::cli ${SHARDSIM_GPUS})

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "scenarios/report.h"
+#include "cli/reports/case.h"
 
 namespace shardsim::cli {
 
@@ -14,6 +14,7 @@ enum class ExitCode { pass = 0, finding = 1, bad_input = 2, inconclusive = 3 };
 
 struct CommonArguments {
   std::string program;  // As the user called it.
+  std::string command;
   std::optional<std::string> out;
   std::string target;  // Empty for the command's default.
   int jobs = 1;
@@ -31,7 +32,10 @@ std::string target_flag(const CommonArguments& arguments);
 std::string shell_word(const std::string& word);
 
 // Prints the report under --json, and writes it under --out. Throws InputError if either is lost.
+void deliver(const CommonArguments& arguments, const nlohmann::ordered_json& report);
+
+// The same, with the other report files. `runs` is empty, or has one for each object of the report.
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
-                  scenarios::Verdict verdict);
+                  scenarios::Verdict verdict, std::span<const FinishedRun> runs = {});
 
 }  // namespace shardsim::cli

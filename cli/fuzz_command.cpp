@@ -13,6 +13,7 @@
 #include "property_tests/campaign.h"
 #include "property_tests/known.h"
 #include "property_tests/worker.h"
+#include "scenarios/deepspeed_writer.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -82,13 +83,28 @@ Json present(const CommonArguments& common, const fuzz::Failure& failure, const 
           {"minimal", failure.is_minimal}};
 }
 
+std::optional<scenarios::TrainingConfig> held_config(const FuzzArguments& arguments) {
+  if (!arguments.config) return std::nullopt;
+  // Those of the generated language models and programs.
+  constexpr int64_t hidden_size = 4;
+  constexpr int64_t steps = 10;
+  const formats::Value trainer = scenarios::parse_trainer_flags(arguments.trainer);
+  return scenarios::parse_deepspeed_config(formats::read_document(*arguments.config),
+                                           {.hidden_size = hidden_size,
+                                            .total_steps = steps,
+                                            .trainer = {&trainer},
+                                            .needs_stage = true});
+}
+
 fuzz::Campaign hunt(const CommonArguments& common, const FuzzArguments& arguments,
-                    const Quarry& quarry, const std::set<std::string>& baseline) {
+                    const Quarry& quarry, const std::set<std::string>& baseline,
+                    const std::optional<scenarios::TrainingConfig>& config) {
   fuzz::CampaignOptions options{.seed = arguments.seed,
                                 .cases = arguments.cases,
                                 .until_first_failure = arguments.until_first_failure,
                                 .baseline = baseline,
                                 .deepspeed = quarry.deepspeed,
+                                .config = config,
                                 .jobs = common.jobs};
   if (arguments.seconds || !arguments.cases) {
     options.time = fuzz::Duration(arguments.seconds.value_or(default_seconds));
@@ -104,7 +120,7 @@ fuzz::Campaign hunt(const CommonArguments& common, const FuzzArguments& argument
 }
 
 void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unreached,
-                 Verdict verdict) {
+                 bool holds_config, Verdict verdict) {
   const double seconds = tally.elapsed.count();
   std::cout << std::fixed << std::setprecision(0) << count_of(tally.cases, "case") << " in "
             << seconds << " s (" << 60 * static_cast<double>(tally.cases) / std::max(seconds, 1e-3)
@@ -112,7 +128,10 @@ void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unrea
             << " could not be judged, " << tally.repeated << " were run twice\n"
             << tally.coverage.size() - unreached.size() << " of " << tally.coverage.size()
             << " situations reached\n";
-  for (const std::string& name : unreached) std::cout << "  never reached: " << name << "\n";
+  for (const std::string& name : unreached) {
+    // One configuration rules out most of them.
+    if (!holds_config) std::cout << "  never reached: " << name << "\n";
+  }
   for (const auto& [reason, cases] : tally.obstacles) {
     std::cout << "  " << count_of(cases, "case") << " not judged: " << reason << "\n";
   }
@@ -125,13 +144,18 @@ ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& argume
   formats::require_writable_folder(common.out.value_or("out"));
   std::set<std::string> baseline;
   if (arguments.baseline) baseline = fuzz::read_baseline(*arguments.baseline);
+  const std::optional<scenarios::TrainingConfig> config = held_config(arguments);
+  const std::vector<std::string> notes = config ? config->notes : std::vector<std::string>();
+  for (const std::string& note : notes) {
+    if (!common.json) std::cout << "note: " << note << "\n";
+  }
   const Scratch scratch;
   const Quarry quarry(common);
   std::map<std::string, fuzz::KnownFinding> known;
   if (!common.on_engine())
     known = fuzz::read_known_findings(bridge::resource("regressions"), quarry.release);
 
-  auto [tally, bugs] = hunt(common, arguments, quarry, baseline);
+  auto [tally, bugs] = hunt(common, arguments, quarry, baseline, config);
   for (fuzz::Bug& bug : bugs) {
     const std::string cause = bug.failure.trial.cause();
     bug.wants_shrinking =
@@ -174,7 +198,7 @@ ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& argume
   }
   Verdict verdict = tally.cases > tally.inconclusive ? Verdict::pass : Verdict::inconclusive;
   if (has_new) verdict = Verdict::fail;
-  if (!common.json) print_tally(tally, unreached, verdict);
+  if (!common.json) print_tally(tally, unreached, config.has_value(), verdict);
   return conclude(common,
                   {{"format", 1},
                    {"verdict", name_of(verdict)},
@@ -187,6 +211,8 @@ ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& argume
                    {"seconds", tally.elapsed.count()},
                    {"coverage", tally.coverage},
                    {"unreached", unreached},
+                   {"config", config ? to_deepspeed_json(*config) : Json()},
+                   {"notes", notes},
                    {"findings", findings}},
                   verdict);
 }

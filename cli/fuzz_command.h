@@ -13,6 +13,8 @@ struct FuzzArguments {
   std::optional<double> seconds;
   bool until_first_failure = false;
   std::optional<std::string> baseline;
+  std::optional<std::string> config;
+  std::vector<std::string> trainer;  // Arguments for its "auto", as KEY=VALUE.
 };
 
 struct ShrinkArguments {

@@ -118,7 +118,8 @@ ExitCode launch_command(const CommonArguments& common, const LaunchArguments& ar
     finding["known"] =
         known.contains(cause) ? Json("regressions/" + known[cause].regression) : Json();
   }
-  return conclude(common, json, report.run.verdict());
+  return conclude(common, json, report.run.verdict(),
+                  std::array{FinishedRun{report.run, elapsed.count()}});
 }
 
 }  // namespace shardsim::cli

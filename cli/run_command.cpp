@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "cli/own_job.h"
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
@@ -50,6 +51,10 @@ bool refuse_unfired(const Task& task, scenarios::Report& report) {
 }
 
 void require_fitting_flags(const CommonArguments& common, const RunArguments& arguments) {
+  if (arguments.paths.empty() && arguments.files.config.empty()) {
+    throw formats::InputError(
+        {"run"}, "expected a scenario FILE, or --config, --model and --dp; see --help");
+  }
   if (!common.on_engine() && arguments.device == "cuda") {
     throw formats::InputError({"--device"}, "DeepSpeed's ranks run only on the CPU");
   }
@@ -64,7 +69,10 @@ void require_fitting_flags(const CommonArguments& common, const RunArguments& ar
 
 ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
   require_fitting_flags(common, arguments);
-  std::vector<Task> tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
+  const bool is_own = arguments.paths.empty();
+  std::vector<Task> tasks =
+      is_own ? std::vector{prepare_own_job(common, arguments.files, arguments.overrides)}
+             : prepare_tasks(common, arguments.paths, arguments.overrides);
   std::unique_ptr<bridge::Host> host;
   if (!common.on_engine()) {
     for (const Task& task : tasks)
@@ -79,6 +87,7 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
   }
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
   std::multiset<Verdict> verdicts;
+  std::vector<FinishedRun> runs;
   bool refused = false;
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
@@ -87,21 +96,23 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
     refused = refuse_unfired(task, report) || refused;
     if (refused && tasks.size() == 1) return ExitCode::bad_input;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    if (is_own && common.on_engine() && report.verdict() == Verdict::pass) {
+      report.notes.push_back(engine_caveat(common, arguments.files, arguments.overrides));
+    }
+    const std::string replay =
+        concat(shell_word(common.program), " run ", shell_word(report.scenario),
+               is_own ? "" : flags_of(arguments.overrides), target_flag(common),
+               flags_of(arguments.reach), gpu ? " --device cuda" : "");
     if (!common.json) {
       std::cout << (reports.empty() ? "" : "\n")
-                << summarise(
-                       task.scenario, report,
-                       concat(shell_word(common.program), " run ", shell_word(report.scenario),
-                              flags_of(arguments.overrides), target_flag(common),
-                              flags_of(arguments.reach), gpu ? " --device cuda" : ""),
-                       elapsed.count())
-                << std::flush;
+                << summarise(task.scenario, report, replay, elapsed.count()) << std::flush;
     }
     reports.push_back(to_json(report));
     for (auto& finding : reports.back()["findings"]) {
       finding["cause"] = fuzz::cause_of(finding["check"].get<std::string>(), finding["message"]);
     }
     verdicts.insert(report.verdict());
+    if (common.out) runs.push_back({std::move(report), elapsed.count(), replay});
   }
 
   if (!common.json && tasks.size() > 1) {
@@ -110,7 +121,7 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
   }
   const ExitCode code =
       conclude(common, tasks.size() == 1 ? reports[0] : reports,
-               verdicts.contains(Verdict::fail) ? Verdict::fail : *verdicts.rbegin());
+               verdicts.contains(Verdict::fail) ? Verdict::fail : *verdicts.rbegin(), runs);
   return refused ? ExitCode::bad_input : code;
 }
 

@@ -5,12 +5,13 @@
 
 #include "bridge/deepspeed_run.h"
 #include "cli/command.h"
-#include "scenarios/scenario.h"
+#include "planning/blueprint.h"
 
 namespace shardsim::cli {
 
 struct RunArguments {
   std::vector<std::string> paths;
+  planning::JobFiles files;  // In place of those.
   scenarios::Overrides overrides;
   bridge::Reach reach;
   std::string device = "cpu";

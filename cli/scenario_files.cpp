@@ -100,6 +100,7 @@ std::string flags_of(const scenarios::Overrides& overrides) {
   if (overrides.hpz) flags += concat(" --hpz ", *overrides.hpz);
   if (overrides.ranks_per_node) flags += concat(" --ranks-per-node ", *overrides.ranks_per_node);
   if (overrides.seed) flags += concat(" --seed ", *overrides.seed);
+  for (const std::string& argument : overrides.trainer) flags += " --auto " + shell_word(argument);
   return flags;
 }
 

@@ -16,13 +16,9 @@ using scenarios::Verdict;
 void print_setting(std::ostream& out, const Scenario& scenario) {
   int64_t numel = 0;
   for (const auto& parameter : scenario.job.parameters()) numel += parameter.numel();
-  const int hpz = scenario.job.config.zero.hpz;
-  print_row(
-      out, "job",
-      concat("dp ", scenario.job.dp(), " on ",
-             count_of(scenario.job.topology.node_of(scenario.job.dp() - 1) + 1, "node"), ", hpZ ",
-             hpz > 1 ? concat(hpz) : "off", scenario.job.quantizes_weights() ? ", qwZ" : "",
-             scenario.job.quantizes_gradients() ? ", qgZ" : "", ", seed ", scenario.job.seed));
+  print_row(out, "job",
+            concat(describe_job(scenario.job.topology, scenario.job.config), ", seed ",
+                   scenario.job.seed));
   print_row(out, "model",
             concat(count_of(std::ssize(scenario.job.parameters()), "parameter"), ", ",
                    count_of(numel, "element")));
@@ -42,6 +38,15 @@ void print_ends(std::ostream& out, size_t count, const PrintItem& print_item) {
 }
 
 }  // namespace
+
+std::string describe_job(const Topology& topology, const EngineConfig& config) {
+  const bool sends = topology.ranks > 1;
+  return concat("dp ", topology.ranks, " on ",
+                count_of(topology.node_of(topology.ranks - 1) + 1, "node"), ", hpZ ",
+                config.zero.hpz > 1 ? concat(config.zero.hpz) : "off",
+                sends && config.quantization.weights ? ", qwZ" : "",
+                sends && config.quantization.gradients ? ", qgZ" : "");
+}
 
 void print_results(std::ostream& out, const Report& report) {
   const auto number = [](double value) {

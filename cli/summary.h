@@ -10,6 +10,9 @@ namespace shardsim::cli {
 
 void print_row(std::ostream& out, std::string_view label, const std::string& text);
 
+// "dp 16 on 2 nodes, hpZ 8, qwZ"
+std::string describe_job(const Topology& topology, const EngineConfig& config);
+
 // The rows for its steps, stops, checks, traffic and notes.
 void print_results(std::ostream& out, const scenarios::Report& report);
 

@@ -33,6 +33,7 @@ class FetchPolicy {
   Decision request(const std::vector<int>& ids);
   // Leaves only the persistent parameters gathered.
   Decision end_pass();
+  bool is_persistent(int id) const { return entries_[id].persistent; }
   // Between passes: the caller has released this parameter.
   void forget(int id) { entries_[id].gathered = false; }
 

@@ -4,18 +4,12 @@
 #include <array>
 #include <map>
 
+#include "engine/quantized_wire.h"
+
 namespace shardsim::engine {
 namespace {
 
 using State = Parameter::State;
-
-constexpr kernels::Quantizer quantizer{
-    .bits = 8, .block_numel = QuantizationConfig::block_numel, .peak = 128};
-
-// The encoded primary shards, end to end, are sharded as a parameter of that many bytes would be.
-Layout encoded_layout(const Layout& layout) {
-  return {quantizer.encoded_bytes(layout.shard_numel()) * layout.ranks, layout.ranks, layout.hpz};
-}
 
 void copy_secondary(const Context& context, Parameter& parameter, ConstElements whole,
                     const Layout& layout) {
@@ -95,7 +89,7 @@ void Gatherer::take_off(Route route, std::vector<Parameter*> parameters) {
     }
   }
   context_.kernels.copy(copies);
-  context_.kernels.quantize(encodings, {own_row}, 1, quantizer);
+  context_.kernels.quantize(encodings, {own_row}, 1, weight_quantizer);
   flight.ticket =
       context_.communicator.start({.kind = CollectiveKind::all_gather,
                                    .group = group,
@@ -134,7 +128,7 @@ void Gatherer::decode(const Flight& flight) const {
                             {{{codes.elements(), column, columns}}});
     context_.kernels.dequantize(
         std::array{kernels::Wire<ConstElements>{codes.elements(), layout.ranks}},
-        {{{whole, 0, parameter.layout.shard_numel()}}}, quantizer);
+        {{{whole, 0, parameter.layout.shard_numel()}}}, weight_quantizer);
     if (parameter.secondary.empty()) copy_secondary(context_, parameter, codes.elements(), layout);
   }
 }
@@ -150,7 +144,7 @@ void cut_secondary(const Context& context, Parameter& parameter, ConstElements w
                          MemoryKind::secondary_shard};
   context.kernels.quantize(
       {{{layout.secondary(context.rank()).of(whole), 0, layout.shard_numel()}}},
-      {parameter.secondary.elements(), layout.ranks / layout.hpz}, 1, quantizer);
+      {parameter.secondary.elements(), layout.ranks / layout.hpz}, 1, weight_quantizer);
 }
 
 }  // namespace shardsim::engine

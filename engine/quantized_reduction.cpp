@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/quantized_wire.h"
 #include "engine/reduction.h"
 
 namespace shardsim::engine {
@@ -13,23 +14,6 @@ namespace {
 
 using kernels::Wire;
 using kernels::WireItem;
-
-// A peak of 8 would clip each block's largest positive value to 7/8. At thousands of ranks most
-// blocks are one element, and that bias would drown the mean.
-constexpr kernels::Quantizer quantizer{
-    .bits = 4, .block_numel = QuantizationConfig::block_numel, .peak = 7};
-
-struct Node {
-  Node(const Topology& topology, int index)
-      : members(topology.members_of(index)), ranks(topology.ranks) {}
-
-  // How many owners each member relays for. The last runs may be short or empty.
-  int run() const { return (ranks + members.size - 1) / members.size; }
-  int relay_for(int owner) const { return members.first + owner / run(); }
-
-  RankGroup members;
-  int ranks;
-};
 
 std::vector<int> ranks_between(int begin, int end) {
   std::vector<int> ranks(std::max(end - begin, 0));
@@ -48,7 +32,7 @@ class QuantizedReduction final : public Reduction {
     for (size_t i = 0; i < parameters.size(); ++i) {
       const int64_t shard_numel = parameters[i]->layout.shard_numel();
       items_.push_back({gradients[i], row_bytes_, shard_numel});
-      row_bytes_ += quantizer.encoded_bytes(shard_numel);
+      row_bytes_ += gradient_quantizer.encoded_bytes(shard_numel);
       row_numel_ += shard_numel;
     }
     const std::vector<int> members =
@@ -79,7 +63,7 @@ class QuantizedReduction final : public Reduction {
 
   void encode(int64_t rows, float scale) {
     sent_ = new_rows(rows);
-    context_.kernels.quantize(items_, {sent_.elements(), rows}, scale, quantizer);
+    context_.kernels.quantize(items_, {sent_.elements(), rows}, scale, gradient_quantizer);
     sums_ = {};
   }
 
@@ -115,7 +99,7 @@ class QuantizedReduction final : public Reduction {
       tensor = outputs.back().tensor;
       offset += tensor.numel;
     }
-    context_.kernels.dequantize(terms, outputs, quantizer);
+    context_.kernels.dequantize(terms, outputs, gradient_quantizer);
     received_ = {};
   }
 

@@ -12,13 +12,17 @@ namespace shardsim::formats {
 
 inline constexpr int64_t max_document_bytes = int64_t{16} << 20;
 
-// JSON if the name ends in ".json", otherwise YAML.
+// JSON, as people write it, if the name ends in ".json", and otherwise YAML.
 Value read_document(const std::filesystem::path& path);
 
 Value parse_yaml(const std::string& text, const std::string& file);
 
 // Comments are allowed. `start` is where the text begins; with line 0, no error gives a line.
 Value parse_json(std::string_view text, const Location& start);
+
+// Blanks comments and trailing commas, and takes True, False and None for JSON's words. Every
+// character keeps its place.
+std::string as_strict_json(std::string text);
 
 nlohmann::ordered_json to_json(const Value& value);
 

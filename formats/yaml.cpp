@@ -122,7 +122,8 @@ Value parse_yaml(const std::string& text, const std::string& file) {
 
 Value read_document(const std::filesystem::path& path) {
   const std::string text = read_text(path, max_document_bytes);
-  return path.extension() == ".json" ? parse_json(text, {path, 1}) : parse_yaml(text, path);
+  return path.extension() == ".json" ? parse_json(as_strict_json(text), {path, 1})
+                                     : parse_yaml(text, path);
 }
 
 }  // namespace shardsim::formats

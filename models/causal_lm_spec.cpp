@@ -14,9 +14,14 @@ using formats::Value;
 using Fill = ParameterSpec::Fill;
 
 constexpr int64_t max_width = CausalLmSpec::max_width;
-constexpr int64_t max_layers = 10'000;
+constexpr int64_t max_layers = CausalLmSpec::max_layers;
 
 enum class Family { llama, mistral, qwen2, qwen3 };
+
+Family family_of(const Value& config) {
+  return static_cast<Family>(
+      config.at("model_type").one_of({causal_lm_types.begin(), causal_lm_types.end()}));
+}
 
 bool flag(const Value& config, std::string_view key) {
   const Value* value = config.find(key);
@@ -137,6 +142,20 @@ std::string exported_config(const Value& config, Family family, const CausalLmSp
 
 }  // namespace
 
+CausalLmSpec parse_causal_lm_shapes(const Value& config, DType dtype) {
+  const Family family = family_of(config);
+  CausalLmSpec spec;
+  spec.vocabulary = config.at("vocab_size").integer(1, max_width);
+  spec.hidden = config.at("hidden_size").integer(1, max_width);
+  spec.intermediate = config.at("intermediate_size").integer(1, max_width);
+  parse_heads(config, family, spec);
+  spec.windows = parse_windows(config, family);
+  declare_modules(config, family, spec);
+  for (ParameterSpec& parameter : spec.parameters) parameter.dtype = dtype;
+  spec.config_json = exported_config(config, family, spec);
+  return spec;
+}
+
 CausalLmSpec parse_causal_lm(const Value& config, DType dtype, bool written_by_hand) {
   if (written_by_hand) {
     config.refuse_typos_of({"model_type",          "vocab_size",
@@ -152,21 +171,13 @@ CausalLmSpec parse_causal_lm(const Value& config, DType dtype, bool written_by_h
                             "use_sliding_window",  "max_window_layers",
                             "layer_types",         "max_position_embeddings"});
   }
-  const auto family =
-      static_cast<Family>(config.at("model_type").one_of({"llama", "mistral", "qwen2", "qwen3"}));
+  CausalLmSpec spec = parse_causal_lm_shapes(config, dtype);
   if (const Value* quantization = config.find("quantization_config")) {
     quantization->fail_unsupported();
   }
   if (const Value* dropout = config.find("attention_dropout")) {
     if (dropout->number(0, 1) != 0) dropout->fail_unsupported();
   }
-
-  CausalLmSpec spec;
-  spec.vocabulary = config.at("vocab_size").integer(1, max_width);
-  spec.hidden = config.at("hidden_size").integer(1, max_width);
-  spec.intermediate = config.at("intermediate_size").integer(1, max_width);
-  parse_heads(config, family, spec);
-  spec.windows = parse_windows(config, family);
   spec.rope = parse_rope(config, spec.head_dim);
   if (const Value* name = config.find("hidden_act")) {
     const size_t choice = name->one_of({"silu", "relu", "gelu", "gelu_pytorch_tanh", "gelu_new"});
@@ -180,9 +191,6 @@ CausalLmSpec parse_causal_lm(const Value& config, DType dtype, bool written_by_h
     const int64_t id = token->integer(-spec.vocabulary, spec.vocabulary - 1);
     spec.padding_token = (id + spec.vocabulary) % spec.vocabulary;
   }
-  declare_modules(config, family, spec);
-  for (ParameterSpec& parameter : spec.parameters) parameter.dtype = dtype;
-  spec.config_json = exported_config(config, family, spec);
   return spec;
 }
 

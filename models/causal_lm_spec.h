@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -18,6 +19,8 @@ struct LoraConfig;
 
 inline constexpr std::string_view embedding_path = "model.embed_tokens";
 inline constexpr std::string_view head_path = "lm_head";
+inline constexpr auto causal_lm_types =
+    std::to_array<std::string_view>({"llama", "mistral", "qwen2", "qwen3"});
 
 // A module that has parameters. They are positions in the model's list, and -1 where it has none.
 struct LmModule {
@@ -38,11 +41,13 @@ struct LmModule {
   int weight = -1;
   int bias = -1;
   std::optional<Adapter> adapter;
+  bool transposed = false;  // Its weight has a row for each input, as in GPT-2.
 };
 
 // A decoder of the Llama family, as Hugging Face's config.json describes it.
 struct CausalLmSpec {
   static constexpr int64_t max_width = int64_t{1} << 20;
+  static constexpr int64_t max_layers = 10'000;
 
   enum class Activation { silu, relu, gelu, gelu_tanh };
 
@@ -74,6 +79,9 @@ struct CausalLmSpec {
 
 // `written_by_hand` adds a check for misspelt keys, which would otherwise be ignored.
 CausalLmSpec parse_causal_lm(const formats::Value& config, DType dtype, bool written_by_hand);
+
+// Only its sizes, modules and parameters, so it takes a model whose arithmetic is not built.
+CausalLmSpec parse_causal_lm_shapes(const formats::Value& config, DType dtype);
 
 // Returns the positions of the parameters that have a row for each token.
 std::vector<int> set_vocabulary(CausalLmSpec& spec, int64_t vocabulary);

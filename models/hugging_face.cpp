@@ -1,5 +1,6 @@
 #include "models/hugging_face.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <utility>
@@ -21,8 +22,8 @@ Tensors by_name(const fs::path& file) {
   return tensors;
 }
 
-Tensors follow_index(const fs::path& index_file) {
-  const formats::Value index = formats::read_document(index_file);
+Tensors follow_index(const fs::path& file) {
+  const formats::Value index = formats::read_document(file);
   std::map<std::string, Tensors> files;
   Tensors tensors;
   for (const formats::Value& entry : index.at("weight_map").entries()) {
@@ -50,16 +51,31 @@ std::vector<float> read_weights(const StoredTensor& tensor, DType dtype) {
   return values;
 }
 
+std::vector<StoredTensor> list_weights(const fs::path& file) {
+  if (file.extension() != ".json") return formats::list_safetensors(file);
+  std::vector<StoredTensor> tensors;
+  for (auto& [name, tensor] : follow_index(file)) tensors.push_back(std::move(tensor));
+  std::ranges::stable_sort(tensors, {}, [](const StoredTensor& tensor) {
+    return std::tie(tensor.file, tensor.offset_bytes);
+  });
+  return tensors;
+}
+
+fs::path weights_in(const fs::path& folder) {
+  for (const fs::path& file : {folder / weights_file, folder / index_file}) {
+    if (fs::exists(file)) return file;
+  }
+  return {};
+}
+
 std::vector<StoredTensor> locate_weights(const fs::path& folder,
                                          std::span<const ParameterSpec> parameters) {
-  const fs::path single = folder / weights_file;
-  const fs::path index = folder / concat(weights_file, ".index.json");
-  if (!fs::exists(single) && !fs::exists(index)) {
-    throw InputError({folder}, concat("has neither ", single.filename(), " nor ", index.filename(),
-                                      "; for seeded weights, give 'config' in place of 'path'"));
+  const fs::path source = weights_in(folder);
+  if (source.empty()) {
+    throw InputError({folder}, concat("has neither \"", weights_file, "\" nor \"", index_file,
+                                      "\"; for seeded weights, give 'config' in place of 'path'"));
   }
-  const fs::path& source = fs::exists(single) ? single : index;
-  Tensors tensors = source == single ? by_name(single) : follow_index(index);
+  Tensors tensors = source.filename() == weights_file ? by_name(source) : follow_index(source);
 
   std::vector<StoredTensor> located;
   for (const ParameterSpec& parameter : parameters) {

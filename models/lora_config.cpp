@@ -129,7 +129,8 @@ void parse_targets(const Value& config, LoraConfig& lora) {
   }
   if (const Value* pattern = config.find("layers_pattern")) {
     const auto names = pattern->is_list() ? texts_of(*pattern) : std::vector{pattern->text()};
-    if (!names.empty() && std::ranges::count(names, "layers") == 0) {
+    if (!names.empty() &&
+        std::ranges::count(names, "layers") + std::ranges::count(names, "h") == 0) {
       pattern->fail_expecting("'layers', as these models call them");
     }
   }

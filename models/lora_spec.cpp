@@ -22,6 +22,13 @@ std::vector<std::string> lineage_of(const LmModule& module) {
   return paths;
 }
 
+// The first part of a dotted path that is a number and has more below it, or nothing.
+std::string first_number_in(const std::string& path) {
+  static const std::regex number(R"(\.([0-9]+)\.)");
+  std::smatch match;
+  return std::regex_search(path, match, number) ? match.str(1) : "";
+}
+
 class Attachment {
  public:
   Attachment(const CausalLmSpec& spec, const LoraConfig& config) : spec_(spec), config_(config) {}
@@ -99,7 +106,7 @@ class Attachment {
   bool is_in_chosen_layer(const std::string& path) const {
     return config_.layers.empty() || std::ranges::count(config_.targets.endings, path) > 0 ||
            std::ranges::any_of(config_.layers, [&](int64_t layer) {
-             return path.starts_with(concat("model.layers.", layer, "."));
+             return first_number_in(path) == std::to_string(layer);
            });
   }
 
@@ -140,8 +147,8 @@ class Attachment {
     const bool is_embedding = module.kind == Kind::embedding;
     if (is_embedding && config_.lora_bias) fail("PEFT has no 'lora_bias' for an embedding");
     const Shape& shape = spec_.parameters[module.weight].shape;
-    const int64_t in = shape[is_embedding ? 0 : 1];
-    const int64_t out = shape[is_embedding ? 1 : 0];
+    const int64_t in = shape[is_embedding || module.transposed ? 0 : 1];
+    const int64_t out = shape[is_embedding || module.transposed ? 1 : 0];
     const int64_t rank = config_.rank_of(module.path);
     const auto add = [&](const char* name, Shape of) {
       list_.push_back({.name = module.path + name, .shape = std::move(of), .in_adapter = true});
@@ -191,6 +198,7 @@ void link_modules(CausalLmSpec& spec) {
                                                 : position_of(concat(module.path, otherwise));
     };
     module.weight = find(concat(copy_infix, ".weight"), ".weight");
+    if (module.weight < 0) module.weight = find("");  // A tensor that stands for a module.
     module.bias = find(concat(copy_infix, ".bias"), ".bias");
     module.adapter.reset();
     if (const int a = find(".lora_A.weight", ".lora_embedding_A"); a >= 0) {

@@ -4,4 +4,6 @@ shardsim_layer(fuzz
     shrinker.cpp simplify.cpp trial.cpp worker.cpp
   LAYERS bridge
   PUBLIC rapidcheck)
-shardsim_test(properties_test SOURCES properties_test.cpp LIBRARIES shardsim::fuzz PkgConfig::xxhash)
+shardsim_test(properties_test
+  SOURCES plan_test.cpp properties_test.cpp
+  LIBRARIES shardsim::fuzz shardsim::planning PkgConfig::xxhash)

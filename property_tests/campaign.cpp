@@ -26,7 +26,8 @@ class Hunt {
   void work() {
     Worker worker(patience, options_.deepspeed);
     for (int64_t index = next_++; !is_over(index); index = next_++) {
-      Json scenario = generate_case(options_.seed, index, !options_.deepspeed.empty());
+      Json scenario =
+          generate_case(options_.seed, index, {!options_.deepspeed.empty(), options_.config});
       const bool twice = index % repeat_every == repeat_every - 1;
       Trial trial = worker.run(scenario, twice);
       record(index, twice, {std::move(scenario), std::move(trial)});
@@ -70,6 +71,7 @@ class Hunt {
       if (bug.cases++ == 0) bug.found_after = tally_.elapsed;
       if (bug.cases == 1 || index < bug.index) {
         bug.index = index;
+        bug.holds_config = options_.config.has_value();
         bug.failure = std::move(result);
       }
       tally_.causes = std::ssize(bugs_);
@@ -104,8 +106,12 @@ void shrink_bugs(std::vector<Bug>& bugs, int jobs, const std::string& deepspeed,
     if (!bugs[i].wants_shrinking) return bugs[i].failure;
     Worker worker(patience, deepspeed);
     const bool twice = bugs[i].failure.trial.check == "determinism";
-    return shrink(
-        bugs[i].failure, [&](const Json& scenario) { return worker.run(scenario, twice); }, limit);
+    const Json config = bugs[i].failure.scenario.value("config", Json());
+    const auto run = [&](const Json& scenario) {
+      const bool is_barred = bugs[i].holds_config && scenario.value("config", Json()) != config;
+      return is_barred ? Trial() : worker.run(scenario, twice);
+    };
+    return shrink(bugs[i].failure, run, limit);
   };
   scenarios::ordered_loop(std::ssize(bugs), jobs, shrink_one,
                           [&](int64_t i, const Failure& shrunk) {

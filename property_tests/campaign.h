@@ -5,6 +5,7 @@
 #include <set>
 
 #include "property_tests/shrinker.h"
+#include "scenarios/deepspeed_config.h"
 
 namespace shardsim::fuzz {
 
@@ -33,6 +34,7 @@ struct Bug {
   int64_t cases = 0;
   Duration found_after{};
   bool wants_shrinking = true;
+  bool holds_config = false;  // Shrinking must leave that as it is.
 };
 
 struct CampaignOptions {
@@ -42,7 +44,8 @@ struct CampaignOptions {
   std::optional<Duration> time;
   bool until_first_failure = false;  // Whose cause is not in the baseline.
   std::set<std::string> baseline;
-  std::string deepspeed;  // As a Worker takes it.
+  std::string deepspeed;                            // As a Worker takes it.
+  std::optional<scenarios::TrainingConfig> config;  // Of every case.
   int jobs = 1;
   std::function<void(const Tally&)> on_case = [](const Tally&) {};
 };

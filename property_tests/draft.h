@@ -32,6 +32,8 @@ struct Draft {
   bool is_short = false;  // A small model and few operations.
   // Only what DeepSpeed has a way to do, on as few ranks as processes allow.
   bool for_deepspeed = false;
+  bool holds_config = false;  // So hpZ is the same throughout.
+  bool survives_overflows = true;
 };
 
 // 1, or any divisor.

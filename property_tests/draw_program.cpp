@@ -141,11 +141,13 @@ class ProgramDrawer {
     if (one_in(4)) {
       restart["from"] = std::next(saved_.begin(), between(0, std::ssize(saved_) - 1))->first;
     }
-    const int dp = draft_.for_deepspeed || one_in(2)
-                       ? now_.dp
-                       : static_cast<int>(between(1, draft_.is_language_model ? 5 : 9));
+    const int unit = draft_.holds_config ? draft_.hpz : 1;
+    const int dp =
+        draft_.for_deepspeed || one_in(2)
+            ? now_.dp
+            : unit * static_cast<int>(between(1, (draft_.is_language_model ? 4 : 8) / unit + 1));
     if (dp != now_.dp) restart["dp"] = dp;
-    if (one_in(4)) restart["hpz"] = draw_hpz(dp);
+    if (!draft_.holds_config && one_in(4)) restart["hpz"] = draw_hpz(dp);
     now_ = saved_.at(restart.value("from", newest_));
     now_.dp = dp;
     add("restart", restart);
@@ -180,6 +182,7 @@ class ProgramDrawer {
     });
     const bool needs_disk = on_disk || kind == FaultKind::power_loss;
     if (places.empty() || (needs_disk && draft_.for_deepspeed)) return std::nullopt;
+    if (kind == FaultKind::nonfinite_gradient && !draft_.survives_overflows) return std::nullopt;
     const Place place = one_of(places);
     Json fault{{"kind", name_of(kind)},
                {"rank", one_in(3) ? 0 : between(0, place.dp - 1)},

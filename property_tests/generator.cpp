@@ -4,6 +4,7 @@
 
 #include "property_tests/draft.h"
 #include "property_tests/simplify.h"
+#include "scenarios/deepspeed_writer.h"
 #include "support/random.h"
 
 namespace shardsim::fuzz {
@@ -23,7 +24,23 @@ int draw_few_ranks() {
   return one_in(12) ? static_cast<int>(between(7, 16)) : one_of({1, 2, 2, 2, 3, 4, 4, 6});
 }
 
-Json draw_scenario(bool for_deepspeed) {
+void hold_to(const scenarios::TrainingConfig& training, Draft& draft) {
+  constexpr int64_t most_rows = 4096;
+  const EngineConfig& config = training.engine;
+  draft.holds_config = true;
+  draft.hpz = config.zero.hpz;
+  const int64_t affordable = most_rows / (training.micro_batch_size * config.accumulation_steps);
+  const int64_t groups =
+      std::min<int64_t>(draft.dp + (one_in(4) ? 2 * draft.hpz : 0), affordable) / draft.hpz;
+  draft.dp = draft.hpz * static_cast<int>(std::max<int64_t>(groups, 1));
+  draft.features.quantized_weights = config.quantization.weights;
+  // At its lowest loss scale, a correct engine stops at an overflow.
+  const LossScaleConfig& scale = config.precision.loss_scale;
+  draft.survives_overflows = !scale.dynamic || scale.initial > 4 * scale.minimum;
+}
+
+Json draw_scenario(const Ground& ground) {
+  const bool for_deepspeed = ground.for_deepspeed;
   Draft draft{.dp = for_deepspeed ? draw_few_ranks() : draw_dp(), .for_deepspeed = for_deepspeed};
   if (for_deepspeed) {
     Features& features = draft.features;
@@ -31,7 +48,8 @@ Json draw_scenario(bool for_deepspeed) {
     features.quantized_weights = features.quantized_weights && features.narrow_types;
   }
   if (draft.features.hpz) draft.hpz = draw_hpz(draft.dp);
-  draft.is_language_model = draft.dp <= 8 && one_in(6);
+  if (ground.config) hold_to(*ground.config, draft);
+  draft.is_language_model = draft.dp <= (ground.config ? 16 : 8) && one_in(6);
   // The cost of a case grows with dp.
   draft.is_short = draft.dp > 64 || (draft.dp > 16 && !one_in(4));
 
@@ -41,7 +59,7 @@ Json draw_scenario(bool for_deepspeed) {
       {"dp", draft.dp},
       {"ranks_per_node", draft.is_short ? one_of({8, 16, 7}) : one_of({1, 2, 3, 4, 8})}};
   const Json model = draw_model(draft);
-  scenario["config"] = draw_config(draft);
+  scenario["config"] = ground.config ? to_deepspeed_json(*ground.config) : draw_config(draft);
   scenario["model"] = model;
   if (draft.is_language_model) scenario["data"] = {{"sequence_length", between(2, 4)}};
   draw_program(draft, scenario);
@@ -58,8 +76,8 @@ int draw_hpz(int dp) {
   return one_of(divisors);
 }
 
-rc::Gen<Json> any_scenario(bool for_deepspeed) {
-  const auto draw = [for_deepspeed] { return draw_scenario(for_deepspeed); };
+rc::Gen<Json> any_scenario(const Ground& ground) {
+  const auto draw = [ground] { return draw_scenario(ground); };
   return rc::gen::shrink(rc::gen::noShrink(rc::gen::exec(draw)), [](const Json& scenario) {
     return rc::seq::map(rc::seq::fromContainer(simplifications(scenario)),
                         [scenario](const Simplification& simplify) {
@@ -83,11 +101,11 @@ rc::Gen<Json> equivalent_of(const Json& scenario) {
   }));
 }
 
-Json generate_case(uint64_t seed, int64_t index, bool for_deepspeed) {
+Json generate_case(uint64_t seed, int64_t index, const Ground& ground) {
   // RapidCheck keeps the state of a draw in static variables.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  return any_scenario(for_deepspeed)(rc::Random(Random(seed).fork(index).next()), rc::kNominalSize)
+  return any_scenario(ground)(rc::Random(Random(seed).fork(index).next()), rc::kNominalSize)
       .value();
 }
 

@@ -6,7 +6,8 @@
 
 #include "formats/document.h"
 #include "property_tests/simplify.h"
-#include "scenarios/deepspeed_config.h"
+#include "scenarios/deepspeed_writer.h"
+#include "scenarios/scenario.h"
 
 namespace shardsim::fuzz {
 
@@ -78,13 +79,11 @@ Json self_contained(const std::string& file) {
   };
   if (const formats::Value* config = document.find("config");
       config != nullptr && config->is_scalar()) {
-    // Inline, a key that DeepSpeed would ignore is an error, so only those with an effect come
-    // along.
-    const Json whole = formats::to_json(formats::read_document(config->existing_path()));
-    json["config"] = Json::object();
-    for (const std::string_view key : scenarios::modelled_config_keys()) {
-      if (whole.contains(key)) json["config"][std::string(key)] = whole[std::string(key)];
-    }
+    const scenarios::Scenario parsed = scenarios::parse_scenario(document);
+    json["config"] = scenarios::to_deepspeed_json(
+        {parsed.job.config, parsed.job.micro_batch_size, parsed.dtype, parsed.zero_json});
+    json.erase("auto");
+    if (parsed.job.sharded_init) json["model"]["sharded_init"] = true;
   }
   anchor(document.at("model").find("path"), json["model"]);
   anchor(document.at("model").find("config"), json["model"]);

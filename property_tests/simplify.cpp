@@ -40,7 +40,9 @@ void add_topologies(const Json& scenario, List& list) {
                                                                    : 1;
   };
   const int64_t hpz = std::max<int64_t>(number(hpz_place), 1);
-  for (const int64_t dp : smaller_than(number(dp_place), 1)) {
+  std::set<int64_t> sizes = smaller_than(number(dp_place), 1);
+  if (hpz < number(dp_place)) sizes.insert(hpz);
+  for (const int64_t dp : sizes) {
     std::set<int64_t> groups{std::gcd(hpz, dp)};
     if (hpz > 1) groups.insert({dp, std::gcd(int64_t{2}, dp)});
     for (const int64_t group : groups) {

@@ -6,9 +6,11 @@ shardsim_layer(scenarios
     checks/update.cpp checks/weights.cpp
     reference/adapters.cpp reference/gradient_sum.cpp reference/optimizer.cpp reference/passes.cpp
     reference/schedules.cpp reference/weights.cpp
-    dataset.cpp deepspeed_config.cpp deepspeed_numerics.cpp digest.cpp engine_target.cpp
-    exporter.cpp faults.cpp footprint.cpp on_device.cpp program.cpp rank.cpp recorder.cpp report.cpp
-    run.cpp run_checkpoints.cpp runner.cpp scenario.cpp simulated_site.cpp situations.cpp sweep.cpp
+    accelerate_config.cpp dataset.cpp deepspeed_config.cpp deepspeed_numerics.cpp
+    deepspeed_writer.cpp digest.cpp engine_target.cpp exporter.cpp faults.cpp footprint.cpp
+    history.cpp on_device.cpp program.cpp rank.cpp recorder.cpp report.cpp run.cpp
+    run_checkpoints.cpp runner.cpp scenario.cpp settings.cpp simulated_site.cpp situations.cpp
+    sweep.cpp
   LAYERS models sim
   PRIVATE PkgConfig::xxhash)
 shardsim_test(scenarios_test

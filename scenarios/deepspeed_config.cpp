@@ -6,7 +6,9 @@
 #include <stdexcept>
 
 #include "formats/document.h"
+#include "scenarios/accelerate_config.h"
 #include "scenarios/deepspeed_numerics.h"
+#include "scenarios/deepspeed_writer.h"
 #include "sim/cluster.h"
 #include "support/text.h"
 
@@ -15,14 +17,72 @@ namespace {
 
 using formats::Names;
 using formats::Value;
+using Json = nlohmann::ordered_json;
 
 constexpr int64_t max_batch = 1 << 20;
 
+// The top-level keys that have an effect.
+Names modelled_config_keys() {
+  return {"train_batch_size",
+          "train_micro_batch_size_per_gpu",
+          "gradient_accumulation_steps",
+          "gradient_clipping",
+          "optimizer",
+          "scheduler",
+          "zero_optimization",
+          "fp16",
+          "bf16",
+          "bfloat16",
+          "amp",
+          "torch_autocast",
+          "communication_data_type",
+          "data_types"};
+}
+
+Value no_settings(std::string_view key) {
+  return formats::parse_yaml(concat(key, ": {}"), "").at(key);
+}
+
+// What Hugging Face makes of "auto" from the model and the length of the run.
+Value assumed_values(const ConfigContext& context) {
+  Json values{{"warmup_num_steps", 0}, {"total_num_steps", context.total_steps}};
+  if (const auto hidden = context.hidden_size) {
+    const int64_t square = *hidden * *hidden;
+    values["reduce_bucket_size"] = square;
+    for (const std::string prefix : {"stage3_", ""}) {
+      values[prefix + "prefetch_bucket_size"] = square * 9 / 10;
+      values[prefix + "param_persistence_threshold"] = 10 * *hidden;
+    }
+  }
+  return formats::parse_json(values.dump(), {});
+}
+
+// "lr 0.001". Just the name, for one that is not modelled.
+std::string with_value(const std::string& name, const TrainingConfig& training, int dp) {
+  Json whole = to_deepspeed_json(training);
+  whole["train_batch_size"] = training.micro_batch_size * training.engine.accumulation_steps * dp;
+  whole["fp16.enabled"] = training.dtype == DType::f16;
+  whole["bf16.enabled"] = training.dtype == DType::bf16;
+  for (const char* section :
+       {"", "/zero_optimization", "/optimizer/params", "/scheduler/params", "/fp16"}) {
+    const Json::json_pointer place(section);
+    for (const std::string& key : {name, "stage3_" + name}) {
+      if (whole.contains(place / key)) return concat(name, " ", whole[place / key].dump());
+    }
+  }
+  return name + " (the default)";
+}
+
 class ConfigParser {
  public:
-  TrainingConfig parse(const Value& config, int dp, bool written_by_hand) && {
+  explicit ConfigParser(const ConfigContext& context)
+      : context_(context),
+        settings_(context.trainer, assumed_values(context), context.written_by_hand) {}
+
+  TrainingConfig parse(const Value& config) && {
+    if (!config.is_map()) config.fail_expecting("a DeepSpeed configuration");
     const Names known = modelled_config_keys();
-    if (written_by_hand) {
+    if (context_.written_by_hand) {
       Names allowed{"steps_per_print",
                     "wall_clock_breakdown",
                     "dump_state",
@@ -51,38 +111,64 @@ class ConfigParser {
       allowed.insert(allowed.end(), known.begin(), known.end());
       config.allow_only(allowed);
     }
-    if (const Value* accelerate = config.find("deepspeed_config")) accelerate->fail_unsupported();
+    require_stage_3(config);
     for (const Value& entry : config.entries()) {
       if (std::ranges::count(known, entry.key()) == 0) ignored_.emplace_back(entry.key());
     }
     result_.dtype = parse_precision(config, settings_, result_.engine.precision);
-    parse_batch(config, dp);
+    parse_batch(config);
     if (const Value* clip = settings_.find(config, "gradient_clipping")) {
       result_.engine.max_gradient_norm = clip->number(0);
     }
-    if (const Value* optimizer = settings_.find(config, "optimizer")) parse_optimizer(*optimizer);
+    parse_optimizer(settings_.find(config, "optimizer"));
     if (const Value* scheduler = settings_.find(config, "scheduler")) {
       parse_schedule(*scheduler, settings_, result_.engine);
     }
     if (const Value* zero = settings_.find(config, "zero_optimization")) parse_zero(*zero);
 
-    if (!settings_.automatic().empty()) {
-      result_.notes.push_back("\"auto\" was read as the default for " +
-                              join(settings_.automatic()));
-    }
-    if (!ignored_.empty()) {
-      result_.notes.push_back(concat(unmodelled_note, join(ignored_)));
-    }
+    write_notes();
     return std::move(result_);
   }
 
  private:
-  void parse_batch(const Value& config, int dp) {
+  void require_stage_3(const Value& config) const {
+    const Value* zero = config.find("zero_optimization");
+    if (zero != nullptr && zero->as_boolean()) {
+      zero->fail(
+          "'zero_optimization' as a switch means stage 1 or 0, and shardsim runs ZeRO-3 only");
+    }
+    const Value* stage = zero != nullptr && !zero->is("auto") ? zero->find("stage") : nullptr;
+    if (stage != nullptr && !stage->is("auto")) {
+      if (stage->integer(0) != 3) stage->fail_expecting("3, since shardsim runs ZeRO-3 only");
+    } else if (context_.needs_stage) {
+      (zero != nullptr ? *zero : config)
+          .fail(
+              "without a 'stage' under 'zero_optimization' it is 0, and shardsim runs ZeRO-3 only");
+    }
+  }
+
+  void write_notes() {
+    std::vector<std::string> filled;
+    for (const std::string& name : settings_.automatic())
+      filled.push_back(with_value(name, result_, context_.dp.value_or(1)));
+    const auto note = [&](std::string_view heading, const auto& names) {
+      if (!names.empty()) result_.notes.push_back(concat(heading, join(names)));
+    };
+    note("\"auto\" was read as ", filled);
+    note("arguments that fill no \"auto\", and so were not used: ", settings_.unused());
+    note("settings that may change results, and are not modelled: ", settings_.unmodelled());
+    note(unmodelled_note, ignored_);
+  }
+
+  void parse_batch(const Value& config) {
     const Value* micro = settings_.find(config, "train_micro_batch_size_per_gpu");
     const Value* steps = settings_.find(config, "gradient_accumulation_steps");
     int64_t rows = micro != nullptr ? micro->integer(1, max_batch) : 1;
     int64_t accumulation = steps != nullptr ? steps->integer(1, max_batch) : 1;
-    if (const Value* global = settings_.find(config, "train_batch_size")) {
+    if (!context_.dp && config.find("train_batch_size") != nullptr)
+      ignored_.emplace_back("train_batch_size");
+    if (const Value* global = context_.dp ? settings_.find(config, "train_batch_size") : nullptr) {
+      const int dp = *context_.dp;
       const int64_t total = global->integer(1, max_batch * dp);
       const int64_t unit = rows * accumulation * dp;
       const bool determined = micro != nullptr && steps != nullptr;
@@ -96,17 +182,25 @@ class ConfigParser {
     result_.engine.accumulation_steps = static_cast<int>(accumulation);
   }
 
-  void parse_optimizer(const Value& section) {
-    section.allow_only({"type", "params", "legacy_fusion"});
-    std::string type = section.at("type").text();
-    std::ranges::transform(type, type.begin(), [](unsigned char c) { return std::tolower(c); });
-    if (type != "adamw" && type != "adam" && type != "sgd") {
-      section.at("type").fail_expecting("one of AdamW, Adam, SGD");
+  // Without a section, or with one that is not modelled, it is the Trainer's own AdamW.
+  void parse_optimizer(const Value* section) {
+    std::string type = "adamw";
+    const Value none = no_settings("params");
+    const Value* params = &none;
+    if (section != nullptr) {
+      settings_.allow_only(*section, {"type", "params", "legacy_fusion"});
+      type = section->at("type").text();
+      std::ranges::transform(type, type.begin(), [](unsigned char c) { return std::tolower(c); });
+      if (type == "adamw" || type == "adam" || type == "sgd") {
+        if (section->find("params") != nullptr) params = section->find("params");
+      } else if (context_.written_by_hand) {
+        section->at("type").fail_expecting("one of AdamW, Adam, SGD");
+      } else {
+        settings_.cannot_model(section->at("type"), "the optimizer ");
+      }
     }
     OptimizerConfig& optimizer = result_.engine.optimizer;
     if (type == "sgd") optimizer.kind = OptimizerKind::sgd;
-    const Value* params = section.find("params");
-    if (params == nullptr) return;
 
     const auto read = [&](std::string_view key, double& into) {
       if (const Value* value = settings_.find(*params, key)) into = value->number(0);
@@ -114,7 +208,7 @@ class ConfigParser {
     read("lr", optimizer.learning_rate);
     read("weight_decay", optimizer.weight_decay);
     if (type == "sgd") {
-      params->allow_only({"lr", "weight_decay", "momentum", "dampening", "nesterov"});
+      settings_.allow_only(*params, {"lr", "weight_decay", "momentum", "dampening", "nesterov"});
       read("momentum", optimizer.momentum);
       read("dampening", optimizer.dampening);
       optimizer.nesterov = settings_.enabled(*params, "nesterov");
@@ -134,17 +228,23 @@ class ConfigParser {
   }
 
   void parse_adam(const Value& params) {
-    params.allow_only({"lr", "weight_decay", "betas", "eps", "adam_w_mode", "torch_adam",
-                       "bias_correction", "amsgrad"});
-    if (settings_.enabled(params, "amsgrad")) params.at("amsgrad").fail_unsupported();
+    settings_.allow_only(params, {"lr", "weight_decay", "betas", "eps", "adam_w_mode", "torch_adam",
+                                  "bias_correction", "amsgrad"});
+    if (settings_.enabled(params, "amsgrad")) settings_.cannot_model(params.at("amsgrad"));
     if (!settings_.enabled(params, "bias_correction", true)) {
-      params.at("bias_correction").fail_unsupported();
+      settings_.cannot_model(params.at("bias_correction"));
     }
     if (const Value* betas = settings_.find(params, "betas")) {
       if (betas->items().size() != 2) betas->fail("'betas' must be two numbers");
       result_.engine.optimizer.beta1 = betas->items()[0].number(0, 1);
       result_.engine.optimizer.beta2 = betas->items()[1].number(0, 1);
+      return;
     }
+    OptimizerConfig& optimizer = result_.engine.optimizer;
+    if (const Value* beta = settings_.trainer_argument("adam_beta1"))
+      optimizer.beta1 = beta->number(0, 1);
+    if (const Value* beta = settings_.trainer_argument("adam_beta2"))
+      optimizer.beta2 = beta->number(0, 1);
   }
 
   void parse_zero(const Value& section) {
@@ -167,6 +267,12 @@ class ConfigParser {
                            "offload_optimizer",
                            "cpu_offload",
                            "cpu_offload_param",
+                           "cpu_offload_params",
+                           "elastic_checkpoint",
+                           "load_from_fp32_weights",
+                           "legacy_stage1",
+                           "log_trace_cache_warnings",
+                           "mics_hierarchical_params_gather",
                            "cpu_offload_use_pin_memory",
                            "allgather_partitions",
                            "allgather_bucket_size",
@@ -192,13 +298,14 @@ class ConfigParser {
     for (const Names& names : {quantized, unmodelled}) {
       known.insert(known.end(), names.begin(), names.end());
     }
-    section.allow_only(known);
-    result_.zero_json = formats::format_json(formats::to_json(section));
-
-    if (const Value* stage = settings_.find(section, "stage");
-        stage != nullptr && stage->integer(0) != 3) {
-      stage->fail_expecting("3, since shardsim runs ZeRO-3 only");
+    settings_.allow_only(section, known);
+    Json kept = Json::object();
+    for (const Value& entry : section.entries()) {
+      if (entry.key() != quantized[1] && std::ranges::count(known, entry.key()) > 0)
+        kept[entry.key()] = formats::to_json(entry);
     }
+    result_.zero_json = formats::format_json(kept);
+
     if (const Value* hpz = settings_.find(section, "zero_hpz_partition_size")) {
       zero.hpz = std::max(1, static_cast<int>(hpz->integer(0, sim::max_ranks)));
       result_.hpz_location = hpz->location();
@@ -216,11 +323,23 @@ class ConfigParser {
     }
     result_.engine.quantization = {settings_.enabled(section, quantized[0]),
                                    settings_.enabled(section, quantized[2])};
-    if (settings_.enabled(section, quantized[1])) section.at(quantized[1]).fail_unsupported();
+    if (settings_.enabled(section, quantized[1])) settings_.cannot_model(section.at(quantized[1]));
+    result_.offload_optimizer = parse_offload(section, "offload_optimizer", {"cpu_offload"});
+    result_.offload_parameters =
+        parse_offload(section, "offload_param", {"cpu_offload_param", "cpu_offload_params"});
     std::ranges::copy_if(unmodelled, std::back_inserter(ignored_),
                          [&](std::string_view key) { return section.find(key) != nullptr; });
   }
 
+  Offload parse_offload(const Value& zero, std::string_view key, const Names& deprecated) {
+    const Value* section = settings_.find(zero, key);
+    const Value* device = section != nullptr ? settings_.find(*section, "device") : nullptr;
+    if (device != nullptr) return static_cast<Offload>(device->one_of({"none", "cpu", "nvme"}));
+    const auto is_on = [&](std::string_view name) { return settings_.enabled(zero, name); };
+    return std::ranges::any_of(deprecated, is_on) ? Offload::cpu : Offload::none;
+  }
+
+  const ConfigContext& context_;
   TrainingConfig result_;
   Settings settings_;
   Names ignored_;
@@ -228,25 +347,28 @@ class ConfigParser {
 
 }  // namespace
 
-Names modelled_config_keys() {
-  return {"train_batch_size",
-          "train_micro_batch_size_per_gpu",
-          "gradient_accumulation_steps",
-          "gradient_clipping",
-          "optimizer",
-          "scheduler",
-          "zero_optimization",
-          "fp16",
-          "bf16",
-          "bfloat16",
-          "amp",
-          "torch_autocast",
-          "communication_data_type",
-          "data_types"};
+TrainingConfig parse_deepspeed_config(const Value& config, ConfigContext context) {
+  for (const Value* arguments : context.trainer) arguments->allow_only(Settings::trainer_keys());
+  if (!is_accelerate_config(config)) return ConfigParser(context).parse(config);
+  const AccelerateConfig accelerate = read_accelerate_config(config);
+  context.trainer.push_back(&accelerate.trainer);
+  context.written_by_hand = false;
+  TrainingConfig training = ConfigParser(context).parse(accelerate.deepspeed);
+  training.sharded_init = accelerate.sharded_init;
+  std::ranges::copy(accelerate.notes, std::back_inserter(training.notes));
+  return training;
 }
 
-TrainingConfig parse_deepspeed_config(const Value& config, int dp, bool written_by_hand) {
-  return ConfigParser().parse(config, dp, written_by_hand);
+Value parse_trainer_flags(std::span<const std::string> flags) {
+  std::string text = "{";
+  for (const std::string& flag : flags) {
+    const size_t equals = flag.find('=');
+    if (equals == std::string::npos) {
+      throw formats::InputError({"--auto"}, concat("expected KEY=VALUE, found '", flag, "'"));
+    }
+    text += concat(flag.substr(0, equals), ": ", flag.substr(equals + 1), ",\n");
+  }
+  return formats::parse_yaml(text + "}", "--auto");
 }
 
 }  // namespace shardsim::scenarios

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,21 +11,37 @@ namespace shardsim::scenarios {
 
 inline constexpr std::string_view unmodelled_note = "settings that are not modelled: ";
 
+enum class Offload { none, cpu, nvme };
+
 struct TrainingConfig {
   EngineConfig engine;  // Its hpZ is as stated, and is not yet checked against any dp.
   int64_t micro_batch_size = 1;
-  DType dtype = DType::f32;      // Of the model.
-  std::string zero_json = "{}";  // `zero_optimization`, as it was written.
+  DType dtype = DType::f32;          // Of the model.
+  std::string zero_json = "{}";      // `zero_optimization`, as it was written.
+  std::optional<bool> sharded_init;  // Only accelerate's file says.
+  Offload offload_parameters = Offload::none;
+  Offload offload_optimizer = Offload::none;
   formats::Location hpz_location;
   std::vector<std::string> notes;  // What was assumed or ignored.
 };
 
-// The top-level keys that have an effect.
-formats::Names modelled_config_keys();
+// What a configuration's meaning depends on.
+struct ConfigContext {
+  std::optional<int> dp;               // Without one, the global batch size is passed over.
+  std::optional<int64_t> hidden_size;  // Of the model.
+  int64_t total_steps = 0;
+  // Maps of the arguments of Hugging Face's Trainer, which fill "auto". The first to have one
+  // counts.
+  std::vector<const formats::Value*> trainer;
+  // For a scenario, and so held to what is modelled. DeepSpeed itself would ignore an unknown key.
+  bool written_by_hand = false;
+  bool needs_stage = false;  // Otherwise, leaving it out means 3.
+};
 
-// Reads a DeepSpeed configuration for a job of `dp` ranks. A setting that would change results and
-// is not modelled is an InputError. So is an unknown top-level key, which DeepSpeed would ignore,
-// but only if the configuration was `written_by_hand` for this scenario.
-TrainingConfig parse_deepspeed_config(const formats::Value& config, int dp, bool written_by_hand);
+// Reads DeepSpeed's JSON or accelerate's YAML. Throws InputError.
+TrainingConfig parse_deepspeed_config(const formats::Value& config, ConfigContext context);
+
+// The Trainer's arguments in flags of the form KEY=VALUE. Throws InputError.
+formats::Value parse_trainer_flags(std::span<const std::string> flags);
 
 }  // namespace shardsim::scenarios

@@ -1,5 +1,6 @@
 #include "scenarios/deepspeed_numerics.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "formats/dtype_name.h"
@@ -9,8 +10,10 @@ namespace {
 
 using formats::Value;
 
-void refuse_if_enabled(const Value& section, std::string_view key, Settings& settings) {
-  if (settings.enabled(section, key)) section.at(key).fail_unsupported();
+constexpr LossScaleConfig default_fp16_scale{.initial = 0x1p16, .dynamic = true};
+
+void require_off(const Value& section, std::string_view key, Settings& settings) {
+  if (settings.enabled(section, key)) settings.cannot_model(section.at(key));
 }
 
 double parse_scale(const Value& value) {
@@ -22,9 +25,8 @@ LossScaleConfig parse_loss_scale(const Value& fp16, Settings& settings) {
       fixed != nullptr && fixed->number(0) != 0) {
     return {.initial = parse_scale(*fixed)};
   }
-  LossScaleConfig scale{.initial = 0x1p16,
-                        .dynamic = true,
-                        .consecutive_hysteresis = settings.enabled(fp16, "consecutive_hysteresis")};
+  LossScaleConfig scale = default_fp16_scale;
+  scale.consecutive_hysteresis = settings.enabled(fp16, "consecutive_hysteresis");
   if (const Value* power = settings.find(fp16, "initial_scale_power")) {
     scale.initial = std::exp2(power->integer(0, std::ilogb(LossScaleConfig::maximum)));
   }
@@ -40,18 +42,24 @@ LossScaleConfig parse_loss_scale(const Value& fp16, Settings& settings) {
   return scale;
 }
 
+// For a type that the configuration has no section for.
+bool trainer_wants(std::string_view type, Settings& settings) {
+  const Value* argument = settings.trainer_argument(type);
+  return argument != nullptr && argument->boolean();
+}
+
 bool wants_bf16(const Value& config, Settings& settings) {
   const Value* section = settings.find(config, "bf16");
   if (const Value* older = settings.find(config, "bfloat16")) {
     if (section != nullptr) older->fail("'bfloat16' repeats 'bf16'");
     section = older;
   }
-  if (section == nullptr) return false;
-  section->allow_only({"enabled", "immediate_grad_update", "check_grad_overflow",
-                       "bf16_master_weights_and_grads", "bf16_optimizer_states"});
+  if (section == nullptr) return trainer_wants("bf16", settings);
+  settings.allow_only(*section, {"enabled", "immediate_grad_update", "check_grad_overflow",
+                                 "bf16_master_weights_and_grads", "bf16_optimizer_states"});
   if (!settings.enabled(*section, "enabled")) return false;
-  refuse_if_enabled(*section, "bf16_master_weights_and_grads", settings);
-  refuse_if_enabled(*section, "bf16_optimizer_states", settings);
+  require_off(*section, "bf16_master_weights_and_grads", settings);
+  require_off(*section, "bf16_optimizer_states", settings);
   return true;
 }
 
@@ -62,7 +70,7 @@ DType parse_precision(const Value& config, Settings& settings, PrecisionConfig& 
     const Value* section = settings.find(config, key);
     if (section == nullptr) continue;
     section->refuse_typos_of({"enabled"});
-    if (settings.enabled(*section, "enabled")) section->fail_unsupported();
+    if (settings.enabled(*section, "enabled")) settings.cannot_model(*section);
   }
   if (const Value* type = settings.find(config, "communication_data_type")) {
     precision.communication = formats::parse_dtype(*type);
@@ -76,13 +84,18 @@ DType parse_precision(const Value& config, Settings& settings, PrecisionConfig& 
 
   const DType otherwise = wants_bf16(config, settings) ? DType::bf16 : DType::f32;
   const Value* fp16 = settings.find(config, "fp16");
-  if (fp16 == nullptr) return otherwise;
-  fp16->allow_only({"enabled", "auto_cast", "loss_scale", "initial_scale_power",
-                    "loss_scale_window", "hysteresis", "consecutive_hysteresis", "min_loss_scale",
-                    "fp16_master_weights_and_grads"});
+  if (fp16 == nullptr) {
+    if (!trainer_wants("fp16", settings)) return otherwise;
+    if (otherwise == DType::bf16) config.fail("'fp16' and 'bf16' cannot both be enabled");
+    precision.loss_scale = default_fp16_scale;
+    return DType::f16;
+  }
+  settings.allow_only(*fp16, {"enabled", "auto_cast", "loss_scale", "initial_scale_power",
+                              "loss_scale_window", "hysteresis", "consecutive_hysteresis",
+                              "min_loss_scale", "fp16_master_weights_and_grads"});
   if (!settings.enabled(*fp16, "enabled")) return otherwise;
   if (otherwise == DType::bf16) fp16->fail("'fp16' and 'bf16' cannot both be enabled");
-  refuse_if_enabled(*fp16, "fp16_master_weights_and_grads", settings);
+  require_off(*fp16, "fp16_master_weights_and_grads", settings);
   precision.loss_scale = parse_loss_scale(*fp16, settings);
   return DType::f16;
 }
@@ -91,8 +104,12 @@ void parse_schedule(const Value& section, Settings& settings, EngineConfig& engi
   using Kind = ScheduleConfig::Kind;
   section.allow_only({"type", "params"});
   ScheduleConfig& schedule = engine.schedule;
-  schedule.kind = static_cast<Kind>(
-      1 + section.at("type").one_of({"WarmupLR", "WarmupDecayLR", "WarmupCosineLR"}));
+  const formats::Names types{"WarmupLR", "WarmupDecayLR", "WarmupCosineLR"};
+  const Value& kind = section.at("type");
+  if (!settings.written_by_hand() && std::ranges::count(types, kind.text()) == 0) {
+    return settings.cannot_model(kind, "the scheduler ");
+  }
+  schedule.kind = static_cast<Kind>(1 + kind.one_of(types));
   if (schedule.kind == Kind::warmup && section.find("params") == nullptr) return;
   const Value& params = section.at("params");
 
@@ -109,9 +126,12 @@ void parse_schedule(const Value& section, Settings& settings, EngineConfig& engi
     schedule.initial_rate = schedule.final_rate = settings.number(params, "warmup_min_lr", 0);
   }
   if (schedule.kind != Kind::warmup) known.emplace_back("total_num_steps");
-  params.allow_only(known);
+  settings.allow_only(params, known);
 
-  if (schedule.kind != Kind::warmup) schedule.total_steps = params.at("total_num_steps").integer(0);
+  if (schedule.kind != Kind::warmup) {
+    const Value* total = settings.find(params, "total_num_steps");
+    schedule.total_steps = (total != nullptr ? *total : params.at("total_num_steps")).integer(0);
+  }
   if (const Value* steps = settings.find(params, "warmup_num_steps")) {
     schedule.warmup_steps = steps->integer(0);
   }
@@ -120,7 +140,7 @@ void parse_schedule(const Value& section, Settings& settings, EngineConfig& engi
   }
   if (const Value* last = settings.find(params, "last_batch_iteration");
       last != nullptr && last->integer(-1) != -1) {
-    last->fail_unsupported();
+    settings.cannot_model(*last);
   }
 }
 

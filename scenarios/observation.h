@@ -4,6 +4,7 @@
 
 #include <bitset>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "models/parameter_spec.h"
 #include "sim/faults/fault.h"
 #include "sim/incident.h"
+#include "sim/journal.h"
 #include "sim/memory_usage.h"
 #include "sim/traffic.h"
 
@@ -108,8 +110,9 @@ struct Observation {
   std::vector<RankObservation> ranks;
   std::vector<sim::Strike> strikes;  // The faults that fired.
   sim::Traffic traffic;
-  int stand_ins = 0;        // Ranks that did not really run.
-  int64_t collectives = 0;  // Summed over ranks.
+  int stand_ins = 0;                                          // Ranks that did not really run.
+  int64_t collectives = 0;                                    // Summed over ranks.
+  std::shared_ptr<const std::vector<sim::Journal>> journals;  // By rank. Null for real processes.
   // After anything but an evaluation, an export or the end.
   State state;
   // Of a step: times its loss scale, and not clipped. Nothing for a parameter that no rank used.

@@ -54,6 +54,7 @@ Json to_json(const Report& report) {
   for (const Step& step : report.steps) {
     steps.push_back({{"step", step.step},
                      {"loss", step.loss},
+                     {"reference_loss", step.reference_loss ? Json(*step.reference_loss) : Json()},
                      {"grad_norm", step.gradient_norm},
                      {"skipped", step.skipped},
                      {"lr", step.learning_rate},

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "scenarios/finding.h"
+#include "scenarios/history.h"
 #include "scenarios/observation.h"
 
 namespace shardsim::scenarios {
@@ -23,6 +24,7 @@ enum class Depth {
 
 struct Step : StepSummary {
   int64_t step = 0;  // A restart rewinds it.
+  std::optional<double> reference_loss;
 };
 
 struct Evaluation {
@@ -60,6 +62,7 @@ struct Report {
   Ledger ledger;
   sim::Traffic traffic;    // Of the training steps.
   int64_t peak_bytes = 0;  // Of the rank that held the most.
+  std::vector<Episode> episodes;
 
   // A run is inconclusive if it did nothing, or reached a step that could not be judged.
   Verdict verdict() const;

@@ -47,7 +47,10 @@ void Run::run_program() {
 void Run::perform(const Operation& operation, int64_t repetition) {
   ledger().step = job().step;
   if (!report_.stops.empty() && !suits_the_job(operation, repetition)) return;
+  activity_ = "prepare";
   if (!prepare(operation)) return;
+  activity_ = std::array{"train", "evaluate", "export", "change", "save", "restart"}.at(
+      static_cast<size_t>(operation.kind));
   if (checks_values()) situations_.before(operation, job(), state_);
   switch (operation.kind) {
     case Kind::train:
@@ -110,6 +113,7 @@ void Run::conclude() {
     report_.notes.emplace_back("the program does nothing to check");
   }
   std::ranges::stable_sort(ledger().findings, {}, &Finding::check);
+  report_.episodes = std::move(history_).finish(ledger().findings);
   report_.digest = digest_.hex();
   report_.situations = situations_.reached();
 }
@@ -151,7 +155,13 @@ void Run::train(const Operation& operation) {
   report_.steps.push_back({observed.ranks[0].summary, job().step});
   report_.traffic += observed.traffic;
   digest_.add(observed);
-  if (checks_values() && clean()) judge_step(current, observed);
+  if (checks_values() && clean()) {
+    judge_step(current, observed);
+  } else if (checks_values() && has_comparable_passes()) {
+    // Nothing more can be judged, but a reader will ask how far the loss is off.
+    report_.steps.back().reference_loss =
+        reference_.train(current, state_.progress.loss_scale.value).mean_loss();
+  }
   timeline_.follow(operation, 1);
   take_state(std::move(observed));
 }
@@ -164,12 +174,16 @@ void Run::judge_step(const models::Weights& current, const Observation& observed
   const double loss_scale = state_.progress.loss_scale.value;
   {
     const bool is_own = job().conventions.own_operators;
+    std::optional<double>& reference_loss = report_.steps.back().reference_loss;
     if (is_own && has_comparable_passes()) {
-      check_arithmetic(reference_, current, loss_scale, observed, ledger());
+      reference_loss = check_arithmetic(reference_, current, loss_scale, observed, ledger());
     }
     const ReferencePass expected =
         is_own ? sum_shown_gradients(job(), observed) : reference_.train(current, loss_scale);
-    if (!is_own) check_losses(job(), expected, observed, ledger());
+    if (!is_own) {
+      reference_loss = expected.mean_loss();
+      check_losses(job(), expected, observed, ledger());
+    }
     if (!clean() || check_divergence(job(), expected, ledger())) return;
     if (spoiled) check_skip(job(), observed, ledger());
     if (!spoiled) check_gradients(job(), expected, loss_scale, observed, ledger());
@@ -233,6 +247,8 @@ bool Run::completed(const Observation& observed) {
 }
 
 bool Run::note_strikes(const Observation& observed, const Refusal& due) {
+  history_.add(std::string(activity_), ledger().step, job().topology, job().config.zero.hpz,
+               observed);
   for (const RankObservation& rank : observed.ranks) {
     report_.peak_bytes = std::max(report_.peak_bytes, rank.memory.peak_bytes);
   }

@@ -69,7 +69,9 @@ class Run {
   Reference reference_;
   Report report_;
   Digest digest_;
-  State state_;  // As last observed.
+  History history_;
+  std::string_view activity_ = "start";  // What the history calls the next episode.
+  State state_;                          // As last observed.
   RepeatCheck repeats_;
   Shelf shelf_;
   Situations situations_;

@@ -47,6 +47,7 @@ bool Run::try_restart(Operation operation, const std::string& tag) {
   operation.name = tag;
   timeline_.restart(operation, saved != nullptr ? saved->job : job());
   ledger().step = job().step;
+  activity_ = "restart";
   Observation observed = target_.restart(operation);
   running_ = true;
   shelf_.note_damage(tag, damage_in(observed));
@@ -74,6 +75,7 @@ bool Run::try_restart(Operation operation, const std::string& tag) {
 
 void Run::end_job() {
   if (!std::exchange(running_, false)) return;
+  activity_ = "end";
   const Observation observed = target_.stop();
   if (completed(observed)) check_memory_returned(job(), observed, ledger());
 }

@@ -24,15 +24,34 @@ Topology parse_topology(const Value& topology) {
   return parsed;
 }
 
-void parse_config(const Value* config, int stated_dp, const Overrides& overrides,
-                  Scenario& scenario) {
-  TrainingConfig training;
-  if (config != nullptr) {
-    training = config->is_scalar()
-                   ? parse_deepspeed_config(formats::read_document(config->existing_path()),
-                                            stated_dp, false)
-                   : parse_deepspeed_config(*config, stated_dp, true);
+// As far as it can be told before the program is read.
+int64_t steps_in(const Value& program) {
+  int64_t steps = 0;
+  for (const Value& item : program.is_list() ? program.items() : std::span<const Value>()) {
+    const Value* count = item.is_map() ? item.find("train") : nullptr;
+    if (count != nullptr) steps += std::clamp<int64_t>(count->as_integer().value_or(0), 0, 1 << 30);
   }
+  return steps;
+}
+
+TrainingConfig read_config(const Value& document, int stated_dp, const Overrides& overrides,
+                           const models::ModelSpec& model) {
+  const Value flags = parse_trainer_flags(overrides.trainer);
+  ConfigContext context{
+      .dp = stated_dp, .total_steps = steps_in(document.at("program")), .trainer = {&flags}};
+  if (const Value* stated = document.find("auto")) context.trainer.push_back(stated);
+  if (const auto* lm = std::get_if<models::CausalLmSpec>(&model)) context.hidden_size = lm->hidden;
+  const Value* config = document.find("config");
+  if (config != nullptr && config->is_scalar()) {
+    return parse_deepspeed_config(formats::read_document(config->existing_path()), context);
+  }
+  context.written_by_hand = true;
+  return parse_deepspeed_config(
+      config != nullptr ? *config : formats::parse_yaml("{}", document.location().file), context);
+}
+
+void take_config(TrainingConfig training, int stated_dp, const Overrides& overrides,
+                 Scenario& scenario) {
   int& hpz = training.engine.zero.hpz;
   if (overrides.hpz) {
     hpz = *overrides.hpz;
@@ -50,6 +69,7 @@ void parse_config(const Value* config, int stated_dp, const Overrides& overrides
   scenario.job.config = training.engine;
   scenario.job.micro_batch_size = training.micro_batch_size;
   scenario.notes = std::move(training.notes);
+  scenario.job.sharded_init = training.sharded_init.value_or(false);
   scenario.dtype = training.dtype;
   scenario.zero_json = std::move(training.zero_json);
 }
@@ -124,8 +144,8 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   if (const Value* format = document.find("format"); format != nullptr && format->integer(1) != 1) {
     format->fail_unsupported();
   }
-  document.allow_only({"format", "about", "seed", "topology", "config", "model", "data", "program",
-                       "faults", "expect", "deepspeed"});
+  document.allow_only({"format", "about", "seed", "topology", "config", "auto", "model", "data",
+                       "program", "faults", "expect", "deepspeed", "$schema"});
   document.at("format");
 
   Scenario scenario{.file = document.location().file};
@@ -139,7 +159,12 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   scenario.dp_location = document.at("topology").at("dp").location();
   const int stated_dp =
       std::exchange(scenario.job.topology.ranks, overrides.dp.value_or(scenario.job.dp()));
-  parse_config(document.find("config"), stated_dp, overrides, scenario);
+  // The configuration depends on the model's size, and the model on the configuration's type.
+  const Value* kind = document.at("model").find("kind");
+  const bool has_size = kind != nullptr && kind->is("causal_lm");
+  const models::ModelSpec sized =
+      has_size ? models::parse_model(document.at("model"), DType::f32) : models::ModelSpec();
+  take_config(read_config(document, stated_dp, overrides, sized), stated_dp, overrides, scenario);
 
   parse_model(document.at("model"), scenario.dtype, scenario.job);
   fit_named_ranks(overrides, scenario);

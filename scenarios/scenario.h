@@ -43,6 +43,7 @@ struct Overrides {
   std::optional<uint64_t> seed;
   std::optional<int> ranks_per_node;
   std::optional<int> max_restart_dp;  // A restart on more ranks gets this many.
+  std::vector<std::string> trainer;   // Arguments for "auto", as KEY=VALUE.
 };
 
 // Reads the files that the scenario names, too. Throws InputError.

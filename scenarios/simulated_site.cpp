@@ -48,6 +48,7 @@ class SimulatedSite final : public Site {
     observation.incidents = std::move(outcome.incidents);
     observation.traffic = outcome.traffic;
     observation.collectives = outcome.collectives;
+    observation.journals = std::make_shared<std::vector<sim::Journal>>(std::move(outcome.journals));
     observation.strikes = injector_.strikes();
     sim::strike_disk(observation.strikes, disk_, Random(job.seed));
     if (!observation.incidents.empty()) {

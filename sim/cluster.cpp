@@ -150,6 +150,8 @@ Outcome Cluster::run(const std::function<void(const Platform&)>& task) {
     state.scheduler.settle();
     take_incidents(state.endpoints);  // Consequences.
   }
+  outcome.journals.reserve(state.endpoints.size());
+  for (Endpoint& endpoint : state.endpoints) outcome.journals.push_back(endpoint.take_journal());
   return outcome;
 }
 

@@ -10,6 +10,7 @@
 
 #include "engine/platform/platform.h"
 #include "sim/incident.h"
+#include "sim/journal.h"
 #include "sim/memory_usage.h"
 #include "sim/traffic.h"
 
@@ -34,7 +35,8 @@ struct Outcome {
   // Causes only: a rank that stopped because another one failed is not listed.
   std::vector<Incident> incidents;
   Traffic traffic;
-  int64_t collectives = 0;  // Started, summed over ranks.
+  int64_t collectives = 0;        // Started, summed over ranks.
+  std::vector<Journal> journals;  // By rank.
 };
 
 class Cluster {

@@ -52,11 +52,11 @@ Incident explain_mismatch(const Exchange& exchange, std::span<const int> strays)
   Incident incident{
       .kind = Incident::Kind::mismatch,
       .ranks = dissenters(parties, strays),
-      .parameter = distinguishing_parameter(parties[1].signature, parties[0].signature),
+      .parameter = distinguishing_parameter(*parties[1].signature, *parties[0].signature),
       .message = "the members of a group started different collectives"};
   for (const auto& [signature, ranks] :
        std::span(parties).first(std::min(parties.size(), max_shown))) {
-    incident.message += concat("\n", format_ranks(ranks), ": ", signature.describe());
+    incident.message += concat("\n", format_ranks(ranks), ": ", signature->describe());
   }
   if (parties.size() > max_shown) {
     incident.message += "\nand " + count_of(std::ssize(parties) - int64_t{max_shown}, "other");
@@ -78,13 +78,14 @@ Incident explain_hang(const Exchange& exchange, std::vector<int> culprits,
                       std::span<const Exchange* const> stuck) {
   const auto [signature, present] = sorted_parties(exchange)[0];
   Incident incident{.kind = Incident::Kind::hang, .ranks = std::move(culprits)};
-  if (!signature.parameters.empty()) incident.parameter = signature.parameters[0];
-  incident.message = concat("no rank can run\n", format_ranks(present), " started ",
-                            signature.describe(), "\n", format_ranks(incident.ranks), " never did");
+  if (!signature->parameters.empty()) incident.parameter = signature->parameters[0];
+  incident.message =
+      concat("no rank can run\n", format_ranks(present), " started ", signature->describe(), "\n",
+             format_ranks(incident.ranks), " never did");
   for (const Exchange* other : stuck) {
     if (std::ranges::count(other->waiters(), incident.ranks[0]) > 0) {
       incident.message += concat("\nrank ", incident.ranks[0], " waits instead for ",
-                                 other->signature_of(incident.ranks[0]).describe());
+                                 other->signature_of(incident.ranks[0])->describe());
     }
   }
   return incident;

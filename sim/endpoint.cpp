@@ -64,6 +64,8 @@ Ticket Endpoint::start(const Collective& collective) {
   flight.exchange = network_.join(rank_, started_by_group_[collective.group]++, collective);
   for (const auto part : outside(flight.output, flight.input)) poison_.fill(part);
   const Ticket ticket{tickets_++};
+  sample_memory();
+  journal_.note_start(flight.exchange->signature_of(rank_), collective.group, ticket);
   flights_.emplace(ticket, std::move(flight));
   return ticket;
 }
@@ -76,6 +78,8 @@ void Endpoint::wait(Ticket ticket) {
   alarm_ = now() + timeout_;
   heard_of_stop_ = !network_.await(rank_, *flight.exchange);
   throw_if_failed();
+  sample_memory();
+  journal_.note_end(ticket);
 
   if (hash(flight.input) != flight.input_hash) report_breach(flight, "the input was changed");
   for (const auto part : outside(flight.output, flight.input)) {
@@ -85,7 +89,7 @@ void Endpoint::wait(Ticket ticket) {
   if (!flight.exchange->deliver(rank_, flight.output)) {
     report(Incident::Kind::mismatch,
            concat("the ranks that sent to this one are not those that it expected, in ",
-                  flight.exchange->signature_of(rank_).describe()));
+                  flight.exchange->signature_of(rank_)->describe()));
     throw_if_failed();
   }
 }
@@ -121,7 +125,13 @@ void Endpoint::finish(bool keeps_flights) {
   if (!flights_.empty() && !keeps_flights) {
     report_breach(flights_.begin()->second, "the rank finished");
   }
+  sample_memory();
   if (incident_) abort();
+}
+
+// All ranks hold alike, so one stands for them.
+void Endpoint::sample_memory() {
+  if (rank_ == 0) journal_.note_memory(memory_.usage());
 }
 
 void Endpoint::report(Incident::Kind kind, std::string message, std::string parameter) {
@@ -146,7 +156,7 @@ void Endpoint::check_buffers(const Collective& collective, const Flight& flight)
 
 void Endpoint::report_breach(const Flight& flight, std::string_view what, std::string parameter) {
   if (incident_) return;
-  const Signature signature = flight.exchange->signature_of(rank_);
+  const Signature signature = *flight.exchange->signature_of(rank_);
   if (parameter.empty() && !signature.parameters.empty()) parameter = signature.parameters[0];
   report(Incident::Kind::buffer, concat(what, " before the wait for ", signature.describe()),
          std::move(parameter));

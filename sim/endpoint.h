@@ -8,6 +8,7 @@
 
 #include "engine/platform/communicator.h"
 #include "sim/incident.h"
+#include "sim/journal.h"
 #include "sim/network.h"
 #include "sim/poison.h"
 #include "sim/rank_memory.h"
@@ -42,6 +43,7 @@ class Endpoint final : public Communicator, public Clock {
 
   RankMemory& memory() { return memory_; }
   Trace& trace() { return trace_; }
+  Journal take_journal() { return std::exchange(journal_, {}); }
 
   void note_read(std::span<const std::byte> bytes, std::string_view parameter);
   // Ends the rank's task. What it started must have been waited for, unless it `keeps_flights`.
@@ -62,12 +64,14 @@ class Endpoint final : public Communicator, public Clock {
   void check_buffers(const Collective& collective, const Flight& flight);
   void report_breach(const Flight& flight, std::string_view what, std::string parameter = {});
   void throw_if_failed();
+  void sample_memory();
 
   int rank_;
   Network& network_;
   Poison poison_;
   RankMemory memory_;
   Trace trace_;
+  Journal journal_;
   std::map<RankGroup, int64_t> started_by_group_;
   std::map<Ticket, Flight> flights_;
   int64_t tickets_ = 0;

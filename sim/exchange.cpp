@@ -10,8 +10,9 @@ namespace shardsim::sim {
 bool Exchange::join(int rank, const Collective& collective) {
   const std::scoped_lock lock(mutex_);
   auto party = std::ranges::find_if(
-      parties_, [&](const Party& other) { return other.signature.matches(collective); });
-  if (party == parties_.end()) party = parties_.insert(party, {Signature(collective), {}});
+      parties_, [&](const Party& other) { return other.signature->matches(collective); });
+  if (party == parties_.end())
+    party = parties_.insert(party, {std::make_shared<Signature>(collective), {}});
   party->ranks.push_back(rank);
   if (parties_.size() > 1) return false;
 
@@ -47,7 +48,7 @@ bool Exchange::complete_or_enlist(int rank) {
 }
 
 bool Exchange::deliver(int rank, std::span<std::byte> output) {
-  const CollectiveKind kind = parties_[0].signature.kind;
+  const CollectiveKind kind = parties_[0].signature->kind;
   const int index = group_.index_of(rank);
   if (kind != CollectiveKind::all_to_all) {
     const int64_t offset = kind == CollectiveKind::reduce_scatter ? index * std::ssize(output) : 0;
@@ -63,8 +64,9 @@ bool Exchange::deliver(int rank, std::span<std::byte> output) {
   return true;
 }
 
-Signature Exchange::signature_of(int rank) const {
+std::shared_ptr<const Signature> Exchange::signature_of(int rank) const {
   const std::scoped_lock lock(mutex_);
+  if (parties_.size() == 1) return parties_[0].signature;
   for (const Party& party : parties_) {
     if (std::ranges::count(party.ranks, rank) > 0) return party.signature;
   }

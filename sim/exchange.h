@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
@@ -16,7 +17,7 @@ class Exchange {
  public:
   // Members that started the same thing.
   struct Party {
-    Signature signature;
+    std::shared_ptr<const Signature> signature;
     std::vector<int> ranks;
   };
 
@@ -33,8 +34,8 @@ class Exchange {
   const std::vector<int>& waiters() const { return waiters_; }
   const std::vector<Party>& parties() const { return parties_; }
 
-  // What this rank started.
-  Signature signature_of(int rank) const;
+  // What this rank started. It must have joined.
+  std::shared_ptr<const Signature> signature_of(int rank) const;
   RankGroup group() const { return group_; }
 
  private:

@@ -13,6 +13,13 @@ std::string count_of(int64_t count, std::string_view noun) {
   return concat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+std::string format_count(int64_t count) {
+  std::string digits = std::to_string(count);
+  for (int64_t at = std::ssize(digits) - 3; at > (count < 0 ? 1 : 0); at -= 3)
+    digits.insert(at, ",");
+  return digits;
+}
+
 std::string format_ranks(std::span<const int> ranks) {
   constexpr size_t max_runs = 8;
   if (ranks.empty()) return "no rank";
@@ -26,6 +33,12 @@ std::string format_ranks(std::span<const int> ranks) {
   }
   if (first < ranks.size()) runs.push_back(concat("... (", ranks.size(), " in all)"));
   return (ranks.size() == 1 ? "rank " : "ranks ") + join(runs);
+}
+
+std::string format_names(std::span<const std::string> names) {
+  const size_t shown = std::min<size_t>(names.size(), 4);
+  return join(names.first(shown)) +
+         (shown < names.size() ? concat(" and ", names.size() - shown, " more") : "");
 }
 
 std::string format_shape(std::span<const int64_t> shape) {

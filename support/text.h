@@ -30,8 +30,14 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 // "1 step", "2 steps".
 std::string count_of(int64_t count, std::string_view noun);
 
+// "8,030,261,248".
+std::string format_count(int64_t count);
+
 // "rank 3", "ranks 0-2, 7". The ranks must be sorted. A long list is cut, and then counted.
 std::string format_ranks(std::span<const int> ranks);
+
+// "a, b, c, d and 12 more".
+std::string format_names(std::span<const std::string> names);
 
 // "[4, 8]"; a scalar is "[]".
 std::string format_shape(std::span<const int64_t> shape);

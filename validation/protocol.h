@@ -68,7 +68,9 @@ struct Outcome {
 };
 
 void fields(Like<Source> auto& of, auto& visit) {
-  visit(of.file, of.json, of.overrides);
+  auto& flags = of.overrides;
+  visit(of.file, of.json, flags.dp, flags.hpz, flags.seed, flags.ranks_per_node,
+        flags.max_restart_dp, flags.trainer);
 }
 void fields(Like<Launch> auto& of, auto& visit) {
   visit(of.channel, of.dp, of.hpz, of.structure);

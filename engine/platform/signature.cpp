@@ -21,9 +21,7 @@ bool Signature::matches(const Collective& collective) const {
 }
 
 std::string Signature::describe() const {
-  const size_t shown = std::min<size_t>(parameters.size(), 4);
-  std::string names = join(std::span(parameters).first(shown));
-  if (shown < parameters.size()) names += concat(" and ", parameters.size() - shown, " more");
+  const std::string names = format_names(parameters);
   return concat(name_of(kind), purpose.empty() ? "" : " of ", purpose, " (", names,
                 names.empty() ? "" : "; ", "count ", count, ", ", name_of(dtype),
                 kind == CollectiveKind::broadcast ? concat(", root ", root) : "", ")");

@@ -119,15 +119,18 @@ std::string why_arithmetic_differs(const Job& job) {
                                                                   : "";
 }
 
-void check_arithmetic(const Reference& reference, const models::Weights& weights, double loss_scale,
-                      const Observation& observed, Ledger& ledger) {
+double check_arithmetic(const Reference& reference, const models::Weights& weights,
+                        double loss_scale, const Observation& observed, Ledger& ledger) {
   ArithmeticCheck check(reference, weights, loss_scale);
+  double sum = 0;
   reference.visit(weights, loss_scale, [&](int rank, int64_t index, const MicroBatch& expected) {
     const RankObservation& own = observed.ranks[rank];
     check.compare(rank, index, {own.losses.at(index), own.gradients.at(index)}, expected);
     ledger.count(Check::gradients);
+    sum += expected.loss;
   });
   check.report(ledger);
+  return sum / reference.job.dp() / reference.job.config.accumulation_steps;
 }
 
 double arithmetic_loss_bound(const Job& job, double loss) {

@@ -59,9 +59,9 @@ void check_gradients(const Job& job, const ReferencePass& expected, double loss_
                      const Observation& observed, Ledger& ledger);
 
 // `gradients`, for a target with operators of its own: each rank's loss and gradients are near the
-// reference's. It cannot be checked where the second gives a reason.
-void check_arithmetic(const Reference& reference, const models::Weights& weights, double loss_scale,
-                      const Observation& observed, Ledger& ledger);
+// reference's, whose mean loss it returns. It cannot be checked where the second gives a reason.
+double check_arithmetic(const Reference& reference, const models::Weights& weights,
+                        double loss_scale, const Observation& observed, Ledger& ledger);
 std::string why_arithmetic_differs(const Job& job);
 double arithmetic_loss_bound(const Job& job, double loss);
 

@@ -1,0 +1,90 @@
+#include "cli/plan_command.h"
+
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "bridge/resources.h"
+#include "cli/summary.h"
+#include "formats/file.h"
+#include "planning/plan.h"
+#include "support/text.h"
+
+namespace shardsim::cli {
+namespace {
+
+using planning::Plan;
+
+std::string bytes(int64_t count, int ranks = 1) {
+  return format_bytes(static_cast<double>(count) / ranks);
+}
+
+void print_amount(std::string_view label, const std::string& amount, const std::string& remark) {
+  std::cout << "  " << std::left << std::setw(22) << label << std::right << std::setw(11) << amount
+            << (remark.empty() ? "" : "  " + remark) << "\n";
+}
+
+void print_memory(const Plan& plan) {
+  std::cout << "\nMemory on each rank, without activations\n";
+  for (size_t i = 0; i < memory_kind_names.size(); ++i) {
+    const auto kind = static_cast<MemoryKind>(i);
+    if (plan.forecast.memory[kind] == 0) continue;
+    const std::string_view place = planning::place_of(kind, plan.job.training);
+    std::string remark = place == planning::places[0] ? "" : concat("offloaded: ", place);
+    if (kind == MemoryKind::communication) remark = "at most";
+    if (kind == MemoryKind::gathered)
+      remark =
+          concat("at most, of which ", bytes(plan.forecast.persistent_bytes), " is persistent");
+    print_amount(memory_kind_names[i], bytes(plan.forecast.memory[kind]), remark);
+  }
+  for (const std::string_view place : planning::places) {
+    if (plan.bytes_in(place) > 0)
+      print_amount(concat("total: ", place), bytes(plan.bytes_in(place)), "");
+  }
+}
+
+void print_traffic(const Plan& plan) {
+  std::cout << "\nTraffic in a steady step\n";
+  const sim::Traffic& traffic = plan.forecast.traffic;
+  for (const auto& [label, total] : {std::pair("across nodes", traffic.cross_node_bytes),
+                                     {"inside nodes", traffic.in_node_bytes}}) {
+    print_amount(label, bytes(total), concat(bytes(total, plan.job.dp()), " for each rank"));
+  }
+}
+
+void print(const std::string& model, const Plan& plan) {
+  const planning::Blueprint& job = plan.job;
+  std::cout << model << "\n";
+  print_row(std::cout, "job",
+            concat(describe_job(job.topology, job.config()), ", ", name_of(job.training.dtype),
+                   ", accumulation ", job.config().accumulation_steps));
+  print_row(
+      std::cout, "model",
+      concat(job.model.type, job.model.type.empty() ? "" : ", ", format_count(job.model.numel()),
+             " parameters in ", count_of(std::ssize(job.model.parameters()), "tensor"),
+             plan.trainable_numel() == job.model.numel()
+                 ? ""
+                 : concat("; ", format_count(plan.trainable_numel()), " train")));
+  for (const std::string& note : plan.notes) print_row(std::cout, "note", note);
+  print_memory(plan);
+  print_traffic(plan);
+  std::cout << (plan.hazards.empty() ? "\nNo hazards\n" : "\nHazards\n");
+  for (const planning::Hazard& hazard : plan.hazards) {
+    std::cout << "- " << hazard.message << "\n";
+    if (!hazard.parameters.empty()) std::cout << "    " << hazard.describe_parameters() << "\n";
+    if (!hazard.regression.empty()) std::cout << "    see " << hazard.regression << "\n";
+  }
+}
+
+}  // namespace
+
+ExitCode plan_command(const CommonArguments& common, const PlanArguments& arguments) {
+  if (common.out) formats::require_writable_folder(*common.out);
+  const Plan plan = make_plan(read_blueprint(arguments.files, arguments.overrides),
+                              bridge::resource("regressions"));
+  if (!common.json) print(arguments.files.model, plan);
+  deliver(common, to_json(plan));
+  return ExitCode::pass;
+}
+
+}  // namespace shardsim::cli

@@ -1,0 +1,189 @@
+"""property_tests/plan_test.cpp compares plans with the simulator. These compare them with others."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import save_file
+
+JOB = Path(__file__).parents[1] / "examples/job"
+LLAMA_8B = {
+    "model_type": "llama",
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+}
+
+
+def plan(shardsim, model, *flags, dp=8, zero=(), **config):
+    if isinstance(model, dict):
+        (shardsim.folder / "model.json").write_text(json.dumps(model))
+        model = "model.json"
+    config["zero_optimization"] = {"stage": 3, **dict(zero)}
+    (shardsim.folder / "ds.json").write_text(json.dumps(config))
+    return shardsim.plan("--config", "ds.json", "--model", model, "--dp", dp, *flags)
+
+
+def built(config):
+    with torch.device("meta"):
+        return transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(**config)
+        )
+
+
+def shapes_of(report):
+    return [(it["name"], it["shape"]) for it in report["parameters"]]
+
+
+def hazard(report, name):
+    found = [
+        it for it in report["hazards"] if name in (it["kind"], Path(it["regression"] or "").stem)
+    ]
+    return found[0] if found else None
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        LLAMA_8B,
+        LLAMA_8B | {"model_type": "qwen2", "tie_word_embeddings": True},
+        json.loads((JOB / "config.json").read_text()),
+        {"model_type": "gpt2"},
+        {
+            "model_type": "gpt2",
+            "n_embd": 24,
+            "n_inner": 7,
+            "n_layer": 1,
+            "tie_word_embeddings": False,
+        },
+        {"model_type": "mixtral"},
+        {"model_type": "mixtral", "num_hidden_layers": 2, "num_local_experts": 3, "head_dim": 10},
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_the_shapes_are_those_of_transformers(shardsim, config):
+    expected = [(name, list(it.shape)) for name, it in built(config).named_parameters()]
+    assert sorted(shapes_of(plan(shardsim, config))) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("config", "lora"),
+    [
+        (LLAMA_8B, {"r": 8, "target_modules": "all-linear", "modules_to_save": ["lm_head"]}),
+        ({"model_type": "gpt2"}, {"r": 4}),
+        ({"model_type": "mixtral", "num_hidden_layers": 2}, {"target_modules": ["w1", "q_proj"]}),
+    ],
+)
+def test_adapters_are_those_of_peft(shardsim, config, lora):
+    (shardsim.folder / "adapter_config.json").write_text(json.dumps(lora))
+    report = plan(shardsim, config, "--lora", ".")
+    model = get_peft_model(built(config), LoraConfig(**lora))
+    assert (report["trainable_numel"], report["numel"]) == model.get_nb_trainable_parameters()
+
+
+def test_llama_8b_on_2048_ranks(shardsim):
+    report = plan(shardsim, LLAMA_8B, "--hpz", 16, dp=2048, bf16={"enabled": True})
+    numel = 8_030_261_248
+    assert report["numel"] == sum(it["numel"] for it in report["parameters"]) == numel
+    device = report["memory"]["device"]
+    assert device["primary_shards_bytes"] == 2 * numel // 2048
+    assert device["secondary_shards_bytes"] == 2 * numel // 16
+    assert device["optimizer_state_bytes"] == 12 * numel // 2048
+    assert report["memory"]["peak_bytes"] == sum(device.values())
+    assert [it["kind"] for it in report["hazards"]] == ["hpz_spans_nodes"]
+    assert not plan(shardsim, LLAMA_8B, "--hpz", 16, "--ranks-per-node", 16, dp=2048)["hazards"]
+
+
+def test_offloaded_state_is_counted_on_the_host(shardsim):
+    offload = {"offload_optimizer": {"device": "cpu"}, "offload_param": {"device": "cpu"}}
+    kept, moved = (plan(shardsim, JOB, zero=zero)["memory"] for zero in ({}, offload))
+    assert not any(kept["host"].values())
+    for kind in ("primary_shards_bytes", "gradient_shards_bytes", "optimizer_state_bytes"):
+        assert (moved["device"][kind], moved["host"][kind]) == (0, kept["device"][kind])
+    assert moved["peak_bytes"] == kept["peak_bytes"] - sum(moved["host"].values())
+
+
+def test_a_small_parameter_is_a_hazard_where_deepspeed_fails(shardsim):
+    report = plan(shardsim, JOB, "--hpz", 16, dp=2048)
+    bug = hazard(report, "hpz_small_parameter")
+    assert {name.rpartition("self_attn.")[2] for name in bug["parameters"]} == {
+        "q_norm.weight",
+        "k_norm.weight",
+    }
+    assert "0.19.4" in bug["releases"]
+    assert "0.19.5" not in bug["releases"]
+    norm = next(it for it in report["parameters"] if it["name"] == bug["parameters"][0])
+    keys = ("numel", "shard_numel", "secondary_numel", "empty_shards", "empty_secondary_shards")
+    assert [norm[key] for key in keys] == [128, 1, 128, 1920, 15]
+    assert hazard(report, "empty_shards")["parameters"] == bug["parameters"]
+    assert hazard(report, "padding")["parameters"] == bug["parameters"]
+
+
+@pytest.mark.parametrize(("numel", "fails"), [(5, True), (6, False), (9, True), (12, False)])
+def test_that_hazard_begins_just_where_the_release_raises(shardsim, numel, fails):
+    save_file({"a.weight": torch.zeros(numel)}, shardsim.folder / "model.safetensors")
+    bug = hazard(plan(shardsim, ".", "--hpz", 4), "hpz_small_parameter")
+    probe = {"kind": "probe", "layers": [{"name": "a", "params": {"weight": [numel]}}]}
+    name = shardsim.scenario(model=probe, topology={"dp": 8})
+    shardsim.outcome("run", name, "--hpz", 4, "--target", "deepspeed==0.18.0", exit_code=int(fails))
+    assert (bug is not None) == fails
+
+
+def test_every_known_bug_names_its_releases(shardsim):
+    tensors = {
+        "a.weight": torch.zeros(3, 3),
+        "b.weight": torch.zeros(2, 2),
+        "s": torch.zeros(()),
+        "e": torch.zeros(0),
+    }
+    save_file(tensors, shardsim.folder / "model.safetensors")
+    lora = {"target_modules": ["a"], "modules_to_save": ["b"]}
+    (shardsim.folder / "adapter_config.json").write_text(json.dumps(lora))
+    zero = {"zero_quantized_weights": True, "reduce_bucket_size": 0, "zero_hpz_partition_size": 4}
+    report = plan(shardsim, ".", "--lora", ".", zero=zero, bf16={"enabled": True})
+    bugs = [it for it in report["hazards"] if it["regression"]]
+    assert len(bugs) >= 10
+    assert all(it["releases"] and it["releases"][0] in it["message"] for it in bugs)
+
+
+def test_another_architecture_is_read_from_the_headers_of_its_files(shardsim):
+    config = {
+        "model_type": "gpt_neox",
+        "hidden_size": 8,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 2,
+        "intermediate_size": 12,
+        "vocab_size": 50,
+    }
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**config)
+    )
+    model.save_pretrained(shardsim.folder / "neox", max_shard_size="2KB")
+    report = plan(shardsim, "neox")
+    assert sorted(shapes_of(report)) == sorted(
+        (name, list(it.shape)) for name, it in model.named_parameters()
+    )
+    assert any("in the order of the files" in note for note in report["notes"])
+
+    (shardsim.folder / "alone.json").write_text(json.dumps(config))
+    message = shardsim.refusal("plan", "--config", "ds.json", "--model", "alone.json", "--dp", 8)
+    assert "give a folder that also has its safetensors" in message
+
+
+def test_transformers_5_changes_nothing(shardsim):
+    rope = {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1,
+        "high_freq_factor": 4,
+        "original_max_position_embeddings": 8192,
+    }
+    old = LLAMA_8B | {"torch_dtype": "bfloat16", "rope_theta": 5e5, "rope_scaling": rope}
+    new = LLAMA_8B | {"dtype": "bfloat16", "rope_parameters": rope | {"rope_theta": 5e5}}
+    assert plan(shardsim, old) == plan(shardsim, new)

@@ -1,0 +1,31 @@
+// What a steady step of the full-size job takes, by the engine's own layout and fetch policy.
+#pragma once
+
+#include <vector>
+
+#include "planning/blueprint.h"
+#include "sim/memory_usage.h"
+#include "sim/traffic.h"
+
+namespace shardsim::planning {
+
+struct Forecast {
+  // On each rank. The kinds of state are exact, as is the most that is gathered at once. The
+  // communication buffers are an upper bound.
+  sim::MemoryUsage memory;
+  int64_t persistent_bytes = 0;  // Of what is gathered, the part that stays so.
+  sim::Traffic traffic;
+  // By position in the model's list.
+  std::vector<bool> persistent;
+  std::vector<bool> gets_gradient;
+};
+
+// Throws InputError if the traffic is too large to count.
+Forecast forecast(const Blueprint& job);
+
+inline constexpr auto places = std::to_array<std::string_view>({"device", "host", "nvme"});
+
+// The one of those in which DeepSpeed would keep that kind.
+std::string_view place_of(MemoryKind kind, const scenarios::TrainingConfig& training);
+
+}  // namespace shardsim::planning

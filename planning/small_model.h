@@ -1,0 +1,61 @@
+// The ways to make a model smaller while its parameters meet the same edges of sharding.
+#pragma once
+
+#include <bitset>
+#include <nlohmann/json.hpp>
+
+#include "models/lora_config.h"
+#include "planning/blueprint.h"
+#include "planning/hazards.h"
+
+namespace shardsim::planning {
+
+// Every rank may hold all of the padded model, so a run costs its size times dp.
+inline int64_t affordable_numel(int dp) {
+  constexpr int64_t on_all_ranks = 140'000'000;
+  return std::min<int64_t>(on_all_ranks / dp, 1'000'000);
+}
+
+using Edges = std::bitset<6>;
+
+inline Edges edges_of(const Blueprint& job, int64_t numel) {
+  const engine::Layout layout = job.layout_of(numel);
+  const std::array met{numel < job.dp(),
+                       layout.padding_numel() > 0,
+                       layout.empty_shards() > 0,
+                       layout.empty_secondary_shards() > 0,
+                       has_secondary_shard_past_the_end(layout),
+                       job.quantizes_weights() && has_odd_shards(layout)};
+  Edges edges;
+  for (size_t i = 0; i < met.size(); ++i) edges[i] = met[i];
+  return edges;
+}
+
+// The model's adapters, as `add_lora` takes them. Null if it has none.
+inline nlohmann::ordered_json seeded_lora(const models::CausalLmSpec& model) {
+  if (!model.lora) return nullptr;
+  auto lora = nlohmann::ordered_json::parse(model.lora->json);
+  // A file may name a method that only stored values make irrelevant.
+  if (model.lora->init == models::LoraConfig::Init::random) lora["init_lora_weights"] = false;
+  return lora;
+}
+
+struct SmallModel {
+  struct Counterpart {
+    const models::ParameterSpec* full = nullptr;
+    int64_t numel = 0;
+  };
+
+  nlohmann::ordered_json model;  // As a scenario has it.
+  nlohmann::ordered_json lora;   // For `add_lora`, or null.
+  std::vector<Counterpart> parameters;
+  std::string description;
+};
+
+// Of a native model: the same modules, in fewer and narrower layers.
+SmallModel shrink_language_model(const Blueprint& job);
+
+// Of any other: a probe with one parameter for each role.
+SmallModel shrink_to_probe(const Blueprint& job);
+
+}  // namespace shardsim::planning

@@ -1,0 +1,101 @@
+#include "scenarios/accelerate_config.h"
+
+#include <nlohmann/json.hpp>
+
+#include "formats/document.h"
+#include "support/text.h"
+
+namespace shardsim::scenarios {
+namespace {
+
+using formats::Value;
+using Json = nlohmann::ordered_json;
+
+// accelerate looks from the folder in which it is started.
+std::filesystem::path locate(const Value& name) {
+  std::error_code ignored;
+  const std::filesystem::path beside =
+      std::filesystem::path(name.location().file).parent_path() / name.text();
+  if (std::filesystem::exists(beside, ignored)) return beside;
+  return std::filesystem::exists(name.text(), ignored) ? std::filesystem::path(name.text())
+                                                       : name.existing_path();
+}
+
+Json deepspeed_of(const Value& section) {
+  const Value* stage = section.find("zero_stage");
+  if (stage == nullptr)
+    section.fail("without 'zero_stage' the stage is 2, and shardsim runs ZeRO-3 only");
+  if (stage->integer(0) != 3) stage->fail_expecting("3, since shardsim runs ZeRO-3 only");
+  Json config{{"train_micro_batch_size_per_gpu", "auto"},
+              {"gradient_accumulation_steps", "auto"},
+              {"gradient_clipping", "auto"},
+              {"zero_optimization", {{"stage", 3}}}};
+  if (const Value* steps = section.find("gradient_accumulation_steps");
+      steps != nullptr && !steps->is("auto")) {
+    config["gradient_accumulation_steps"] = steps->integer(1);
+  }
+  if (const Value* clip = section.find("gradient_clipping"); clip != nullptr && !clip->is("auto")) {
+    config["gradient_clipping"] = clip->is("none") ? 0 : clip->number(0);
+  }
+  for (const std::string what : {"offload_optimizer", "offload_param"}) {
+    const Value* device = section.find(what + "_device");
+    if (device == nullptr || device->one_of({"none", "cpu", "nvme"}) == 0) continue;
+    config["zero_optimization"][what]["device"] = device->text();
+  }
+  return config;
+}
+
+}  // namespace
+
+bool is_accelerate_config(const Value& document) {
+  return document.is_map() && (document.find("deepspeed_config") != nullptr ||
+                               document.find("distributed_type") != nullptr);
+}
+
+AccelerateConfig read_accelerate_config(const Value& document) {
+  if (const Value* type = document.find("distributed_type");
+      type != nullptr && !type->is("DEEPSPEED")) {
+    type->fail_expecting("DEEPSPEED, since shardsim runs ZeRO-3 only");
+  }
+  const Value& section = document.at("deepspeed_config");
+  const auto as_document = [&](const Json& json) {
+    return formats::parse_json(formats::format_json(json), {document.location().file});
+  };
+  const Value* file = section.find("deepspeed_config_file");
+  AccelerateConfig result{file != nullptr ? formats::read_document(locate(*file))
+                                          : as_document(deepspeed_of(section))};
+  if (const Value* sharded = section.find("zero3_init_flag"))
+    result.sharded_init = sharded->boolean();
+
+  Json trainer = Json::object();
+  std::vector<std::string> unmodelled;
+  if (const Value* mixed = document.find("mixed_precision");
+      mixed != nullptr && mixed->as_boolean() != false) {
+    const size_t choice = mixed->one_of({"no", "bf16", "fp16", "fp8"});
+    if (choice == 1 || choice == 2) trainer[mixed->text()] = true;
+    if (choice == 3) unmodelled.emplace_back("mixed_precision: fp8");
+  }
+  result.trainer = as_document(trainer);
+
+  const formats::Names read{"zero_stage", "gradient_accumulation_steps", "gradient_clipping",
+                            "offload_optimizer_device", "offload_param_device"};
+  const formats::Names inert{"deepspeed_config_file",     "zero3_init_flag",
+                             "zero3_save_16bit_model",    "offload_optimizer_nvme_path",
+                             "offload_param_nvme_path",   "deepspeed_multinode_launcher",
+                             "deepspeed_hostfile",        "deepspeed_inclusion_filter",
+                             "deepspeed_exclusion_filter"};
+  section.refuse_typos_of(read);
+  for (const Value& entry : section.entries()) {
+    const bool is_read = std::ranges::count(read, entry.key()) > 0;
+    if (is_read && file != nullptr) {
+      entry.fail(concat("accelerate refuses '", entry.key(), "' beside 'deepspeed_config_file'"));
+    }
+    if (!is_read && std::ranges::count(inert, entry.key()) == 0) unmodelled.push_back(entry.key());
+  }
+  if (!unmodelled.empty()) {
+    result.notes.push_back("accelerate's settings that are not modelled: " + join(unmodelled));
+  }
+  return result;
+}
+
+}  // namespace shardsim::scenarios
