@@ -75,7 +75,8 @@ def test_an_architecture_that_is_not_built_in_runs_as_a_probe(shardsim):
 
 class TestAuto:
     CONFIG = """{
-      "bf16": {"enabled": "auto"}, "gradient_accumulation_steps": "auto", "gradient_clipping": "auto",
+      "bf16": {"enabled": "auto"}, "gradient_accumulation_steps": "auto",
+      "gradient_clipping": "auto",
       "optimizer": {"type": "AdamW", "params": {"lr": "auto", "betas": "auto"}},
       "zero_optimization": {"stage": 3, "reduce_bucket_size": "auto",
         "stage3_prefetch_bucket_size": "auto", "stage3_param_persistence_threshold": "auto"}}"""

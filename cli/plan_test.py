@@ -1,4 +1,4 @@
-"""property_tests/plan_test.cpp compares plans with the simulator. These compare them with others."""
+"""Plans beside independent figures. property_tests/plan_test.cpp has them beside the simulator."""
 
 import json
 from pathlib import Path

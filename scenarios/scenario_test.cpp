@@ -119,7 +119,7 @@ TEST(Scenario, SettingsThatAreNotModelledAreNamed) {
                             .zero = "overlap_comm: true"}
                    .parse()
                    .notes),
-              ElementsAre(HasSubstr("default for gradient_clipping"),
+              ElementsAre(HasSubstr("\"auto\" was read as gradient_clipping 1.0"),
                           HasSubstr("steps_per_print, overlap_comm")));
 }
 
