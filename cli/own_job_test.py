@@ -154,9 +154,8 @@ def test_accelerates_own_keys_make_a_configuration(shardsim):
     ],
 )
 def test_what_is_not_modelled_is_named(shardsim, setting, named):
-    assert "not modelled" in note_with(
-        shardsim.report(*own(write(shardsim, ZERO | setting))), named
-    )
+    report = shardsim.report(*own(write(shardsim, ZERO | setting)))
+    assert named in note_with(report, "not modelled")
 
 
 @pytest.mark.parametrize(
@@ -171,7 +170,7 @@ def test_what_is_not_modelled_is_named(shardsim, setting, named):
         (
             "a.yaml",
             "".join(f"k{i}: &k{i} [{f'*k{i - 1},' * 9 if i else 0}]\n" for i in range(12)),
-            "alias",
+            "expands to more than",
         ),
     ],
 )

@@ -36,9 +36,9 @@ def test_junit_has_a_case_for_each_scenario_and_no_false_pass(shardsim):
     names = [
         shardsim.scenario("good.json"),
         flipped(shardsim, "bad.json"),
-        shardsim.scenario("idle.json", program=[]),
+        shardsim.scenario("idle.json", faults=[{"kind": "crash", "rank": 0, "step": 99}]),
     ]
-    shardsim.report(*names, "--out", "o", exit_code=1)
+    assert "never fired" in shardsim("run", *names, "--out", "o").stderr
     suite = junit(shardsim).find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
     assert {case.get("name"): case[0].tag for case in suite} == {
@@ -157,15 +157,14 @@ def test_the_page_of_2048_ranks_in_a_browser(shardsim):
 
 
 def test_users_text_stays_text(shardsim):
-    layers = [{"name": HOSTILE.replace(".", "") + "\x01", "params": {"w": [33]}}]
-    name = flipped(shardsim, os.fsdecode(HOSTILE.encode() + b"\xff.json"), layers=layers)
+    layers = [{"name": HOSTILE.replace(".", ""), "params": {"w": [33]}}]
+    name = flipped(shardsim, os.fsdecode(HOSTILE.encode() + b"\x01\xff.json"), layers=layers)
     parameter = shardsim.report(name, "--out", "o", exit_code=1)["findings"][0]["parameter"]
-    shown = parameter.replace("\x01", "\ufffd")
     case = junit(shardsim).find("testsuite/testcase")
-    assert case.get("name") == HOSTILE + "\ufffd.json"
-    assert shown in case.find("failure").get("message")
+    assert case.get("name") == HOSTILE + "\ufffd\ufffd.json"
+    assert parameter in case.find("failure").get("message")
     assert any(it["args"].get("parameters") == parameter for it in trace(shardsim))
     page = Page(shardsim.folder / "o/report.html")
-    assert shown in page.text
+    assert parameter in page.text
     assert case.get("name") in page.text
     assert not {"img", "script"} & {tag for tag, _ in page.elements}
