@@ -183,6 +183,22 @@ TEST(Property, NoBytesCrashTheManifestReader) {
   });
 }
 
+TEST(Shrinker, DoesNotTurnABrokenLeafIntoAMissingOne) {
+  const Json scenario = formats::to_json(formats::parse_yaml(R"(
+    {format: 1, topology: {dp: 8}, program: [train: 2], model: {kind: probe, layers: [
+      {name: a, leaf: true, layers: [{name: b, params: {w: [4]}, when: {ranks: [5]}}]}]}})",
+                                                             "s"));
+  const auto ignoring_leaves = [](Json each) {
+    for (Json& layer : each["model"]["layers"]) layer.erase("leaf");
+    return run_trial(each, /*twice=*/false);
+  };
+  const Failure shrunk =
+      shrink({scenario, ignoring_leaves(scenario)}, ignoring_leaves, std::chrono::hours(1));
+  EXPECT_EQ(shrunk.trial.check, "collectives");
+  EXPECT_EQ(shrunk.scenario["topology"]["dp"], 2);
+  EXPECT_EQ(run_trial(shrunk.scenario, /*twice=*/false).outcome, Trial::Outcome::pass);
+}
+
 TEST(Shrinker, KeepsTheCauseAndLeavesNothingElse) {
   const Json scenario = formats::to_json(formats::parse_yaml(R"(
     {format: 1, seed: 9, topology: {dp: 48, ranks_per_node: 4},

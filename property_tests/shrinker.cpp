@@ -32,6 +32,20 @@ void keep_names(const formats::Value& value, Json& json, bool is_name = false) {
   }
 }
 
+// Such a model is itself at fault, and fails with the same words as a target whose leaves are
+// broken.
+bool differs_by_rank_outside_a_leaf(const Json& parent) {
+  return std::ranges::any_of(parent.value("layers", Json::array()), [](const Json& layer) {
+    return layer.contains("/when/ranks"_json_pointer) ||
+           (layer.value("leaf", Json()) != true && differs_by_rank_outside_a_leaf(layer));
+  });
+}
+
+bool puts_the_model_at_fault(const Json& before, const Json& after) {
+  return differs_by_rank_outside_a_leaf(after.value("model", Json::object())) &&
+         !differs_by_rank_outside_a_leaf(before.at("model"));
+}
+
 }  // namespace
 
 Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
@@ -52,7 +66,9 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
     next %= edits.size();
     Json simpler = failure.scenario;
     edits[next](simpler);
-    Trial trial = run(simpler);
+    Trial trial = puts_the_model_at_fault(failure.scenario, simpler)
+                      ? Trial{.outcome = Trial::Outcome::invalid}
+                      : run(simpler);
     if (is_alike(trial)) {
       failure = {std::move(simpler), std::move(trial)};
       const size_t before = std::exchange(edits, simplifications(failure.scenario)).size();
