@@ -138,6 +138,10 @@ void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unrea
   std::cout << shout(verdict) << "\n";
 }
 
+void print_notes(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) std::cout << "note: " << note << "\n";
+}
+
 }  // namespace
 
 ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& arguments) {
@@ -146,9 +150,7 @@ ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& argume
   if (arguments.baseline) baseline = fuzz::read_baseline(*arguments.baseline);
   const std::optional<scenarios::TrainingConfig> config = held_config(arguments);
   const std::vector<std::string> notes = config ? config->notes : std::vector<std::string>();
-  for (const std::string& note : notes) {
-    if (!common.json) std::cout << "note: " << note << "\n";
-  }
+  if (!common.json) print_notes(notes);
   const Scratch scratch;
   const Quarry quarry(common);
   std::map<std::string, fuzz::KnownFinding> known;

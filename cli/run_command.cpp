@@ -65,6 +65,22 @@ void require_fitting_flags(const CommonArguments& common, const RunArguments& ar
   }
 }
 
+// Null on the engine. It refuses a wrong --ranks first, since a host takes seconds to start.
+std::unique_ptr<bridge::Host> start_host(const CommonArguments& common, const bridge::Reach& reach,
+                                         const std::vector<Task>& tasks) {
+  if (common.on_engine()) return nullptr;
+  for (const Task& task : tasks) bridge::named_ranks(reach.ranks, task.scenario.job.dp());
+  return std::make_unique<bridge::Host>(common.target);
+}
+
+nlohmann::ordered_json json_with_causes(const scenarios::Report& report) {
+  nlohmann::ordered_json json = to_json(report);
+  for (auto& finding : json["findings"]) {
+    finding["cause"] = fuzz::cause_of(finding["check"].get<std::string>(), finding["message"]);
+  }
+  return json;
+}
+
 }  // namespace
 
 ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
@@ -73,12 +89,7 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
   std::vector<Task> tasks =
       is_own ? std::vector{prepare_own_job(common, arguments.files, arguments.overrides)}
              : prepare_tasks(common, arguments.paths, arguments.overrides);
-  std::unique_ptr<bridge::Host> host;
-  if (!common.on_engine()) {
-    for (const Task& task : tasks)
-      bridge::named_ranks(arguments.reach.ranks, task.scenario.job.dp());
-    host = std::make_unique<bridge::Host>(common.target);
-  }
+  const std::unique_ptr<bridge::Host> host = start_host(common, arguments.reach, tasks);
   std::unique_ptr<Device> gpu;
   if (arguments.device == "cuda") {
     models::compute_deterministically();
@@ -107,10 +118,7 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
       std::cout << (reports.empty() ? "" : "\n")
                 << summarise(task.scenario, report, replay, elapsed.count()) << std::flush;
     }
-    reports.push_back(to_json(report));
-    for (auto& finding : reports.back()["findings"]) {
-      finding["cause"] = fuzz::cause_of(finding["check"].get<std::string>(), finding["message"]);
-    }
+    reports.push_back(json_with_causes(report));
     verdicts.insert(report.verdict());
     if (common.out) runs.push_back({std::move(report), elapsed.count(), replay});
   }

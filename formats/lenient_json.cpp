@@ -27,11 +27,17 @@ size_t end_of_comment(std::string_view text, size_t start) {
   return close == none ? none : close + 2;
 }
 
+void translate_python_word(std::string& text, size_t at) {
+  constexpr auto words = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"True", "true"}, {"False", "false"}, {"None", "null"}});
+  for (const auto& [python, json] : words) {
+    if (std::string_view(text).substr(at).starts_with(python)) text.replace(at, json.size(), json);
+  }
+}
+
 }  // namespace
 
 std::string as_strict_json(std::string text) {
-  constexpr auto words = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"True", "true"}, {"False", "false"}, {"None", "null"}});
   size_t comma = none;  // That follows a value, and that nothing has followed yet.
   char previous = '[';
   for (size_t at = 0; at < text.size();) {
@@ -49,10 +55,7 @@ std::string as_strict_json(std::string text) {
     if ((letter == '}' || letter == ']') && comma != none) text[comma] = ' ';
     comma = letter == ',' && std::string_view("[{,:").find(previous) == none ? at : none;
     previous = letter;
-    for (const auto& [python, json] : words) {
-      if (std::string_view(text).substr(at).starts_with(python))
-        text.replace(at, json.size(), json);
-    }
+    translate_python_word(text, at);
     at = letter == '"' ? end_of_string(text, at) : at + 1;
   }
   return text;

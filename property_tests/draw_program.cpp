@@ -33,17 +33,11 @@ class ProgramDrawer {
 
   void draw(Json& scenario) {
     const Features& features = draft_.features;
-    // DeepSpeed can change a model's structure only before its engine exists.
-    if (draft_.for_deepspeed && (features.surgery || draft_.is_language_model)) {
-      for (int64_t left = between(0, draft_.is_language_model ? 3 : 1);
-           left > 0 && !now_.has_adapters; --left) {
-        change(between(2, draft_.is_language_model ? 7 : 2));
-      }
-    }
+    const bool may_operate = features.surgery || draft_.is_language_model;
+    if (draft_.for_deepspeed && may_operate) prepare_model();
     for (int64_t left = between(1, draft_.is_short ? 1 : 5); left > 0; --left) {
       const int64_t choice = between(0, 5);
-      if (choice <= (draft_.for_deepspeed ? 0 : 1) &&
-          (features.surgery || draft_.is_language_model)) {
+      if (choice <= (draft_.for_deepspeed ? 0 : 1) && may_operate) {
         surgery();
       } else if (choice <= 3 && choice >= 2 && features.checkpoints) {
         checkpoint();
@@ -94,6 +88,14 @@ class ProgramDrawer {
       add("export", "m");
     } else {
       add("evaluate", 1);
+    }
+  }
+
+  // DeepSpeed can change a model's structure only before its engine exists.
+  void prepare_model() {
+    for (int64_t left = between(0, draft_.is_language_model ? 3 : 1);
+         left > 0 && !now_.has_adapters; --left) {
+      change(between(2, draft_.is_language_model ? 7 : 2));
     }
   }
 

@@ -14,7 +14,7 @@ using Json = nlohmann::ordered_json;
 // accelerate looks from the folder in which it is started.
 std::filesystem::path locate(const Value& name) {
   std::error_code ignored;
-  const std::filesystem::path beside =
+  std::filesystem::path beside =
       std::filesystem::path(name.location().file).parent_path() / name.text();
   if (std::filesystem::exists(beside, ignored)) return beside;
   return std::filesystem::exists(name.text(), ignored) ? std::filesystem::path(name.text())
