@@ -96,6 +96,7 @@ def running(shardsim, cluster):
     """A validation that would never end, once its first scenario is through."""
     files = [shardsim.scenario("short.json"), shardsim.scenario("long.json", program=ENDLESS)]
     command = [shardsim.binary, "validate", *files, "--timeout", "3s", "--out", "out"]
+    command = ["env", "--default-signal", *command]  # The tests themselves may run under nohup.
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         command, cwd=shardsim.folder, env=cluster.environment, **pipes

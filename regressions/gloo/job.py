@@ -54,12 +54,12 @@ def run(main: Callable[[], None], ranks: int = 2) -> None:
 
 
 def engine_of(model: nn.Module, zero: dict[str, Any] | None = None, **config: Any) -> Any:
-    """With SGD at a rate of 1/8, and no clipping."""
+    """With SGD at a rate of 1/8, and by default no clipping."""
     import deepspeed
 
+    config.setdefault("gradient_clipping", 0)
     config |= {
         "train_micro_batch_size_per_gpu": 1,
-        "gradient_clipping": 0,
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
         "zero_optimization": {"stage": 3, "reduce_bucket_size": 1000} | (zero or {}),

@@ -30,7 +30,7 @@ class Model(nn.Module):
 def main() -> None:
     model = Model()
     deepspeed.utils.set_z3_leaf_modules(model, [Leaf])
-    engine = job.engine_of(model, gradient_accumulation_steps=2)
+    engine = job.engine_of(model)
     job.train(engine)
     job.train(engine)
 

@@ -13,7 +13,9 @@ def main() -> None:
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     adapted = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
-    engine = job.engine_of(adapted, {"stage3_max_live_parameters": 0}, gradient_accumulation_steps=2)
+    engine = job.engine_of(
+        adapted, {"stage3_max_live_parameters": 0}, gradient_accumulation_steps=2
+    )
     engine.save_checkpoint("saved")  # Without this, it passes.
     tokens = torch.arange(4).unsqueeze(0)
     for _ in range(2):
