@@ -81,6 +81,14 @@ nlohmann::ordered_json json_with_causes(const scenarios::Report& report) {
   return json;
 }
 
+// A scenario made from the user's own files already holds the overrides.
+std::string replay_of(const scenarios::Report& report, const CommonArguments& common,
+                      const RunArguments& arguments) {
+  return concat(shell_word(common.program), " run ", shell_word(report.scenario),
+                arguments.paths.empty() ? "" : flags_of(arguments.overrides), target_flag(common),
+                flags_of(arguments.reach), arguments.device == "cuda" ? " --device cuda" : "");
+}
+
 }  // namespace
 
 ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
@@ -110,10 +118,7 @@ ExitCode run_command(const CommonArguments& common, const RunArguments& argument
     if (is_own && common.on_engine() && report.verdict() == Verdict::pass) {
       report.notes.push_back(engine_caveat(common, arguments.files, arguments.overrides));
     }
-    const std::string replay =
-        concat(shell_word(common.program), " run ", shell_word(report.scenario),
-               is_own ? "" : flags_of(arguments.overrides), target_flag(common),
-               flags_of(arguments.reach), gpu ? " --device cuda" : "");
+    const std::string replay = replay_of(report, common, arguments);
     if (!common.json) {
       std::cout << (reports.empty() ? "" : "\n")
                 << summarise(task.scenario, report, replay, elapsed.count()) << std::flush;
