@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 os.environ.update(DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
 
@@ -32,6 +33,28 @@ class Sometimes(nn.Module):
 
     def forward(self, x: Tensor, uses_both: bool) -> Tensor:
         result: Tensor = self.always(x) + (self.sometimes(x) if uses_both else 0)
+        return result
+
+
+class ExpertOfRank0(nn.Module):
+    """The other ranks pass their input through."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.experts = nn.ModuleList([Scale(2)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        result: Tensor = self.experts[0](x) if dist.get_rank() == 0 else x
+        return result
+
+
+class RecomputedExpert(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.first, self.leaf = Scale(2), ExpertOfRank0()
+
+    def forward(self, x: Tensor) -> Tensor:
+        result: Tensor = checkpoint(self.leaf, self.first(x), use_reentrant=False)
         return result
 
 

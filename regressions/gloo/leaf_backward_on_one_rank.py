@@ -2,23 +2,12 @@
 
 import deepspeed
 import job
-import torch.distributed as dist
-from torch import Tensor, nn
-
-
-class Leaf(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.experts = nn.ModuleList([job.Scale(2)])
-
-    def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.experts[0](x) if dist.get_rank() == 0 else x
-        return result
+from torch import nn
 
 
 def main() -> None:
-    model = nn.Sequential(Leaf(), job.Scale(4))
-    deepspeed.utils.set_z3_leaf_modules(model, [Leaf])
+    model = nn.Sequential(job.ExpertOfRank0(), job.Scale(4))
+    deepspeed.utils.set_z3_leaf_modules(model, [job.ExpertOfRank0])
     job.train(job.engine_of(model, {"stage3_param_persistence_threshold": 0}))
 
 
