@@ -19,3 +19,4 @@ shardsim_test(scenarios_test
     scenario_test.cpp
   LIBRARIES shardsim::scenarios)
 shardsim_benchmark(rank_step_bench SOURCES rank_step_bench.cpp LIBRARIES shardsim::scenarios)
+shardsim_benchmark(scaling_bench SOURCES scaling_bench.cpp LIBRARIES shardsim::scenarios)

@@ -5,3 +5,7 @@ shardsim_layer(validation
   LAYERS scenarios mpi)
 shardsim_test(validation_test SOURCES lockstep_test.cpp LIBRARIES shardsim::validation)
 add_subdirectory(gpus)
+if(SHARDSIM_TESTS)
+  shardsim_program(mpi_step_bench
+    SOURCES mpi_step_bench.cpp LIBRARIES shardsim::scenarios shardsim::mpi)
+endif()

@@ -1,0 +1,119 @@
+"""Measures shardsim beside DeepSpeed and FSDP2, one after the other. Start it with ci/compare."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import statistics
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from shardsim import releases
+
+HERE = Path(__file__).parent
+HEADLINE = HERE.parents[1] / "scenarios/examples/hpz_2048.yaml"
+LOCAL_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+
+
+def output_of(*command: object, **settings: str) -> str:
+    words = list(map(str, command))
+    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | settings)
+    if result.returncode != 0:
+        raise SystemExit(f"{' '.join(words)} failed:\n{(result.stdout + result.stderr)[-3000:]}")
+    return result.stdout
+
+
+def ranks_in(output: str) -> list[Any]:
+    return [json.loads(line) for line in output.splitlines() if re.match(r'\{.*"seconds"', line)]
+
+
+def private_bytes_below(process: int) -> list[int]:
+    """Of each descendant that has no children."""
+    found = []
+    with contextlib.suppress(OSError):
+        lists = Path(f"/proc/{process}/task").glob("*/children")
+        children = [int(child) for each in lists for child in each.read_text().split()]
+        for child in children:
+            found += private_bytes_below(child)
+        if not children:
+            pages = Path(f"/proc/{process}/smaps_rollup").read_text()
+            found.append(1024 * sum(map(int, re.findall(r"^Private_\w+: +(\d+)", pages, re.M))))
+    return found
+
+
+class Comparison:
+    def __init__(self, programs: Path, release: str) -> None:
+        self.programs = programs
+        self.release = release
+        self.environment = releases.with_release(release)
+
+    def peer(self, name: str, scenario: Path, ranks: int) -> list[Any]:
+        command = (self.environment.python, HERE / "train.py", name, scenario, ranks)
+        return ranks_in(output_of(*command, PYTHONPATH=str(self.environment.deepspeed)))
+
+    def simulation(self) -> None:
+        print(f"{HEADLINE.name} at dp=64. Only shardsim's time includes building and checks.")
+        flags = ("filter=hpz_2048_on_64", "repetitions=9", "format=json")
+        runs = output_of(self.programs / "scaling_bench", *(f"--benchmark_{it}" for it in flags))
+        rows = json.loads(runs)["benchmarks"]
+        (ours,) = (row["real_time"] for row in rows if row.get("aggregate_name") == "median")
+        print(f"  {'shardsim':28}{ours:7.2f} s")
+        peers = {"deepspeed": f"DeepSpeed {self.release} over Gloo", "fsdp2": "FSDP2 on threads"}
+        for name, title in peers.items():
+            theirs = max(sum(rank["seconds"]) for rank in self.peer(name, HEADLINE, 64))
+            print(f"  {title:28}{theirs:7.2f} s, {theirs / ours:.0f} times as long")
+
+    def training(self) -> None:
+        print("SmolLM2-135M in fp32 on 2 processes: the median step, and a rank's peak memory.")
+        scenario = HERE / "smollm2.yaml"
+        command = ("mpirun", "--bind-to", "none", "-n", 2, self.programs / "mpi_step_bench")
+        for title, ranks in (
+            ("shardsim over MPI", ranks_in(output_of(*command, scenario, **LOCAL_MPI))),
+            (f"DeepSpeed {self.release} over Gloo", self.peer("deepspeed", scenario, 2)),
+        ):
+            step = max(statistics.median(rank["seconds"][1:]) for rank in ranks)
+            peak = max(rank["peak_bytes"] for rank in ranks) / 1e9
+            growth = max(rank["peak_bytes"] - rank["idle_bytes"] for rank in ranks) / 1e9
+            print(f"  {title:28}{step:7.2f} s, {peak:.2f} GB, {growth:.2f} GB more than idle")
+
+    def memory(self) -> None:
+        print(f"DeepSpeed {self.release} on the simulator, {HEADLINE.name} at dp=64.")
+        flags = ["--dp", "64", "--target", f"deepspeed=={self.release}"]
+        command = [str(self.programs / "shardsim"), "run", str(HEADLINE), *flags]
+        peak = 0.0
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
+            while run.poll() is None:
+                if len(ranks := private_bytes_below(run.pid)) >= 64:
+                    peak = max(peak, statistics.mean(ranks))
+                time.sleep(0.5)
+        if run.returncode != 0:
+            raise SystemExit(f"{' '.join(command)} did not pass")
+        print(f"  {'private memory of a rank':28}{peak / 1e6:7.1f} MB")
+
+
+def main() -> None:
+    parts = ["simulation", "training", "memory"]
+    parser = argparse.ArgumentParser("ci/compare")
+    parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--deepspeed", default="0.19.5", metavar="VERSION")
+    parser.add_argument("--only", choices=parts)
+    arguments = parser.parse_args()
+    comparison = Comparison(arguments.programs, arguments.deepspeed)
+    for part in [arguments.only] if arguments.only else parts:
+        getattr(comparison, part)()
+
+
+if __name__ == "__main__":
+    main()
