@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/fused/fused.h"
 #include "models/layer.h"
 #include "models/losses.h"
 
@@ -20,18 +21,18 @@ constexpr int64_t no_label = -100;
 // Hands out the modules in the order that the spec lists them.
 class ModuleReader {
  public:
-  ModuleReader(const CausalLmSpec& spec, std::span<const at::Tensor> tensors)
-      : modules_(spec.modules), tensors_(tensors) {}
+  ModuleReader(const CausalLmSpec& spec, const ForwardPass& pass)
+      : modules_(spec.modules), pass_(pass) {}
 
   std::optional<Layer> take_if(std::string_view suffix) {
     if (!modules_[next_].path.ends_with(suffix)) return std::nullopt;
-    return Layer(modules_[next_++], tensors_);
+    return Layer(modules_[next_++], pass_.parameters, pass_.fuses);
   }
   Layer take(std::string_view suffix) { return take_if(suffix).value(); }
 
  private:
   std::span<const LmModule> modules_;
-  std::span<const at::Tensor> tensors_;
+  const ForwardPass& pass_;
   size_t next_ = 0;
 };
 
@@ -58,10 +59,11 @@ struct DecoderBlock {
 // One forward pass. Hidden states are [rows * length, hidden].
 class Decoder {
  public:
-  Decoder(const CausalLmSpec& spec, const Batch& batch, int64_t length, const at::Tensor& like)
+  Decoder(const CausalLmSpec& spec, const ForwardPass& pass, int64_t length, const at::Tensor& like)
       : spec_(spec),
-        batch_(batch),
+        batch_(pass.batch),
         length_(length),
+        fuses_(pass.fuses),
         cos_(at::empty({length, spec.head_dim})),
         sin_(at::empty({length, spec.head_dim})) {
     const auto cos = cos_.accessor<float, 2>();
@@ -82,8 +84,14 @@ class Decoder {
     sin_ = sin_.to(like.device(), like.scalar_type());
   }
 
+  // Of each hidden state, or of each head in it.
   at::Tensor norm(const at::Tensor& x, const Layer& layer) const {
-    return at::rms_norm(x, {x.size(-1)}, layer.weight(), spec_.norm_epsilon);
+    const int64_t width = layer.weight().numel();
+    if (fuses_ && width <= fused::max_norm_width) {
+      return fused::rms_norm(x, layer.weight(), spec_.norm_epsilon);
+    }
+    return at::rms_norm(x.view({-1, width}), {width}, layer.weight(), spec_.norm_epsilon)
+        .view_as(x);
   }
 
   at::Tensor run(const DecoderBlock& block, int64_t window, const at::Tensor& x) const {
@@ -95,23 +103,33 @@ class Decoder {
 
  private:
   at::Tensor attend(const DecoderBlock& block, int64_t window, const at::Tensor& x) const {
-    const at::Tensor query = rotate(split_heads(block.query.linear(x, batch_), block.query_norm));
-    const at::Tensor key = rotate(split_heads(block.key.linear(x, batch_), block.key_norm));
-    const at::Tensor value = split_heads(block.value.linear(x, batch_), std::nullopt);
+    at::Tensor query = block.query.linear(x, batch_);
+    if (block.query_norm) query = norm(query, *block.query_norm);
+    at::Tensor key = block.key.linear(x, batch_);
+    if (block.key_norm) key = norm(key, *block.key_norm);
+    const at::Tensor value = block.value.linear(x, batch_);
+    return block.output.linear(attention(query, key, value, window), batch_);
+  }
+
+  at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                       int64_t window) const {
+    if (fuses_ && query.numel() * length_ <= fused::max_attention_products) {
+      return fused::attention(query, key, value, cos_, sin_, window);
+    }
     std::optional<at::Tensor> mask;
     if (window > 0 && window < length_) {
-      mask = at::ones({length_, length_}, x.options().dtype(at::kBool)).tril().triu(1 - window);
+      mask = at::ones({length_, length_}, query.options().dtype(at::kBool)).tril().triu(1 - window);
     }
     const at::Tensor mixed = at::scaled_dot_product_attention(
-        query, key, value, mask, /*dropout_p=*/0, /*is_causal=*/!mask, /*scale=*/std::nullopt,
+        rotate(split_heads(query)), rotate(split_heads(key)), split_heads(value), mask,
+        /*dropout_p=*/0, /*is_causal=*/!mask, /*scale=*/std::nullopt,
         /*enable_gqa=*/spec_.key_value_heads != spec_.heads);
-    return block.output.linear(mixed.transpose(1, 2).reshape({x.size(0), -1}), batch_);
+    return mixed.transpose(1, 2).reshape({query.size(0), -1});
   }
 
   // To [rows, heads, length, head_dim].
-  at::Tensor split_heads(const at::Tensor& x, const std::optional<Layer>& head_norm) const {
-    const at::Tensor heads = x.view({x.size(0) / length_, length_, -1, spec_.head_dim});
-    return (head_norm ? norm(heads, *head_norm) : heads).transpose(1, 2);
+  at::Tensor split_heads(const at::Tensor& x) const {
+    return x.view({x.size(0) / length_, length_, -1, spec_.head_dim}).transpose(1, 2);
   }
 
   // Element i pairs with element i + head_dim / 2. The table of sines carries the sign.
@@ -129,6 +147,7 @@ class Decoder {
   const CausalLmSpec& spec_;
   const Batch& batch_;
   int64_t length_;
+  bool fuses_;
   at::Tensor cos_;
   at::Tensor sin_;
 };
@@ -152,11 +171,11 @@ at::Tensor loss_of(const CausalLmSpec& spec, const ForwardPass& pass) {
   const Batch& batch = pass.batch;
   int64_t length = 0;
   for (const auto& row : batch.rows) length = std::max(length, std::ssize(row));
-  ModuleReader reader(spec, pass.parameters);
+  ModuleReader reader(spec, pass);
 
   at::Tensor x = reader.take(embedding_path)
                      .embed(padded(pass, length, 0, 0), spec.padding_token.value_or(-1));
-  const Decoder decoder(spec, batch, length, x);
+  const Decoder decoder(spec, pass, length, x);
   for (const int64_t window : spec.windows) {
     x = pass.through([=, block = DecoderBlock(reader)](
                          const at::Tensor& in) { return decoder.run(block, window, in); },

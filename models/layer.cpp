@@ -6,6 +6,7 @@
 #include <c10/core/GradMode.h>
 
 #include "engine/tensor_elements.h"
+#include "models/fused/fused.h"
 #include "support/random.h"
 
 namespace shardsim::models {
@@ -32,7 +33,8 @@ at::Tensor drop_out(const at::Tensor& x, double probability, const Batch& batch,
 
 at::Tensor Layer::linear(const at::Tensor& x, const Batch& batch) const {
   const std::optional<at::Tensor> bias = find(module_.bias);
-  at::Tensor y = at::linear(x, weight(), bias);
+  const bool fuses = fuses_ && !bias && weight().numel() <= fused::max_linear_numel;
+  at::Tensor y = fuses ? fused::linear(x, weight()) : at::linear(x, weight(), bias);
   if (!module_.adapter) return y;
 
   const LmModule::Adapter& adapter = *module_.adapter;

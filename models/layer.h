@@ -13,8 +13,8 @@ namespace shardsim::models {
 // in fp32, and the result has the type of the base.
 class Layer {
  public:
-  Layer(const LmModule& module, std::span<const at::Tensor> parameters)
-      : module_(module), parameters_(parameters) {}
+  Layer(const LmModule& module, std::span<const at::Tensor> parameters, bool fuses = false)
+      : module_(module), parameters_(parameters), fuses_(fuses) {}
 
   const at::Tensor& weight() const { return parameters_[module_.weight]; }
   at::Tensor linear(const at::Tensor& x, const Batch& batch) const;
@@ -36,6 +36,7 @@ class Layer {
 
   const LmModule& module_;
   std::span<const at::Tensor> parameters_;
+  bool fuses_;
 };
 
 }  // namespace shardsim::models

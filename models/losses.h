@@ -18,6 +18,7 @@ struct ForwardPass {
   at::Device device;
   const Batch& batch;
   bool recomputes = false;
+  bool fuses = false;  // Whether it may use models/fused/.
 
   // layer(x). The function must own what it captures.
   template <typename Function>

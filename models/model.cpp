@@ -105,7 +105,8 @@ at::Tensor make_tensor(const Shape& shape, DType dtype, const std::vector<float>
 }
 
 at::Tensor loss_of(const ModelSpec& spec, const Model& model, const Batch& batch, bool recompute) {
-  const ForwardPass pass{model.parameters, model.device, batch, recompute};
+  const ForwardPass pass{model.parameters, model.device, batch, recompute,
+                         model.device.is_cpu() && !model.stock_operators};
   return std::visit([&](const auto& kind) { return loss_of(kind, pass); }, spec);
 }
 

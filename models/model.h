@@ -20,6 +20,8 @@ struct Model {
   std::shared_ptr<torch::nn::Module> module;
   std::vector<at::Tensor> parameters;  // As in parameters_of(spec).
   at::Device device = at::kCPU;
+  // Small models on the CPU otherwise run on fused operators, which round differently.
+  bool stock_operators = false;
 };
 
 // Without weights, every value is NaN.

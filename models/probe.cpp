@@ -4,7 +4,7 @@
 //
 // The first term tells every element and position apart, and the second makes the backward pass
 // read w. The loss is the mean of log(1 + (h - target)^2), whose slope is bounded. Whatever the
-// type of w, the arithmetic is in fp32.
+// type of w, the arithmetic is in fp32 or wider.
 #include <ATen/ops/cos.h>
 #include <ATen/ops/empty.h>
 
@@ -12,6 +12,7 @@
 #include <numbers>
 
 #include "engine/leaf.h"
+#include "models/fused/fused.h"
 #include "models/losses.h"
 
 namespace shardsim::models {
@@ -30,7 +31,7 @@ at::Tensor from_tokens(const ForwardPass& pass, std::string_view purpose) {
                    [&](int64_t row) { return probe_number(pass.batch.rows[row], purpose); });
 }
 
-at::Tensor mix_in(const at::Tensor& parameter, const at::Tensor& h) {
+at::Tensor probe_step(const at::Tensor& h, const at::Tensor& parameter) {
   const at::Tensor w = parameter.reshape({parameter.numel()});
   const at::Tensor angles = generated(w.numel(), h.device(), [](int64_t i) {
     const double turns = static_cast<double>(i) * (2 - std::numbers::phi);
@@ -55,8 +56,9 @@ struct Forward : ForwardPass {
   }
 
   at::Tensor call(const ProbeLayer& layer, at::Tensor h) const {
-    for (const auto& [name, id] : layer.params) h = mix_in(parameters[id], h);
-    for (const int id : layer.reads) h = mix_in(parameters[id], h);
+    const auto step = fuses ? fused::probe_step : probe_step;
+    for (const auto& [name, id] : layer.params) h = step(h, parameters[id]);
+    for (const int id : layer.reads) h = step(h, parameters[id]);
     return run(layer.layers, std::move(h));
   }
 
@@ -76,7 +78,8 @@ struct Forward : ForwardPass {
 
 at::Tensor loss_of(const ProbeSpec& spec, const ForwardPass& pass) {
   const at::Tensor h = Forward{pass}.run(spec.layers, from_tokens(pass, "start"));
-  return h.sub(from_tokens(pass, "target")).square().log1p().mean();
+  const at::Tensor target = from_tokens(pass, "target");
+  return pass.fuses ? fused::probe_loss(h, target) : h.sub(target).square().log1p().mean();
 }
 
 }  // namespace shardsim::models

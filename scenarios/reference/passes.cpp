@@ -12,12 +12,19 @@
 namespace shardsim::scenarios {
 namespace {
 
+// A target with its own operators is best matched by LibTorch's.
+models::Model model_of(const Job& job, const models::Weights& weights) {
+  models::Model model = models::build_model(job.model, &weights, job.device);
+  model.stock_operators = job.conventions.own_operators;
+  return model;
+}
+
 // The model, and the passes of the next step on it. Threads may share it.
 class Passes {
  public:
   Passes(const Job& job, const models::Weights& weights, double loss_scale)
       : job_(job),
-        model_(models::build_model(job.model, &weights, job.device)),
+        model_(model_of(job, weights)),
         share_(at::scalar_tensor(loss_scale / job.config.accumulation_steps,
                                  at::device(model_.device).dtype(at::kFloat))) {
     for (size_t i = 0; i < model_.parameters.size(); ++i) {
@@ -143,7 +150,7 @@ MicroBatch Reference::in_fp32(const models::Weights& weights, double loss_scale,
 }
 
 ReferencePass Reference::evaluate(const models::Weights& weights, int64_t pass) const {
-  const models::Model model = models::build_model(job.model, &weights, job.device);
+  const models::Model model = model_of(job, weights);
   const auto compute = [&](int64_t rank) {
     models::compute_on_this_thread_only();
     const c10::NoGradGuard without_gradients;
