@@ -22,12 +22,6 @@ void widen_futex_table(int threads) {
   if (threads > 256) prctl(futex_hash, set_slots, std::bit_ceil(2UL * threads), 0UL, 0UL);
 }
 
-void await(sem_t& turn) {
-  while (sem_wait(&turn) != 0) {
-    // Interrupted by a signal.
-  }
-}
-
 }  // namespace
 
 Scheduler::Scheduler(int ranks, int jobs) : threads_(ranks), jobs_(jobs) {
@@ -66,7 +60,7 @@ void Scheduler::start(std::function<void(int)> task) {
   std::unique_lock lock(mutex_);
   task_ = std::move(task);
   for (const Thread& thread : threads_) ready_.push(thread.rank);
-  hand_out_turns(std::move(lock));
+  hand_out_turns(std::move(lock), Caller::sleeps);
 }
 
 std::vector<int> Scheduler::settle() {
@@ -96,11 +90,12 @@ void Scheduler::wake(std::span<const int> ranks) {
       threads_[rank].woken_early = true;
     }
   }
-  hand_out_turns(std::move(lock));
+  hand_out_turns(std::move(lock), Caller::goes_on);
 }
 
 void Scheduler::serve(Thread& thread) {
-  await(thread.turn);
+  Cores::never_preempt();
+  await_turn(thread);
   while (task_) {
     task_(thread.rank);
     end_turn(thread, std::unique_lock(mutex_));
@@ -109,11 +104,18 @@ void Scheduler::serve(Thread& thread) {
 
 void Scheduler::end_turn(Thread& thread, std::unique_lock<std::mutex> lock) {
   --running_;
-  hand_out_turns(std::move(lock));
-  await(thread.turn);
+  hand_out_turns(std::move(lock), Caller::sleeps);
+  await_turn(thread);
 }
 
-void Scheduler::hand_out_turns(std::unique_lock<std::mutex> lock) {
+void Scheduler::await_turn(Thread& thread) {
+  while (sem_wait(&thread.turn) != 0) {
+    // Interrupted by a signal.
+  }
+  if (std::exchange(thread.is_heir, false)) cores_.allow_all();
+}
+
+void Scheduler::hand_out_turns(std::unique_lock<std::mutex> lock, Caller caller) {
   std::vector<int> next;
   for (; running_ < jobs_ && !ready_.empty(); ready_.pop()) {
     next.push_back(ready_.top());
@@ -121,12 +123,18 @@ void Scheduler::hand_out_turns(std::unique_lock<std::mutex> lock) {
   }
   if (running_ == 0) settled_.notify_all();
   lock.unlock();
+  if (caller == Caller::sleeps && !next.empty()) {
+    threads_[next[0]].is_heir = true;
+    cores_.bequeath_mine(threads_[next[0]].handle);
+  }
   for (const int rank : next) sem_post(&threads_[rank].turn);
 }
 
 void Scheduler::join_threads() {
   task_ = nullptr;
+  // One at a time, since an exit takes a spin lock in OpenMP.
   for (Thread& thread : std::span(threads_).first(started_)) {
+    cores_.bequeath_mine(thread.handle);
     sem_post(&thread.turn);
     pthread_join(thread.handle, nullptr);
   }

@@ -10,6 +10,8 @@
 #include <span>
 #include <vector>
 
+#include "sim/cores.h"
+
 namespace shardsim::sim {
 
 // A thread for each rank, of which at most `jobs` run at a time. A rank runs until it blocks or
@@ -33,6 +35,8 @@ class Scheduler {
   void wake(std::span<const int> ranks);
 
  private:
+  enum class Caller : uint8_t { sleeps, goes_on };
+
   struct Thread {
     Scheduler* scheduler = nullptr;
     int rank = 0;
@@ -40,12 +44,14 @@ class Scheduler {
     // std::binary_semaphore shares 16 futexes among all its waiters, and wakes them in herds.
     sem_t turn{};
     bool blocked = false;
+    bool is_heir = false;  // To the core of the thread that woke it.
     bool woken_early = false;
   };
 
   void serve(Thread& thread);
   void end_turn(Thread& thread, std::unique_lock<std::mutex> lock);
-  void hand_out_turns(std::unique_lock<std::mutex> lock);
+  void await_turn(Thread& thread);
+  void hand_out_turns(std::unique_lock<std::mutex> lock, Caller caller);
   void join_threads();
 
   std::vector<Thread> threads_;
@@ -53,6 +59,7 @@ class Scheduler {
   int jobs_;
   std::function<void(int)> task_;  // Empty tells the threads to exit.
 
+  Cores cores_;
   std::mutex mutex_;
   std::condition_variable settled_;
   std::priority_queue<int, std::vector<int>, std::greater<>> ready_;
