@@ -1,4 +1,6 @@
 shardsim_layer(kernels SOURCES scalar.cpp cpu/vector.cpp LAYERS support PRIVATE PkgConfig::highway)
+# Moves the tests of an element's type out of the loops.
+set_property(SOURCE cpu/vector.cpp PROPERTY COMPILE_OPTIONS -O3)
 if(SHARDSIM_TESTS)
   add_library(agreement_tests OBJECT agreement_test.cpp)
   shardsim_compile_options(agreement_tests)

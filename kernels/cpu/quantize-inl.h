@@ -18,7 +18,7 @@ namespace shardsim::kernels::HWY_NAMESPACE {
 inline constexpr int64_t run_numel = 256;
 
 // Compares bits, among which NaN is the largest; a floating-point maximum would swallow it.
-inline float largest_magnitude(const ConstElements& values, float scale) {
+HWY_INLINE float largest_magnitude(const ConstElements values, float scale) {
   const hn::ScalableTag<float> d;
   const hn::RebindToSigned<decltype(d)> di;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
@@ -61,8 +61,8 @@ inline void split_halves(const std::byte* joined, int8_t* codes, int64_t pairs) 
 }
 
 // Writes the codes of `values` from index `begin` on.
-inline void encode_run(const ConstElements& values, float scale, const Grid& grid,
-                       const Encoded<std::byte>& encoded, int64_t begin) {
+HWY_INLINE void encode_run(const ConstElements values, float scale, const Grid grid,
+                           const Encoded<std::byte>& encoded, int64_t begin) {
   alignas(64) std::array<int8_t, run_numel> buffer;
   const bool halves = encoded.quantizer.bits == 4;
   int8_t* codes = halves ? buffer.data() : reinterpret_cast<int8_t*>(encoded.codes) + begin;
@@ -77,15 +77,25 @@ inline void encode_run(const ConstElements& values, float scale, const Grid& gri
   if (values.numel % 2 != 0) encoded.set_code(begin + values.numel - 1, codes[values.numel - 1]);
 }
 
-inline void encode(const ConstElements& shard, float scale, const Encoded<std::byte>& encoded) {
-  const Quantizer& quantizer = encoded.quantizer;
-  std::fill_n(encoded.codes, quantizer.code_bytes(encoded.numel), std::byte{0});
+// A block's scale is the end of a long chain of steps, so it is started one block ahead.
+inline void encode(const ConstElements shard, float scale, const Encoded<std::byte> encoded) {
+  const Quantizer quantizer = encoded.quantizer;
+  const auto grid_at = [&](int64_t begin) HWY_ATTR {
+    return Grid(quantizer, largest_magnitude(shard.slice(begin, quantizer.block_numel), scale));
+  };
+  Grid next = grid_at(0);
   for (int64_t block = 0, begin = 0; begin < encoded.numel;
        ++block, begin += quantizer.block_numel) {
-    const ConstElements values = shard.slice(begin, quantizer.block_numel);
-    const Grid grid(quantizer, largest_magnitude(values, scale));
+    const Grid grid = next;
+    const int64_t end = std::min(begin + quantizer.block_numel, encoded.numel);
+    if (end < encoded.numel) next = grid_at(end);
     encoded.set_step(block, grid.step);
-    for (int64_t i = 0; i < values.numel && !std::isnan(grid.step); i += run_numel) {
+    const ConstElements values = shard.slice(begin, std::isnan(grid.step) ? 0 : end - begin);
+    if (values.numel < end - begin) {
+      std::fill(encoded.codes + quantizer.code_bytes(begin),
+                encoded.codes + quantizer.code_bytes(end), std::byte{0});
+    }
+    for (int64_t i = 0; i < values.numel; i += run_numel) {
       encode_run(values.slice(i, run_numel), scale, grid, encoded, begin + i);
     }
   }
@@ -102,14 +112,15 @@ inline void quantize(std::span<const WireItem<ConstElements>> items, Wire<Elemen
   }
 }
 
-// Adds `count` decoded values of one block to `sum`.
-inline void add_decoded(const Encoded<const std::byte>& encoded, int64_t block, int64_t begin,
-                        int64_t count, float* sum) {
+// take(tag, index, values) of `count` decoded values of one block.
+template <typename Take>
+HWY_INLINE void decode_run(const Encoded<const std::byte>& encoded, int64_t block, int64_t begin,
+                           int64_t count, const Take& take) {
   const float step = encoded.step(block);
   // At thousands of ranks most shards are one element, and a loop would cost more than it.
   if (count == 1) {
-    *sum += static_cast<float>(encoded.code(begin)) * step;
-    return;
+    const hn::CappedTag<float, 1> d;
+    return take(d, 0, hn::Set(d, static_cast<float>(encoded.code(begin)) * step));
   }
   alignas(64) std::array<int8_t, run_numel> buffer;
   const bool halves = encoded.quantizer.bits == 4;
@@ -120,27 +131,28 @@ inline void add_decoded(const Encoded<const std::byte>& encoded, int64_t block, 
     const hn::RebindToSigned<decltype(d)> di;
     auto code = hn::PromoteTo(di, hn::LoadU(hn::Rebind<int8_t, decltype(d)>(), codes + i));
     if (halves) code = hn::ShiftRight<4>(code);
-    const auto value = hn::Mul(hn::ConvertTo(d, code), hn::Set(d, step));
-    hn::StoreU(hn::Add(hn::LoadU(d, sum + i), value), d, sum + i);
+    take(d, i, hn::Mul(hn::ConvertTo(d, code), hn::Set(d, step)));
   });
 }
 
-// The shard whose encoding starts `offset` bytes into each term.
+// The shard whose encoding starts `offset` bytes into each term. The last term goes straight into
+// it, so a single one takes one pass.
 inline void decode(std::span<const Wire<ConstElements>> terms, int64_t offset, int64_t shard_numel,
-                   const Quantizer& quantizer, const Elements& shard) {
+                   const Quantizer quantizer, const Elements shard) {
   alignas(64) std::array<float, run_numel> sum;
   for (int64_t block = 0, begin = 0; begin < shard.numel; ++block) {
     const int64_t block_end = std::min(begin + quantizer.block_numel, shard.numel);
     while (begin < block_end) {
       const int64_t count = std::min(run_numel, block_end - begin);
-      for_each_vector(count,
-                      [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::Zero(d), d, &sum[i]); });
-      for (const Wire<ConstElements>& term : terms) {
-        add_decoded({term.cells.data + offset, shard_numel, quantizer}, block, begin, count,
-                    sum.data());
+      for (size_t term = 0; term < terms.size(); ++term) {
+        const bool is_first = term == 0;
+        const Elements out = term + 1 == terms.size() ? shard.slice(begin, count) : Elements(sum);
+        decode_run({terms[term].cells.data + offset, shard_numel, quantizer}, block, begin, count,
+                   [is_first, out, &sum](auto d, int64_t i, auto values) HWY_ATTR {
+                     store(hn::Add(is_first ? hn::Zero(d) : hn::LoadU(d, &sum[i]), values), d, out,
+                           i);
+                   });
       }
-      for_each_vector(count, [&](auto d, int64_t i)
-                                 HWY_ATTR { store(hn::LoadU(d, &sum[i]), d, shard, begin + i); });
       begin += count;
     }
   }
