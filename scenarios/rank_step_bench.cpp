@@ -20,11 +20,12 @@ double processor_seconds(const Work& work) {
 }
 
 // Forward, backward and AdamW on one thread.
-double plain_step_seconds(const Scenario& scenario) {
+double plain_step_seconds(const Scenario& scenario, bool stock_operators) {
   constexpr int steps = 1000;
   models::compute_on_this_thread_only();
   const models::Weights weights = models::initial_weights(scenario.job.model, scenario.job.seed);
-  const models::Model model = models::build_model(scenario.job.model, &weights);
+  models::Model model = models::build_model(scenario.job.model, &weights);
+  model.stock_operators = stock_operators;
   torch::optim::AdamW optimizer(model.parameters);
   const auto train = [&] {
     for (int step = 0; step < steps; ++step) {
@@ -42,7 +43,8 @@ void rank_step(benchmark::State& state) {
   const Scenario scenario =
       parse_scenario(formats::read_document("scenarios/examples/hpz_2048.yaml"),
                      {.dp = static_cast<int>(state.range(0))});
-  const double plain_seconds = plain_step_seconds(scenario);
+  const double plain_seconds = plain_step_seconds(scenario, /*stock_operators=*/false);
+  const double stock_seconds = plain_step_seconds(scenario, /*stock_operators=*/true);
   double seconds = 0;
   double rank_steps = 0;
   for ([[maybe_unused]] const auto iteration : state) {
@@ -54,6 +56,7 @@ void rank_step(benchmark::State& state) {
   state.counters["plain_ms"] = 1e3 * plain_seconds;
   state.counters["rank_step_ms"] = 1e3 * seconds / rank_steps;
   state.counters["ratio"] = seconds / rank_steps / plain_seconds;
+  state.counters["ratio_to_stock"] = seconds / rank_steps / stock_seconds;
 }
 
 BENCHMARK(rank_step)->ArgName("dp")->Arg(64)->Arg(2048)->Iterations(1)->UseRealTime()->Unit(

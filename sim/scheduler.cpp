@@ -104,6 +104,7 @@ void Scheduler::serve(Thread& thread) {
 
 void Scheduler::end_turn(Thread& thread, std::unique_lock<std::mutex> lock) {
   --running_;
+  cores_.release(std::exchange(thread.core, std::nullopt));
   hand_out_turns(std::move(lock), Caller::sleeps);
   await_turn(thread);
 }
@@ -112,7 +113,7 @@ void Scheduler::await_turn(Thread& thread) {
   while (sem_wait(&thread.turn) != 0) {
     // Interrupted by a signal.
   }
-  if (std::exchange(thread.is_heir, false)) cores_.allow_all();
+  if (thread.core) cores_.allow_all();
 }
 
 void Scheduler::hand_out_turns(std::unique_lock<std::mutex> lock, Caller caller) {
@@ -122,19 +123,19 @@ void Scheduler::hand_out_turns(std::unique_lock<std::mutex> lock, Caller caller)
     ++running_;
   }
   if (running_ == 0) settled_.notify_all();
+  Thread* heir = caller == Caller::sleeps && !next.empty() ? &threads_[next[0]] : nullptr;
+  if (heir != nullptr) heir->core = cores_.claim_mine();
   lock.unlock();
-  if (caller == Caller::sleeps && !next.empty()) {
-    threads_[next[0]].is_heir = true;
-    cores_.bequeath_mine(threads_[next[0]].handle);
-  }
+  if (heir != nullptr) Cores::bequeath(heir->core, heir->handle);
   for (const int rank : next) sem_post(&threads_[rank].turn);
 }
 
 void Scheduler::join_threads() {
   task_ = nullptr;
   // One at a time, since an exit takes a spin lock in OpenMP.
+  const std::optional<int> core = cores_.claim_mine();
   for (Thread& thread : std::span(threads_).first(started_)) {
-    cores_.bequeath_mine(thread.handle);
+    Cores::bequeath(core, thread.handle);
     sem_post(&thread.turn);
     pthread_join(thread.handle, nullptr);
   }

@@ -44,8 +44,8 @@ class Scheduler {
     // std::binary_semaphore shares 16 futexes among all its waiters, and wakes them in herds.
     sem_t turn{};
     bool blocked = false;
-    bool is_heir = false;  // To the core of the thread that woke it.
     bool woken_early = false;
+    std::optional<int> core;  // For this turn, from the thread that woke it.
   };
 
   void serve(Thread& thread);
