@@ -3,10 +3,10 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/abs.h>
-#include <ATen/ops/bitwise_or.h>
-#include <ATen/ops/full_like.h>
 #include <ATen/ops/allclose.h>
+#include <ATen/ops/bitwise_or.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/full_like.h>
 #include <ATen/ops/mul.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
@@ -73,7 +73,8 @@ void beside_aten_adamw(benchmark::State& state) {
                             static_cast<float>(rate / (1 - std::pow(beta1, steps))),
                             static_cast<float>(std::sqrt(1 - std::pow(beta2, steps))),
                             elements_of(ours.rounded)};
-        cpu().adam({&item, 1}, {1, 0, 1 - rate * decay, beta1, 1 - beta1, beta2, 1 - beta2, epsilon});
+        cpu().adam({&item, 1},
+                   {1, 0, 1 - rate * decay, beta1, 1 - beta1, beta2, 1 - beta2, epsilon});
       },
       [&] {
         aten.steps.add_(1);

@@ -31,7 +31,8 @@ nlohmann::json train(const scenarios::Scenario& scenario, const Platform& platfo
   models::Model model = models::empty_model();
   Engine engine(model.module, job.config, platform);
   {
-    const auto weights = rank == 0 ? models::initial_weights(job.model, job.seed) : models::Weights();
+    const auto weights =
+        rank == 0 ? models::initial_weights(job.model, job.seed) : models::Weights();
     models::grow_model(model, job.model, rank == 0 ? &weights : nullptr,
                        [&] { engine.synchronise(); });
   }

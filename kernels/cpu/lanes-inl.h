@@ -11,6 +11,8 @@
 
 #include <hwy/highway.h>
 
+#include <type_traits>
+
 #include "support/elements.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,6 +28,12 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   int64_t i = 0;
   for (; i + lanes <= count; i += lanes) body(whole, i);
   for (; i < count; ++i) body(hn::CappedTag<float, 1>(), i);
+}
+
+// Calls body(condition) with a constant, so that a loop in it has no branch on that.
+template <typename Body>
+HWY_INLINE void as_constant(bool condition, const Body& body) {
+  condition ? body(std::true_type()) : body(std::false_type());
 }
 
 // A 16-bit pattern in each 32-bit lane.

@@ -127,11 +127,27 @@ HWY_INLINE void decode_run(const Encoded<const std::byte>& encoded, int64_t bloc
   if (halves) split_halves(encoded.codes + begin / 2, buffer.data(), (count + 1) / 2);
   const int8_t* codes =
       halves ? buffer.data() : reinterpret_cast<const int8_t*>(encoded.codes) + begin;
-  for_each_vector(count, [=](auto d, int64_t i) HWY_ATTR {
-    const hn::RebindToSigned<decltype(d)> di;
-    auto code = hn::PromoteTo(di, hn::LoadU(hn::Rebind<int8_t, decltype(d)>(), codes + i));
-    if (halves) code = hn::ShiftRight<4>(code);
-    take(d, i, hn::Mul(hn::ConvertTo(d, code), hn::Set(d, step)));
+  as_constant(halves, [&](auto is_shifted) HWY_ATTR {
+    for_each_vector(count, [=](auto d, int64_t i) HWY_ATTR {
+      const hn::RebindToSigned<decltype(d)> di;
+      auto code = hn::PromoteTo(di, hn::LoadU(hn::Rebind<int8_t, decltype(d)>(), codes + i));
+      if (is_shifted) code = hn::ShiftRight<4>(code);
+      take(d, i, hn::Mul(hn::ConvertTo(d, code), hn::Set(d, step)));
+    });
+  });
+}
+
+// Sets `out` to the decoded values plus `sum`, or plus zero if that is null.
+HWY_INLINE void add_run(const Encoded<const std::byte>& encoded, int64_t block, int64_t begin,
+                        const float* sum, const Elements out) {
+  as_constant(sum != nullptr, [&](auto adds) HWY_ATTR {
+    as_constant(out.dtype == DType::f32, [&](auto is_f32) HWY_ATTR {
+      decode_run(encoded, block, begin, out.numel, [=](auto d, int64_t i, auto values) HWY_ATTR {
+        values = hn::Add(adds ? hn::LoadU(d, sum + i) : hn::Zero(d), values);
+        if (is_f32) return hn::StoreU(values, d, reinterpret_cast<float*>(out.data) + i);
+        store(values, d, out, i);
+      });
+    });
   });
 }
 
@@ -145,13 +161,10 @@ inline void decode(std::span<const Wire<ConstElements>> terms, int64_t offset, i
     while (begin < block_end) {
       const int64_t count = std::min(run_numel, block_end - begin);
       for (size_t term = 0; term < terms.size(); ++term) {
-        const bool is_first = term == 0;
         const Elements out = term + 1 == terms.size() ? shard.slice(begin, count) : Elements(sum);
-        decode_run({terms[term].cells.data + offset, shard_numel, quantizer}, block, begin, count,
-                   [is_first, out, &sum](auto d, int64_t i, auto values) HWY_ATTR {
-                     store(hn::Add(is_first ? hn::Zero(d) : hn::LoadU(d, &sum[i]), values), d, out,
-                           i);
-                   });
+        const Encoded<const std::byte> encoded{terms[term].cells.data + offset, shard_numel,
+                                               quantizer};
+        add_run(encoded, block, begin, term == 0 ? nullptr : sum.data(), out.slice(0, count));
       }
       begin += count;
     }
