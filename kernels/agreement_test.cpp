@@ -266,6 +266,20 @@ TEST_P(Agreement, FourBitCodes) {
                      [](const Case& c) { quantize_and_dequantize(c, {4, 34, 7}, 1 + c.size % 3); });
 }
 
+// Every half from -peak to peak, at a scale of 1.
+TEST_P(Agreement, RoundsTiesBetweenCodes) {
+  for (const Quantizer quantizer : {Quantizer{8, 512, 128}, Quantizer{4, 32, 8}}) {
+    expect_scalar_bits_once(*subject, [&](const Kernels& kernels, Arena& arena) {
+      const int64_t size = quantizer.block_numel;
+      const auto halves = arena.take(size, [&](Elements values) {
+        for (int i = 0; i < size; ++i) values.set(i, static_cast<float>(i) / 2 - quantizer.peak);
+      });
+      const Elements wire = arena.take(quantizer.encoded_bytes(size), DType::byte);
+      kernels.quantize({{{halves, 0, size}}}, {wire}, 1, quantizer);
+    });
+  }
+}
+
 // A GPU that flushed these to zero would differ.
 TEST_P(Agreement, KeepsSubnormals) {
   expect_scalar_bits_once(*subject, [](const Kernels& kernels, Arena& arena) {

@@ -6,6 +6,8 @@
 #define SHARDSIM_KERNELS_CPU_QUANTIZE_INL_H
 #endif
 
+#include <hwy/cache_control.h>
+
 #include <array>
 
 #include "kernels/codes.h"
@@ -16,6 +18,8 @@ namespace shardsim::kernels::HWY_NAMESPACE {
 
 // 4-bit codes pass through a buffer of this many, a byte each. Even.
 inline constexpr int64_t run_numel = 256;
+// A block is read in one burst, and the processor's own prefetching rests while it is encoded.
+inline constexpr int64_t prefetch_numel = 1024;
 
 // Compares bits, among which NaN is the largest; a floating-point maximum would swallow it.
 HWY_INLINE float largest_magnitude(const ConstElements values, float scale) {
@@ -60,17 +64,25 @@ inline void split_halves(const std::byte* joined, int8_t* codes, int64_t pairs) 
   });
 }
 
-// Writes the codes of `values` from index `begin` on.
-HWY_INLINE void encode_run(const ConstElements values, float scale, const Grid grid,
-                           const Encoded<std::byte>& encoded, int64_t begin) {
+// Writes the codes of `count` elements from index `begin` on.
+HWY_INLINE void encode_run(const ConstElements shard, int64_t begin, int64_t count, float scale,
+                           const Grid grid, const Encoded<std::byte>& encoded) {
+  const ConstElements values = shard.slice(begin, count);
+  const std::byte* ahead =
+      shard.slice(std::min(begin + prefetch_numel, shard.numel - count), count).data;
+  const int64_t stride = element_bytes(shard.dtype);
   alignas(64) std::array<int8_t, run_numel> buffer;
   const bool halves = encoded.quantizer.bits == 4;
   int8_t* codes = halves ? buffer.data() : reinterpret_cast<int8_t*>(encoded.codes) + begin;
   for_each_vector(values.numel, [=](auto d, int64_t i) HWY_ATTR {
-    const hn::Rebind<int8_t, decltype(d)> d8;
+    hwy::Prefetch(ahead + i * stride);
+    const hn::Rebind<uint8_t, decltype(d)> d8;
     const auto x = hn::Mul(hn::Mul(hn::Set(d, scale), load(d, values, i)), hn::Set(d, grid.scale));
     const auto clamped = hn::Clamp(x, hn::Set(d, -grid.limit), hn::Set(d, grid.limit - 1));
-    hn::StoreU(hn::DemoteTo(d8, hn::NearestInt(clamped)), d8, codes + i);
+    // Floats of this size are one apart, so the sum is rounded and its lowest byte is the code.
+    const auto sum = hn::Add(clamped, hn::Set(d, 0x1.8p23F));
+    hn::StoreU(hn::TruncateTo(d8, hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), sum)), d8,
+               reinterpret_cast<uint8_t*>(codes) + i);
   });
   if (!halves) return;
   join_halves(codes, encoded.codes + begin / 2, values.numel / 2);
@@ -90,13 +102,13 @@ inline void encode(const ConstElements shard, float scale, const Encoded<std::by
     const int64_t end = std::min(begin + quantizer.block_numel, encoded.numel);
     if (end < encoded.numel) next = grid_at(end);
     encoded.set_step(block, grid.step);
-    const ConstElements values = shard.slice(begin, std::isnan(grid.step) ? 0 : end - begin);
-    if (values.numel < end - begin) {
+    const int64_t count = shard.slice(begin, std::isnan(grid.step) ? 0 : end - begin).numel;
+    if (count < end - begin) {
       std::fill(encoded.codes + quantizer.code_bytes(begin),
                 encoded.codes + quantizer.code_bytes(end), std::byte{0});
     }
-    for (int64_t i = 0; i < values.numel; i += run_numel) {
-      encode_run(values.slice(i, run_numel), scale, grid, encoded, begin + i);
+    for (int64_t i = 0; i < count; i += run_numel) {
+      encode_run(shard, begin + i, std::min(run_numel, count - i), scale, grid, encoded);
     }
   }
 }
