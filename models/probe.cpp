@@ -31,8 +31,7 @@ at::Tensor from_tokens(const ForwardPass& pass, std::string_view purpose) {
                    [&](int64_t row) { return probe_number(pass.batch.rows[row], purpose); });
 }
 
-at::Tensor probe_step(const at::Tensor& h, const at::Tensor& parameter) {
-  const at::Tensor w = parameter.reshape({parameter.numel()});
+at::Tensor probe_step(const at::Tensor& h, const at::Tensor& w) {
   const at::Tensor angles = generated(w.numel(), h.device(), [](int64_t i) {
     const double turns = static_cast<double>(i) * (2 - std::numbers::phi);
     return 2 * std::numbers::pi * (turns - std::floor(turns));
@@ -56,10 +55,15 @@ struct Forward : ForwardPass {
   }
 
   at::Tensor call(const ProbeLayer& layer, at::Tensor h) const {
-    const auto step = fuses ? fused::probe_step : probe_step;
     for (const auto& [name, id] : layer.params) h = step(h, parameters[id]);
     for (const int id : layer.reads) h = step(h, parameters[id]);
     return run(layer.layers, std::move(h));
+  }
+
+  // Through a view, as real layers read their weights: the engine must know it for the parameter.
+  at::Tensor step(const at::Tensor& h, const at::Tensor& parameter) const {
+    const at::Tensor w = parameter.reshape({parameter.numel()});
+    return fuses ? fused::probe_step(h, w) : probe_step(h, w);
   }
 
   at::Tensor call_as_leaf(const ProbeLayer& leaf, const at::Tensor& h) const {

@@ -43,7 +43,8 @@ at::Tensor slope_of_input(const at::Tensor& upstream, const at::Tensor& weight) 
 struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
                             const at::Tensor& weight) {
-    context->save_for_backward({weight.requires_grad() ? x : at::Tensor(), weight});
+    // An alias, as ATen saves the transpose: the engine must know it for the parameter.
+    context->save_for_backward({weight.requires_grad() ? x : at::Tensor(), weight.detach()});
     return tensor_of(Matrix::of(x).times(Matrix::of(weight).transposed()),
                      {x.size(0), weight.size(0)}, x.scalar_type());
   }
