@@ -94,7 +94,7 @@ def fsdp2_on_threads(scenario: Scenario, ranks: int) -> None:
     from torch.testing._internal.distributed import multi_threaded_pg
 
     multi_threaded_pg._install_threaded_pg()
-    torch._C._distributed_c10d._set_thread_isolation_mode(True)
+    torch._C._distributed_c10d._set_thread_isolation_mode(True)  # type: ignore[attr-defined]
     store = dist.HashStore()
     whole = build(scenario)
 
