@@ -234,6 +234,17 @@ TEST_F(Checks, MemorySeesABrokenBudget) {
   EXPECT_THAT(finding.message, HasSubstr("had 16 elements gathered"));
 }
 
+// DoRA's magnitude is declared after its two matrices, but its module is their parent.
+TEST_F(Checks, MemoryKnowsWhichParametersPersist) {
+  ScenarioText text =
+      small_llama("add_lora: {r: 2, use_dora: true, target_modules: [gate_proj]}, train: 1");
+  for (int total = 0; total < 40; ++total) {
+    text.zero = concat("max_live_parameters: 0, param_persistence_threshold: 12, ",
+                       "model_persistence_threshold: ", total);
+    expect_pass(text);
+  }
+}
+
 TEST_F(Checks, ExportSeesAWrongValue) {
   // Rank 0 writes the export, from what rank 1 sends.
   saboteur.before_start = [](const Collective& collective) {

@@ -1,8 +1,29 @@
+#include <algorithm>
+#include <map>
+#include <numeric>
+
 #include "scenarios/checks/checks.h"
 #include "scenarios/checks/comparison.h"
 
 namespace shardsim::scenarios {
 namespace {
+
+// Parameters become persistent in the order of `named_parameters`: a module's own come before its
+// children's, even if they were declared later.
+std::vector<size_t> in_order_of_modules(std::span<const models::ParameterSpec> parameters) {
+  std::map<std::string_view, size_t> modules;
+  std::vector<std::vector<size_t>> paths(parameters.size());
+  for (size_t p = 0; p < parameters.size(); ++p) {
+    const std::string_view name = parameters[p].name;
+    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+      paths[p].push_back(modules.try_emplace(name.substr(0, dot), p).first->second);
+    }
+  }
+  std::vector<size_t> order(parameters.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](const size_t& p) { return std::tie(paths[p], p); });
+  return order;
+}
 
 // The most that a rank needs between steps, from ZeRO's formulas and not from the engine's code.
 sim::MemoryUsage resting_memory(const Job& job, const State& state) {
@@ -10,7 +31,7 @@ sim::MemoryUsage resting_memory(const Job& job, const State& state) {
   const ZeroConfig& zero = job.config.zero;
   sim::MemoryUsage usage;
   int64_t persistent_numel = 0;
-  for (size_t p = 0; p < job.parameters().size(); ++p) {
+  for (const size_t p : in_order_of_modules(job.parameters())) {
     const models::ParameterSpec& parameter = job.parameters()[p];
     const int64_t numel = parameter.numel();
     const int64_t shard = job.shard_numel(numel);
