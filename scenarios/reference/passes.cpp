@@ -28,19 +28,24 @@ class Passes {
         share_(at::scalar_tensor(loss_scale / job.config.accumulation_steps,
                                  at::device(model_.device).dtype(at::kFloat))) {
     for (size_t i = 0; i < model_.parameters.size(); ++i) {
-      if (!model_.parameters[i].requires_grad()) continue;
-      positions_.push_back(i);
-      trainable_.push_back(model_.parameters[i]);
+      if (model_.parameters[i].requires_grad()) positions_.push_back(i);
     }
   }
 
   MicroBatch compute(int rank, int64_t index) const {
     models::compute_on_this_thread_only();
-    const at::Tensor loss = models::loss_of(job_.model, model_, job_.batch(index, rank));
+    // Autograd writes to a leaf's node without a lock, so passes share only the values.
+    models::Model model = model_;
+    std::vector<at::Tensor> trainable;
+    for (const size_t i : positions_) {
+      model.parameters[i] = model.parameters[i].variable_data().set_requires_grad(true);
+      trainable.push_back(model.parameters[i]);
+    }
+    const at::Tensor loss = models::loss_of(job_.model, model, job_.batch(index, rank));
     MicroBatch result{loss.item<double>(), Gradients(model_.parameters.size())};
     if (!loss.requires_grad()) return result;
     std::vector<at::Tensor> gradients =
-        torch::autograd::grad({loss}, trainable_, {share_}, /*retain_graph=*/false,
+        torch::autograd::grad({loss}, trainable, {share_}, /*retain_graph=*/false,
                               /*create_graph=*/false, /*allow_unused=*/true);
     for (size_t j = 0; j < gradients.size(); ++j) {
       if (!gradients[j].defined()) continue;
@@ -57,7 +62,6 @@ class Passes {
   models::Model model_;
   at::Tensor share_;
   std::vector<size_t> positions_;  // Of the trainable parameters.
-  std::vector<at::Tensor> trainable_;
 };
 
 // Takes the results by micro-batch, and within one by rank.
