@@ -46,7 +46,46 @@ TEST(Document, ErrorsNameWhatCannotBeSeen) {
   EXPECT_THAT(error_of([] { yaml("a:\n\tb: 1\n\tc: 2"); }),
               HasSubstr("line 2 is indented with a tab"));
   EXPECT_THAT(error_of([] { yaml("a:\u00a01\nb: 2"); }), HasSubstr("line 1 has a no-break space"));
-  EXPECT_EQ(error_of([] { yaml("a: é\nb: caf\xe9"); }), "f.yaml:2: is not valid UTF-8");
+  const TemporaryFolder folder;
+  EXPECT_THAT(error_of([&] { read_document(folder.write("f.yaml", "a: é\nb: caf\xe9")); }),
+              HasSubstr("f.yaml:2: is not valid UTF-8"));
+}
+
+TEST(Document, AQuoteThatIsLeftOpenSwallowsNothing) {
+  for (const char* text :
+       {"about: \"x\nfaults: []\n", "about: \"x\nfaults: []\n# a 3\"\n", "about: 'x\nb: its'\n",
+        "a:\n  - b: \"x\n    c: y\"\n", "a: [\"x\nb: \"]"}) {
+    EXPECT_THAT(error_of([&] { yaml(text); }), HasSubstr("invalid YAML")) << text;
+  }
+  EXPECT_EQ(yaml("a: \"x\n\n y\"").at("a").text(), "x\ny");
+  EXPECT_EQ(yaml("a: {\n  b: [\n1,\n]\n}\n---\n").at("a").at("b").items().size(), 1);
+}
+
+TEST(Document, MergeKeysAreMerged) {
+  const Value document =
+      yaml("a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc:\n  <<: [*a, *b]\n  x: 3\nd: {'<<': *a}");
+  EXPECT_EQ(to_json(document.at("c")).dump(), R"({"x":3,"y":1,"z":2})");
+  EXPECT_EQ(document.at("d").entries()[0].key(), "<<");
+  EXPECT_THAT(error_of([] { yaml("<<: 3"); }), HasSubstr("must be a map"));
+}
+
+TEST(Document, JsonMayBeAsPythonWritesIt) {
+  const Value list = json(without_python_spelling(
+      "[NaN, -Infinity, True, None, # \"False\n \"True \\\" # None\", /* \" */ False,]"));
+  EXPECT_EQ(to_json(list).dump(), R"(["NaN","-Infinity",true,null,"True \" # None",false])");
+  EXPECT_THROW(list.items()[0].number(0), InputError);
+}
+
+TEST(Document, WhatIsWrittenReadsBack) {
+  auto written = nlohmann::ordered_json::parse(
+      R"({"a": [{"b": "no", "<<": "007", "c": [[], {}, null]}, "x: y\n\"é", 1e-08]})");
+  written["long"] = {written["a"], {{"in", written["a"]}, {"again", {written["a"], written["a"]}}}};
+  EXPECT_EQ(to_json(yaml(format_yaml(written))), written);
+}
+
+TEST(Document, ATypoInCaseIsATypo) {
+  EXPECT_THAT(error_of([] { yaml("DEVICE: cpu").refuse_typos_of({"device"}); }),
+              HasSubstr("did you mean 'device'"));
 }
 
 TEST(Document, IntegersMayBeWrittenAsWholeFloats) {
@@ -83,6 +122,8 @@ TEST(File, ByteOrderMarksAndLineEndsChangeNothing) {
                       100),
             "ab");
   EXPECT_EQ(read_text(folder.write("utf16", {'\xff', '\xfe', 'a', 0, '\xe9', 0}), 100), "aé");
+  EXPECT_EQ(read_text(folder.write("empty", ""), 100), "");
+  EXPECT_EQ(read_text(folder.write("short", "é"), 100), "é");
   EXPECT_THAT(error_of([&] { read_text(folder.path() / "utf8", 2); }), HasSubstr("limit of 2 B"));
 }
 

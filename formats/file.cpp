@@ -1,14 +1,15 @@
 #include "formats/file.h"
 
 #include <fcntl.h>
-#include <iconv.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
-#include <optional>
 #include <system_error>
 #include <utility>
 
@@ -22,21 +23,19 @@ std::string describe(int error) {
   return std::generic_category().message(error);
 }
 
-// Nothing if the text is not valid in that encoding.
-std::optional<std::string> to_utf8(std::string text, const char* encoding) {
-  std::string converted(2 * text.size(), '\0');
-  char* in = text.data();
-  char* out = converted.data();
-  size_t in_left = text.size();
-  size_t out_left = converted.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) != -1) {
-    iconv(converter, &in, &in_left, &out, &out_left);
-    iconv_close(converter);
+std::string decoded(const std::string& bytes, const std::filesystem::path& path) {
+  using Decoder = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
+  // The stream looks at four bytes before it starts, and is always one character ahead.
+  const std::string padded = bytes + std::string(4, ' ');
+  rapidjson::MemoryStream source(padded.data(), padded.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> stream(source);
+  rapidjson::StringBuffer text;
+  while (source.Tell() <= bytes.size()) {
+    if (Decoder::Transcode(stream, text)) continue;
+    const auto breaks = std::count(text.GetString(), text.GetString() + text.GetSize(), '\n');
+    throw InputError({path, static_cast<int>(breaks) + 1}, "is not valid UTF-8 or UTF-16");
   }
-  if (in_left != 0) return std::nullopt;
-  converted.resize(converted.size() - out_left);
-  return converted;
+  return {text.GetString(), text.GetSize()};
 }
 
 void normalise_line_ends(std::string& text) {
@@ -71,19 +70,13 @@ std::string read_text(const std::filesystem::path& path, int64_t max_bytes) {
     }
   }
   if (stream.bad()) throw InputError({path}, "cannot be read: " + describe(errno));
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    std::optional<std::string> converted = to_utf8(std::move(text), "UTF-16");
-    if (!converted) throw InputError({path}, "is not valid UTF-16; save it as UTF-8");
-    text = std::move(*converted);
-  }
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  text = decoded(text, path);
   normalise_line_ends(text);
   return text;
 }
 
-bool is_utf8(const std::string& text) {
-  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; }) ||
-         to_utf8(text, "UTF-8").has_value();
+std::string extension_of(const std::filesystem::path& path) {
+  return lower_case(path.extension());
 }
 
 void require_writable_folder(const std::filesystem::path& folder) {

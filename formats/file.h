@@ -16,7 +16,8 @@ std::ifstream open_for_reading(const std::filesystem::path& path);
 // writes, is converted to UTF-8.
 std::string read_text(const std::filesystem::path& path, int64_t max_bytes);
 
-bool is_utf8(const std::string& text);
+// In lower case, with its dot.
+std::string extension_of(const std::filesystem::path& path);
 
 // Fails unless files could be created in the folder, once it is. Creates nothing.
 void require_writable_folder(const std::filesystem::path& folder);

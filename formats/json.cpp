@@ -1,83 +1,95 @@
-#include <algorithm>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "formats/document.h"
+#include "formats/regex.h"
 #include "formats/value_builder.h"
+#include "support/text.h"
 
 namespace shardsim::formats {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-// The parser does not say where a token is, so the line comes from how far it has read.
-class JsonEvents final : public Json::json_sax_t {
+// NOLINTBEGIN(readability-identifier-naming): RapidJSON names a handler's functions.
+class JsonEvents : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonEvents> {
  public:
-  JsonEvents(std::string_view text, const Location& start)
-      : text_(text), stream_(std::string(text)), where_(start), builder_(start.file) {}
+  JsonEvents(std::string_view text, const Location& start, int64_t max_bytes)
+      : text_(text),
+        stream_(text.data(), text.size()),
+        where_(start),
+        builder_(start.file, max_bytes) {}
 
   Value parse() && {
-    Json::sax_parse(stream_, this, Json::input_format_t::json, /*strict=*/true,
-                    /*ignore_comments=*/true);
+    constexpr unsigned flags = rapidjson::kParseCommentsFlag | rapidjson::kParseTrailingCommasFlag |
+                               rapidjson::kParseNanAndInfFlag |
+                               rapidjson::kParseNumbersAsStringsFlag |
+                               rapidjson::kParseValidateEncodingFlag;
+    const rapidjson::ParseResult result = rapidjson::Reader().Parse<flags>(stream_, *this);
+    if (result.IsError()) fail(result.Offset(), rapidjson::GetParseError_En(result.Code()));
+    if (stream_.Tell() < text_.size()) fail(stream_.Tell(), "It holds a null byte.");
     return std::move(builder_).finish();
   }
 
-  bool null() override { return scalar(Value::Kind::null, "null"); }
-  bool boolean(bool truth) override { return plain(truth ? "true" : "false"); }
-  bool number_integer(int64_t number) override { return plain(std::to_string(number)); }
-  bool number_unsigned(uint64_t number) override { return plain(std::to_string(number)); }
-  bool number_float(double /*number*/, const std::string& text) override { return plain(text); }
-  bool string(std::string& text) override { return scalar(Value::Kind::quoted, text); }
-  bool key(std::string& text) override { return string(text); }
-  bool binary(Json::binary_t& /*bytes*/) override { return false; }
-  bool start_object(size_t /*size*/) override { return open(Value::Kind::map); }
-  bool start_array(size_t /*size*/) override { return open(Value::Kind::list); }
-  bool end_object() override { return end_array(); }
-  bool end_array() override {
+  bool Null() { return scalar(Value::Kind::null, "null"); }
+  bool Bool(bool truth) { return scalar(Value::Kind::plain, truth ? "true" : "false"); }
+  bool RawNumber(const char* text, size_t size, bool /*copy*/) {
+    return scalar(Value::Kind::plain, {text, size});
+  }
+  bool String(const char* text, size_t size, bool /*copy*/) {
+    return scalar(Value::Kind::quoted, {text, size});
+  }
+  bool StartObject() { return open(Value::Kind::map); }
+  bool StartArray() { return open(Value::Kind::list); }
+  bool EndObject(size_t size) { return EndArray(size); }
+  bool EndArray(size_t /*size*/) {
     builder_.close();
     return true;
   }
 
-  bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) override {
-    // Drops the library's own prefix and its echo of the input.
-    std::string cause = error.what();
-    const size_t dash = cause.find(" - ");
-    cause.erase(0, dash == std::string::npos ? cause.find("] ") + 2 : dash + 3);
-    throw InputError({where_.file, line()},
-                     "invalid JSON: " + cause.substr(0, cause.find("; last read")));
-  }
-
  private:
-  int line() {
-    if (where_.line == 0) return 0;
-    // The last character read may be the newline that ended a number.
-    const std::streamoff read = stream_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
-    for (; counted_ + 1 < read; ++counted_) where_.line += text_[counted_] == '\n' ? 1 : 0;
+  // Offsets only grow.
+  int line_at(size_t offset) {
+    for (; where_.line > 0 && counted_ < std::min(offset, text_.size()); ++counted_) {
+      where_.line += text_[counted_] == '\n' ? 1 : 0;
+    }
     return where_.line;
   }
 
-  bool plain(const std::string& text) { return scalar(Value::Kind::plain, text); }
-  bool scalar(Value::Kind kind, const std::string& text) {
-    builder_.scalar(kind, text, line());
+  bool scalar(Value::Kind kind, std::string text) {
+    builder_.scalar(kind, std::move(text), line_at(stream_.Tell()));
     return true;
   }
   bool open(Value::Kind kind) {
-    builder_.open(kind, line());
+    builder_.open(kind, line_at(stream_.Tell()));
     return true;
+  }
+  [[noreturn]] void fail(size_t offset, std::string_view cause) {
+    throw InputError({where_.file, line_at(offset)}, concat("invalid JSON: ", cause));
   }
 
   std::string_view text_;
-  std::istringstream stream_;
-  std::streamoff counted_ = 0;
+  rapidjson::MemoryStream stream_;
+  size_t counted_ = 0;
   Location where_;
   ValueBuilder builder_;
 };
+// NOLINTEND(readability-identifier-naming)
 
 }  // namespace
 
-Value parse_json(std::string_view text, const Location& start) {
-  return JsonEvents(text, start).parse();
+Value parse_json(std::string_view text, const Location& start, int64_t max_bytes) {
+  return JsonEvents(text, start, max_bytes).parse();
+}
+
+std::string without_python_spelling(std::string_view json) {
+  // Strings and comments are passed over, and each other match becomes the name of its mark.
+  static const Regex spellings(R"((?:"(?:[^"\\]++|\\.)*+"|//.*+|/\*(?s:.*?)\*/)(*SKIP)(*FAIL))"
+                               R"(|True(*:true)|False(*:false)|None(*:null)|#.*+(*://))");
+  return spellings.replace(json, "$*MARK");
 }
 
 Json to_json(const Value& value) {

@@ -128,6 +128,12 @@ const Value& Value::at(std::string_view key) const {
   return *entry;
 }
 
+Value Value::without(const Names& keys) const {
+  Value rest = *this;
+  std::erase_if(rest.children_, [&](const Value& entry) { return contains(keys, entry.key_); });
+  return rest;
+}
+
 void Value::allow_only(const Names& known) const {
   for (const Value& entry : entries()) {
     if (!contains(known, entry.key_)) entry.fail_unknown(known);
@@ -136,8 +142,10 @@ void Value::allow_only(const Names& known) const {
 
 void Value::refuse_typos_of(const Names& known) const {
   for (const Value& entry : entries()) {
-    const int distance = edit_distance(entry.key_, nearest(entry.key_, known));
-    if (distance == 1 || distance == 2) entry.fail_unknown(known);
+    const std::string key = lower_case(entry.key_);
+    if (!contains(known, entry.key_) && edit_distance(key, nearest(key, known)) <= 2) {
+      entry.fail_unknown(known);
+    }
   }
 }
 
@@ -161,7 +169,8 @@ void Value::fail_unsupported() const {
 }
 
 void Value::fail_unknown(const Names& known) const {
-  fail(concat("unknown key '", excerpt(key_), "'; did you mean '", nearest(key_, known), "'?"));
+  fail(concat("unknown key '", excerpt(key_), "'; did you mean '", nearest(lower_case(key_), known),
+              "'?"));
 }
 
 }  // namespace shardsim::formats

@@ -57,6 +57,9 @@ class Value {
   const Value* find(std::string_view key) const;
   const Value& at(std::string_view key) const;
 
+  // A copy of a map that lacks these keys.
+  Value without(const Names& keys) const;
+
   // Refuses any key outside `known`, and suggests the nearest.
   void allow_only(const Names& known) const;
   // For maps that other programs add keys to: refuses only what is a typo away from a known key.

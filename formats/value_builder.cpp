@@ -1,13 +1,14 @@
 #include "formats/value_builder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "support/text.h"
 
 namespace shardsim::formats {
 
-ValueBuilder::ValueBuilder(std::string file)
-    : file_(std::make_shared<const std::string>(std::move(file))) {
+ValueBuilder::ValueBuilder(std::string file, int64_t max_bytes)
+    : file_(std::make_shared<const std::string>(std::move(file))), max_bytes_(max_bytes) {
   root_.file_ = file_;
   root_.line_ = 1;
 }
@@ -22,6 +23,7 @@ void ValueBuilder::scalar(Value::Kind kind, std::string text, int line) {
   }
   Frame& frame = open_.back();
   if (!frame.keys.insert(text).second) fail(line, "the key '" + text + "' appears twice");
+  frame.has_merge_key = frame.has_merge_key || (kind == Value::Kind::plain && text == "<<");
   frame.pending_key.emplace();
   frame.pending_key->key_ = std::move(text);
   frame.pending_key->line_ = line;
@@ -34,6 +36,7 @@ void ValueBuilder::open(Value::Kind kind, int line) {
 }
 
 const Value& ValueBuilder::close() {
+  if (open_.back().has_merge_key) merge(open_.back());
   Value container = std::move(open_.back().container);
   open_.pop_back();
   return attach(std::move(container));
@@ -55,6 +58,19 @@ void ValueBuilder::copy(const Value& value, int line) {
 void ValueBuilder::charge_for(const Value& value, int line) {
   charge(value.key_.size() + value.text_.size(), line);
   for (const Value& child : value.children_) charge_for(child, line);
+}
+
+// The map's own keys win, and then those of the earlier sources.
+void ValueBuilder::merge(Frame& map) {
+  std::vector<Value>& entries = map.container.children_;
+  const auto place = std::ranges::find(entries, "<<", &Value::key_);
+  const Value sources = std::move(*place);
+  entries.erase(place);
+  for (const Value& source : sources.is_list() ? sources.items() : std::span(&sources, 1)) {
+    for (const Value& entry : source.entries()) {
+      if (map.keys.insert(entry.key_).second) entries.push_back(entry);
+    }
+  }
 }
 
 Value ValueBuilder::begin(Value::Kind kind, int line) {
@@ -83,8 +99,9 @@ const Value& ValueBuilder::attach(Value value) {
 
 void ValueBuilder::charge(size_t text_bytes, int line) {
   weight_bytes_ += static_cast<int64_t>(sizeof(Value) + text_bytes);
-  if (weight_bytes_ > max_weight_bytes) {
-    fail(line, "the document expands to more than " + format_bytes(max_weight_bytes));
+  if (weight_bytes_ > max_bytes_) {
+    fail(line,
+         "the document expands to more than " + format_bytes(static_cast<double>(max_bytes_)));
   }
 }
 

@@ -13,14 +13,13 @@ namespace shardsim::formats {
 class ValueBuilder {
  public:
   static constexpr int max_depth = 100;
-  static constexpr int64_t max_weight_bytes = int64_t{256} << 20;
 
-  explicit ValueBuilder(std::string file);
+  ValueBuilder(std::string file, int64_t max_bytes);
 
   // Inside a map, keys and values alternate; a key is given as a scalar.
   void scalar(Value::Kind kind, std::string text, int line);
   void open(Value::Kind kind, int line);
-  // Valid until the next call.
+  // Valid until the next call. A map takes in those under YAML's merge key, "<<".
   const Value& close();
   // Repeats an earlier value, as a YAML alias does.
   void copy(const Value& value, int line);
@@ -34,8 +33,10 @@ class ValueBuilder {
     Value container;
     std::set<std::string> keys;
     std::optional<Value> pending_key;
+    bool has_merge_key = false;
   };
 
+  static void merge(Frame& map);
   Value begin(Value::Kind kind, int line);
   const Value& attach(Value value);
   void charge(size_t text_bytes, int line);
@@ -44,6 +45,7 @@ class ValueBuilder {
   Value root_;
   std::shared_ptr<const std::string> file_;
   std::vector<Frame> open_;
+  int64_t max_bytes_;
   int64_t weight_bytes_ = 0;
 };
 

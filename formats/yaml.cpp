@@ -1,8 +1,7 @@
-#include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/exceptions.h>
-#include <yaml-cpp/parser.h>
+#include <libfyaml.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <sstream>
 
@@ -14,74 +13,116 @@
 namespace shardsim::formats {
 namespace {
 
-class YamlEvents final : public YAML::EventHandler {
+template <typename Thing>
+using Owned = std::unique_ptr<Thing, std::function<void(Thing*)>>;
+
+// Empty for none.
+std::string text_of(fy_token* token) {
+  size_t size = 0;
+  const char* text = token != nullptr ? fy_token_get_text(token, &size) : nullptr;
+  return text != nullptr ? std::string(text, size) : "";
+}
+
+class YamlEvents {
  public:
-  explicit YamlEvents(const std::string& file) : file_(file), builder_(file) {}
+  YamlEvents(std::string_view text, const std::string& file)
+      : text_(text), file_(file), builder_(file, max_tree_bytes) {}
 
   Value finish() && { return std::move(builder_).finish(); }
 
-  void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
-  void OnDocumentEnd() override {}
-
-  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    scalar(Value::Kind::null, "null", mark, anchor);
-  }
-
-  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
-                const std::string& text) override {
-    if (!is_utf8(text)) throw InputError({file_, mark.line + 1}, "is not valid UTF-8");
-    const bool quoted = tag == "!" || tag.ends_with(":str");
-    scalar(quoted ? Value::Kind::quoted : Value::Kind::plain, text, mark, anchor);
-  }
-
-  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    const auto anchored = anchored_.find(anchor);
-    if (anchored == anchored_.end()) {
-      throw InputError({file_, mark.line + 1}, "an alias refers to the value that holds it");
+  void take(fy_event& event) {
+    const fy_mark* start = fy_event_start_mark(&event);
+    if (start != nullptr) line_ = start->line + 1;
+    if (event.type == FYET_DOCUMENT_START) ++documents_;
+    if (documents_ > 1) {
+      // A last line of "---" begins a document that holds nothing.
+      const bool is_empty = event.type == FYET_SCALAR && text_of(event.scalar.value).empty();
+      const bool is_frame = event.type == FYET_DOCUMENT_START || event.type == FYET_DOCUMENT_END;
+      if (documents_ == 2 && (is_empty || is_frame || event.type == FYET_STREAM_END)) return;
+      fail("expected one YAML document, found more after its end");
     }
-    builder_.copy(anchored->second, mark.line + 1);
+    if (event.type == FYET_SCALAR) scalar(event.scalar);
+    if (event.type == FYET_ALIAS) alias(text_of(event.alias.anchor));
+    if (event.type == FYET_SEQUENCE_START)
+      open(Value::Kind::list, event.sequence_start.anchor, event);
+    if (event.type == FYET_MAPPING_START) open(Value::Kind::map, event.mapping_start.anchor, event);
+    if (event.type == FYET_SEQUENCE_END || event.type == FYET_MAPPING_END) close();
   }
-
-  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                       YAML::EmitterStyle::value /*style*/) override {
-    open(Value::Kind::list, mark, anchor);
-  }
-  void OnSequenceEnd() override { close(); }
-
-  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                  YAML::EmitterStyle::value /*style*/) override {
-    open(Value::Kind::map, mark, anchor);
-  }
-  void OnMapEnd() override { close(); }
 
  private:
-  void scalar(Value::Kind kind, const std::string& text, const YAML::Mark& mark,
-              YAML::anchor_t anchor) {
-    builder_.scalar(kind, text, mark.line + 1);
-    if (anchor == YAML::NullAnchor) return;
-    ValueBuilder alone(file_);
-    alone.scalar(kind, text, mark.line + 1);
-    anchored_[anchor] = std::move(alone).finish();
+  struct Container {
+    std::string anchor;
+    int block_column = -1;  // Of the innermost one that has no brackets.
+  };
+
+  void scalar(const fy_event_scalar_data& data) {
+    const std::string text = text_of(data.value);
+    const fy_scalar_style style = fy_token_scalar_style(data.value);
+    if (style == FYSS_SINGLE_QUOTED || style == FYSS_DOUBLE_QUOTED) require_indented(data.value);
+    Value::Kind kind = Value::Kind::quoted;
+    if (style == FYSS_PLAIN && !text_of(data.tag).ends_with(":str")) {
+      const bool is_null = std::ranges::count(Names{"", "~", "null", "Null", "NULL"}, text) > 0;
+      kind = is_null ? Value::Kind::null : Value::Kind::plain;
+    }
+    builder_.scalar(kind, text, line_);
+    if (data.anchor == nullptr) return;
+    ValueBuilder alone(file_, max_tree_bytes);
+    alone.scalar(kind, text, line_);
+    anchored_[text_of(data.anchor)] = std::move(alone).finish();
   }
 
-  void open(Value::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
-    builder_.open(kind, mark.line + 1);
-    open_anchors_.push_back(anchor);
+  // People close a bracket under its key, and the flag that allows it also lifts this rule of the
+  // specification's, without which any later quote would end a text that was left open.
+  void require_indented(fy_token* quoted) const {
+    const size_t begin = fy_token_start_mark(quoted)->input_pos;
+    const std::string_view source =
+        text_.substr(begin, fy_token_end_mark(quoted)->input_pos + 1 - begin);
+    for (size_t at = 0; (at = source.find('\n', at)) != std::string_view::npos;) {
+      const size_t content = source.find_first_not_of(' ', ++at);
+      if (content == std::string_view::npos || source[content] == '\n') continue;
+      if (static_cast<int>(content - at) <= block_column()) {
+        fail("invalid YAML: a quote is not closed on this line, and what follows is not indented");
+      }
+    }
+  }
+
+  void alias(const std::string& name) {
+    const auto anchored = anchored_.find(name);
+    if (std::ranges::count(open_, name, &Container::anchor) > 0) {
+      fail("an alias refers to the value that holds it");
+    }
+    if (anchored == anchored_.end()) fail(concat("no anchor '&", name, "' comes before its alias"));
+    builder_.copy(anchored->second, line_);
+  }
+
+  void open(Value::Kind kind, fy_token* anchor, fy_event& event) {
+    builder_.open(kind, line_);
+    const fy_mark* start = fy_event_start_mark(&event);
+    const bool is_block = fy_event_get_node_style(&event) != FYNS_FLOW && start != nullptr;
+    open_.push_back({text_of(anchor), is_block ? start->column : block_column()});
   }
 
   void close() {
     const Value& container = builder_.close();
-    if (open_anchors_.back() != YAML::NullAnchor) {
+    if (!open_.back().anchor.empty()) {
       builder_.charge_for(container, container.location().line);
-      anchored_[open_anchors_.back()] = container;
+      anchored_[open_.back().anchor] = container;
     }
-    open_anchors_.pop_back();
+    open_.pop_back();
   }
 
+  int block_column() const { return open_.empty() ? -1 : open_.back().block_column; }
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw InputError({file_, line_}, cause);
+  }
+
+  std::string_view text_;
   std::string file_;
   ValueBuilder builder_;
-  std::vector<YAML::anchor_t> open_anchors_;
-  std::map<YAML::anchor_t, Value> anchored_;
+  std::vector<Container> open_;
+  std::map<std::string, Value> anchored_;
+  int documents_ = 0;
+  int line_ = 1;
 };
 
 // Names what the user cannot see, on the line of an error or on one before it.
@@ -102,28 +143,33 @@ std::string invisible_cause(const std::string& text, int line) {
 
 Value parse_yaml(const std::string& text, const std::string& file) {
   if (text.find('\0') != std::string::npos) throw InputError({file}, "is not a text file");
-  std::istringstream stream(text);
-  YamlEvents first(file);
-  YamlEvents second(file);
-  try {
-    YAML::Parser parser(stream);
-    parser.HandleNextDocument(first);
-    parser.HandleNextDocument(second);
-    const Value extra = std::move(second).finish();
-    if (extra.kind() != Value::Kind::null || parser) {
-      extra.fail("expected one YAML document, found more after its end");
-    }
-  } catch (const YAML::Exception& error) {
-    const int line = std::max(error.mark.line, 0) + 1;
-    throw InputError({file, line}, "invalid YAML: " + error.msg + invisible_cause(text, line));
-  }
-  return std::move(first).finish();
+  fy_diag_cfg silent{};
+  fy_diag_cfg_default(&silent);
+  silent.fp = nullptr;
+  const Owned<fy_diag> errors(fy_diag_create(&silent), fy_diag_destroy);
+  fy_diag_set_collect_errors(errors.get(), true);
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): these are bits.
+  const auto flags =
+      fy_parse_cfg_flags(FYPCF_QUIET | FYPCF_JSON_NONE | FYPCF_SLOPPY_FLOW_INDENTATION);
+  const fy_parse_cfg settings{.flags = flags, .diag = errors.get()};
+  const Owned<fy_parser> parser(fy_parser_create(&settings), fy_parser_destroy);
+  fy_parser_set_string(parser.get(), text.data(), text.size());
+
+  YamlEvents events(text, file);
+  const auto release = [&](fy_event* event) { fy_parser_event_free(parser.get(), event); };
+  while (const Owned<fy_event> event{fy_parser_parse(parser.get()), release}) events.take(*event);
+  if (!fy_parser_get_stream_error(parser.get())) return std::move(events).finish();
+  void* position = nullptr;
+  const fy_diag_error* error = fy_diag_errors_iterate(errors.get(), &position);
+  if (error == nullptr) throw InputError({file}, "invalid YAML");
+  throw InputError({file, error->line},
+                   concat("invalid YAML: ", error->msg, invisible_cause(text, error->line)));
 }
 
 Value read_document(const std::filesystem::path& path) {
   const std::string text = read_text(path, max_document_bytes);
-  return path.extension() == ".json" ? parse_json(as_strict_json(text), {path, 1})
-                                     : parse_yaml(text, path);
+  return extension_of(path) == ".json" ? parse_json(without_python_spelling(text), {path, 1})
+                                       : parse_yaml(text, path);
 }
 
 }  // namespace shardsim::formats

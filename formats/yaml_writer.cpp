@@ -1,10 +1,9 @@
-#include <yaml-cpp/emitter.h>
-#include <yaml-cpp/emittermanip.h>
-
+// YAML holds all of JSON, so what is written here beyond that is only the layout.
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "formats/document.h"
+#include "formats/regex.h"
+#include "support/text.h"
 
 namespace shardsim::formats {
 namespace {
@@ -14,45 +13,41 @@ using Json = nlohmann::ordered_json;
 // In compact JSON, which is about as long as YAML's flow style.
 constexpr size_t max_flow_length = 80;
 
-void emit_text(YAML::Emitter& out, const std::string& text) {
-  // Without quotes, anything else might be read as a number, a truth value or null.
-  static const std::regex word(
-      "(?!(true|false|null|yes|no|on|off|nan|inf)$)[a-z_][a-z0-9_.-]{0,200}", std::regex::icase);
-  if (text.size() > max_flow_length || !std::regex_match(text, word)) out << YAML::DoubleQuoted;
-  out << text;
+std::string compact(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
-void emit(YAML::Emitter& out, const Json& json, bool is_root = false) {
-  if (json.is_string()) {
-    emit_text(out, json.get<std::string>());
-    return;
-  }
-  if (!json.is_structured()) {
-    if (json.is_null()) {
-      out << YAML::Null;
-    } else {
-      out << json.dump();
-    }
-    return;
-  }
-  if (!is_root &&
-      json.dump(-1, ' ', false, Json::error_handler_t::replace).size() <= max_flow_length) {
-    out << YAML::Flow;
-  }
-  out << (json.is_array() ? YAML::BeginSeq : YAML::BeginMap);
+std::string in_flow_style(const Json& json) {
+  // Without quotes, anything else might be read as a number, a truth value or null.
+  static const Regex word("(?i)(?!(true|false|null|yes|no|on|off|nan|inf)$)[a-z_][a-z0-9_.-]*");
+  if (json.is_string() && word.matches(json.get_ref<const std::string&>())) return json;
+  if (!json.is_structured()) return compact(json);
+  std::vector<std::string> parts;
   for (const auto& item : json.items()) {
-    if (json.is_object()) emit_text(out, item.key());
-    emit(out, item.value());
+    parts.push_back((json.is_object() ? in_flow_style(item.key()) + ": " : "") +
+                    in_flow_style(item.value()));
   }
-  out << (json.is_array() ? YAML::EndSeq : YAML::EndMap);
+  return json.is_object() ? concat("{", join(parts), "}") : concat("[", join(parts), "]");
+}
+
+// From its first character on, whose column is the length of `margin`.
+std::string in_block_style(const Json& json, const std::string& margin) {
+  std::vector<std::string> parts;
+  for (const auto& item : json.items()) {
+    const Json& value = item.value();
+    const bool fits = !value.is_structured() || compact(value).size() <= max_flow_length;
+    const std::string lead =
+        json.is_object() ? in_flow_style(item.key()) + (fits ? ": " : ":\n  " + margin) : "- ";
+    parts.push_back(lead + (fits ? in_flow_style(value) : in_block_style(value, margin + "  ")));
+  }
+  return join(parts, "\n" + margin);
 }
 
 }  // namespace
 
 std::string format_yaml(const Json& json) {
-  YAML::Emitter out;
-  emit(out, json, /*is_root=*/true);
-  return std::string(out.c_str()) + "\n";
+  return (json.is_structured() && !json.empty() ? in_block_style(json, "") : in_flow_style(json)) +
+         "\n";
 }
 
 }  // namespace shardsim::formats

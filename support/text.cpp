@@ -2,12 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <iomanip>
 #include <numeric>
 #include <vector>
 
 namespace shardsim {
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char it) { return std::tolower(it); });
+  return text;
+}
 
 std::string count_of(int64_t count, std::string_view noun) {
   return concat(count, " ", noun, count == 1 ? "" : "s");

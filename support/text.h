@@ -27,6 +27,9 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return text.str();
 }
 
+// Of ASCII letters.
+std::string lower_case(std::string text);
+
 // "1 step", "2 steps".
 std::string count_of(int64_t count, std::string_view noun);
 
