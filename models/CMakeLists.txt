@@ -6,7 +6,7 @@ shardsim_layer(models
     probe_spec.cpp rope.cpp structure.cpp surgery.cpp
   LAYERS engine formats)
 # At -O2, g++ 12 vectorises only loops whose length it knows. The bits stay the same.
-set_property(SOURCE fused/attention.cpp fused/linear.cpp fused/rms_norm.cpp
-  PROPERTY COMPILE_OPTIONS -ftree-vectorize)
+target_compile_options(shardsim_models PRIVATE -ftree-vectorize)
 shardsim_test(models_test
-  SOURCES model_test.cpp fused/fused_test.cpp LIBRARIES shardsim::models shardsim::sim)
+  SOURCES model_test.cpp fused/fused_test.cpp fused/operators_test.cpp
+  LIBRARIES shardsim::models shardsim::sim)

@@ -129,9 +129,19 @@ void declare_modules(const Value& config, Family family, CausalLmSpec& spec) {
   link_modules(spec);
 }
 
+// Python writes NaN and Infinity bare. transformers has this form of them, which is valid JSON.
+void tag_non_finite(nlohmann::ordered_json& json) {
+  if (json == "NaN" || json == "Infinity" || json == "-Infinity") {
+    json = {{"__float__", json}};
+  } else if (json.is_structured() && !json.contains("__float__")) {
+    for (nlohmann::ordered_json& child : json) tag_non_finite(child);
+  }
+}
+
 std::string exported_config(const Value& config, Family family, const CausalLmSpec& spec) {
   constexpr std::array classes{"Llama", "Mistral", "Qwen2", "Qwen3"};
   nlohmann::ordered_json json = formats::to_json(config);
+  tag_non_finite(json);
   json["architectures"] = {concat(classes[static_cast<size_t>(family)], "ForCausalLM")};
   json["num_key_value_heads"] = spec.key_value_heads;
   json["head_dim"] = spec.head_dim;

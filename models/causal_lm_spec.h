@@ -42,6 +42,9 @@ struct LmModule {
   int bias = -1;
   std::optional<Adapter> adapter;
   bool transposed = false;  // Its weight has a row for each input, as in GPT-2.
+  // For a stack of experts' matrices: the modules that transformers 4 had in its place, by whose
+  // paths PEFT still finds it.
+  std::vector<std::string> fused_from;
 };
 
 // A decoder of the Llama family, as Hugging Face's config.json describes it.

@@ -37,9 +37,17 @@ Names modelled_keys() {
 
 // These change the result unless they are unset.
 Names unsupported_keys() {
-  return {"layer_replication", "trainable_token_indices", "target_parameters",
-          "use_qalora",        "alora_invocation_tokens", "arrow_config",
-          "megatron_config"};
+  return {"layer_replication",
+          "trainable_token_indices",
+          "target_parameters",
+          "use_qalora",
+          "alora_invocation_tokens",
+          "arrow_config",
+          "megatron_config",
+          "use_bdlora",
+          "velora_config",
+          "monteclora_config",
+          "kasa_config"};
 }
 
 // PEFT itself overrides fan_in_fan_out for a linear layer or an embedding.
@@ -47,10 +55,15 @@ Names inert_keys() {
   return {"peft_type",     "peft_version",      "task_type",    "base_model_name_or_path",
           "revision",      "inference_mode",    "auto_mapping", "fan_in_fan_out",
           "megatron_core", "qalora_group_size", "loftq_config", "eva_config",
-          "corda_config",  "runtime_config"};
+          "corda_config",  "runtime_config",    "astra_config", "lora_ga_config"};
 }
 
-void check_keys(const Value& config, bool written_by_hand) {
+bool is_set(const Value& value) {
+  return value.as_boolean() != false && !formats::to_json(value).empty();
+}
+
+// Returns those that are set, and that no release we know has.
+std::vector<std::string> check_keys(const Value& config, bool written_by_hand) {
   Names known;
   for (const Names& keys : {modelled_keys(), unsupported_keys(), inert_keys()}) {
     known.insert(known.end(), keys.begin(), keys.end());
@@ -60,21 +73,25 @@ void check_keys(const Value& config, bool written_by_hand) {
   if (const Value* task = config.find("task_type")) task->one_of({"CAUSAL_LM"});
   for (const std::string_view key : unsupported_keys()) {
     const Value* value = config.find(key);
-    if (value != nullptr && value->as_boolean() != false && !formats::to_json(*value).empty()) {
-      value->fail_unsupported();
-    }
+    if (value != nullptr && is_set(*value)) value->fail_unsupported();
   }
+  config.refuse_typos_of(known);
+  std::vector<std::string> unknown;
+  for (const Value& entry : config.entries()) {
+    if (is_set(entry) && std::ranges::count(known, entry.key()) == 0)
+      unknown.push_back(entry.key());
+  }
+  return unknown;
 }
 
-std::regex compile(const Value& where, const std::string& pattern) {
+formats::Regex compile(const Value& where, const std::string& pattern) {
   if (pattern.size() > max_pattern_length) {
     where.fail(concat("a pattern may have ", max_pattern_length, " characters at most"));
   }
   try {
-    return std::regex(pattern);
-  } catch (const std::regex_error& error) {
-    where.fail(concat("'", pattern,
-                      "' is not a regular expression in ECMAScript's syntax: ", error.what()));
+    return formats::Regex(pattern);
+  } catch (const formats::RegexError& error) {
+    where.fail(concat("'", pattern, "' is not a regular expression: ", error.what()));
   }
 }
 
@@ -85,25 +102,25 @@ std::vector<std::string> texts_of(const Value& list) {
 }
 
 ModuleSelector parse_selector(const Value& value) {
-  if (value.is_scalar()) return {.pattern = compile(value, value.text())};
+  if (value.is_scalar()) return {.pattern = ModulePattern(value, value.text())};
   return {.endings = texts_of(value)};
 }
 
 template <typename Number, typename Read>
-std::vector<std::pair<std::regex, Number>> parse_patterns(const Value* map, const Read& read) {
-  std::vector<std::pair<std::regex, Number>> patterns;
+std::vector<std::pair<ModulePattern, Number>> parse_patterns(const Value* map, const Read& read) {
+  std::vector<std::pair<ModulePattern, Number>> patterns;
   if (map == nullptr) return patterns;
   for (const Value& entry : map->entries()) {
-    patterns.emplace_back(compile(entry, "(.*\\.)?(" + entry.key() + ")"), read(entry));
+    patterns.emplace_back(ModulePattern(entry, "(.*\\.)?(" + entry.key() + ")"), read(entry));
   }
   return patterns;
 }
 
 template <typename Number>
-Number first_match(const std::vector<std::pair<std::regex, Number>>& patterns,
+Number first_match(const std::vector<std::pair<ModulePattern, Number>>& patterns,
                    const std::string& path, Number fallback) {
   for (const auto& [pattern, number] : patterns) {
-    if (std::regex_match(path, pattern)) return number;
+    if (pattern.matches(path)) return number;
   }
   return fallback;
 }
@@ -138,8 +155,21 @@ void parse_targets(const Value& config, LoraConfig& lora) {
 
 }  // namespace
 
+ModulePattern::ModulePattern(const Value& where, const std::string& pattern)
+    : where_(where.location()), regex_(compile(where, pattern)) {}
+
+bool ModulePattern::matches(const std::string& path) const {
+  try {
+    return regex_.matches(path);
+  } catch (const formats::RegexError&) {
+    throw formats::InputError(where_,
+                              concat("the pattern backtracks without end on '", path,
+                                     "', as it would in PEFT; avoid a repeated repetition"));
+  }
+}
+
 bool ModuleSelector::selects(const std::string& path) const {
-  if (pattern) return std::regex_match(path, *pattern);
+  if (pattern) return pattern->matches(path);
   return std::ranges::any_of(endings, [&](const std::string& ending) {
     return path == ending || path.ends_with("." + ending);
   });
@@ -155,7 +185,7 @@ double LoraConfig::scaling_of(const std::string& path) const {
 }
 
 LoraConfig parse_lora_config(const Value& config, bool written_by_hand) {
-  check_keys(config, written_by_hand);
+  std::vector<std::string> unknown_keys = check_keys(config, written_by_hand);
   const auto flag = [&](std::string_view key) {
     const Value* value = config.find(key);
     return value != nullptr && value->boolean();
@@ -169,7 +199,8 @@ LoraConfig parse_lora_config(const Value& config, bool written_by_hand) {
       .rank_stabilised = flag("use_rslora"),
       .decomposed = flag("use_dora"),
       .lora_bias = flag("lora_bias"),
-      .ensure_weight_tying = flag("ensure_weight_tying")};
+      .ensure_weight_tying = flag("ensure_weight_tying"),
+      .unknown_keys = std::move(unknown_keys)};
   if (const Value* rank = config.find("r")) lora.rank = read_rank(*rank);
   if (const Value* alpha = config.find("lora_alpha")) lora.alpha = read_alpha(*alpha);
   if (const Value* dropout = config.find("lora_dropout")) lora.dropout = dropout->number(0, 1);

@@ -2,17 +2,29 @@
 #pragma once
 
 #include <optional>
-#include <regex>
 #include <string>
 #include <vector>
 
+#include "formats/regex.h"
 #include "formats/value.h"
 
 namespace shardsim::models {
 
-// A regular expression for a module's whole path, or a list of paths and dotted endings.
+// A user's regular expression for a module's whole path. Both functions throw InputError.
+class ModulePattern {
+ public:
+  ModulePattern(const formats::Value& where, const std::string& pattern);
+
+  bool matches(const std::string& path) const;
+
+ private:
+  formats::Location where_;
+  formats::Regex regex_;
+};
+
+// A pattern, or a list of paths and dotted endings.
 struct ModuleSelector {
-  std::optional<std::regex> pattern;
+  std::optional<ModulePattern> pattern;
   std::vector<std::string> endings;
 
   bool selects(const std::string& path) const;
@@ -25,8 +37,8 @@ struct LoraConfig {
   int64_t rank = 8;
   double alpha = 8;
   // The first that matches a module's path replaces the default.
-  std::vector<std::pair<std::regex, int64_t>> rank_patterns;
-  std::vector<std::pair<std::regex, double>> alpha_patterns;
+  std::vector<std::pair<ModulePattern, int64_t>> rank_patterns;
+  std::vector<std::pair<ModulePattern, double>> alpha_patterns;
   double dropout = 0;
   bool rank_stabilised = false;
   bool decomposed = false;  // DoRA.
@@ -41,6 +53,7 @@ struct LoraConfig {
   std::vector<std::string> modules_to_save;
   bool ensure_weight_tying = false;
 
+  std::vector<std::string> unknown_keys;  // Those that are set.
   std::string json;  // The settings that were read, for parse_lora_config or for PEFT.
   formats::Location targets_location;
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "formats/regex.h"
 #include "support/text.h"
 
 namespace shardsim::models {
@@ -24,9 +25,9 @@ std::vector<std::string> lineage_of(const LmModule& module) {
 
 // The first part of a dotted path that is a number and has more below it, or nothing.
 std::string first_number_in(const std::string& path) {
-  static const std::regex number(R"(\.([0-9]+)\.)");
-  std::smatch match;
-  return std::regex_search(path, match, number) ? match.str(1) : "";
+  static const formats::Regex number(R"(\.([0-9]+)\.)");
+  const std::vector<std::string> match = number.find(path);
+  return match.empty() ? "" : match[1];
 }
 
 class Attachment {
@@ -57,6 +58,10 @@ class Attachment {
 
   std::vector<std::string> notes() const {
     std::vector<std::string> unmatched;
+    if (!config_.unknown_keys.empty()) {
+      unmatched.push_back("LoRA's settings that are not known, and may change results: " +
+                          join(config_.unknown_keys));
+    }
     for (const auto* names : {&config_.targets.endings, &config_.modules_to_save}) {
       for (const std::string& name : *names) {
         if (!matched_.contains(name)) {
@@ -70,6 +75,11 @@ class Attachment {
  private:
   // PEFT takes these as plain endings, so "norm" is also "input_layernorm".
   bool is_saved(const LmModule& module) {
+    for (const std::string& ending : config_.targets.endings) {
+      for (const std::string& path : module.fused_from) {
+        if (path.ends_with("." + ending)) matched_.insert(ending);
+      }
+    }
     bool saved = false;
     for (const std::string& path : lineage_of(module)) {
       for (const std::string& ending : config_.modules_to_save) {
@@ -88,6 +98,7 @@ class Attachment {
       return module.kind == Kind::linear && module.path != head_path &&
              !config_.excluded.selects(module.path);
     }
+    if (!module.fused_from.empty()) return is_fused_target(module);
     bool selected = false;
     for (const std::string& path : lineage_of(module)) {
       if (!config_.targets.selects(path) || config_.excluded.selects(path) ||
@@ -101,6 +112,15 @@ class Attachment {
       selected = true;
     }
     return selected;
+  }
+
+  bool is_fused_target(const LmModule& module) const {
+    const int64_t chosen = std::ranges::count_if(module.fused_from, [&](const std::string& path) {
+      return config_.targets.selects(path) && is_in_chosen_layer(path);
+    });
+    if (chosen == 0 || chosen == std::ssize(module.fused_from)) return chosen > 0;
+    fail(concat("PEFT needs all or none of the matrices that are fused into '", module.path,
+                "' as targets: ", join(module.fused_from)));
   }
 
   bool is_in_chosen_layer(const std::string& path) const {
@@ -146,10 +166,12 @@ class Attachment {
   void add_adapter(const LmModule& module) {
     const bool is_embedding = module.kind == Kind::embedding;
     if (is_embedding && config_.lora_bias) fail("PEFT has no 'lora_bias' for an embedding");
-    const Shape& shape = spec_.parameters[module.weight].shape;
+    const Shape& whole = spec_.parameters[module.weight].shape;
+    const std::span<const int64_t> shape = std::span(whole).last(2);
     const int64_t in = shape[is_embedding || module.transposed ? 0 : 1];
     const int64_t out = shape[is_embedding || module.transposed ? 1 : 0];
-    const int64_t rank = config_.rank_of(module.path);
+    const int64_t stacked = whole.size() == 3 ? whole[0] * std::ssize(module.fused_from) : 1;
+    const int64_t rank = stacked * config_.rank_of(module.path);
     const auto add = [&](const char* name, Shape of) {
       list_.push_back({.name = module.path + name, .shape = std::move(of), .in_adapter = true});
     };

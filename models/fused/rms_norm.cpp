@@ -16,8 +16,8 @@ float normalise(std::span<float> run, double epsilon) {
   return factor;
 }
 
-at::Tensor slope_of_input(const at::Tensor& upstream, const at::Tensor& x, const at::Tensor& weight,
-                          double epsilon) {
+at::Tensor slope_of_unnormalised(const at::Tensor& upstream, const at::Tensor& x,
+                                 const at::Tensor& weight, double epsilon) {
   const std::vector<float> w = floats_of(weight);
   std::vector<float> values = floats_of(x);
   std::vector<float> slopes = floats_of(upstream);
@@ -65,8 +65,8 @@ struct RmsNorm : torch::autograd::Function<RmsNorm> {
     const double epsilon = context->saved_data["epsilon"].toDouble();
     variable_list slopes(3);
     if (context->needs_input_grad(0)) {
-      slopes[0] =
-          dispatch<&slope_of_input>("rms_norm_backward", upstream[0], saved[0], saved[1], epsilon);
+      slopes[0] = dispatch<&slope_of_unnormalised>("rms_norm_backward", upstream[0], saved[0],
+                                                   saved[1], epsilon);
     }
     if (context->needs_input_grad(1)) {
       slopes[1] = slope_of_weight(upstream[0], saved[0], saved[1], epsilon);
@@ -75,14 +75,14 @@ struct RmsNorm : torch::autograd::Function<RmsNorm> {
   }
 };
 
-at::Tensor apply(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
+at::Tensor apply_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
   return RmsNorm::apply(x, weight, epsilon);
 }
 
 }  // namespace
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
-  return dispatch<&apply>("rms_norm", x, weight, epsilon);
+  return dispatch<&apply_norm>("rms_norm", x, weight, epsilon);
 }
 
 }  // namespace shardsim::models::fused
