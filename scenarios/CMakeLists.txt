@@ -2,7 +2,8 @@ shardsim_layer(scenarios
   SOURCES
     checks/arithmetic.cpp
     checks/comparison.cpp checks/export.cpp checks/gradients.cpp checks/incidents.cpp
-    checks/memory.cpp checks/recovery.cpp checks/resume.cpp checks/state.cpp checks/surgery.cpp
+    checks/memory.cpp checks/quantized_blocks.cpp
+    checks/recovery.cpp checks/resume.cpp checks/state.cpp checks/surgery.cpp
     checks/update.cpp checks/weights.cpp
     reference/adapters.cpp reference/gradient_sum.cpp reference/optimizer.cpp reference/passes.cpp
     reference/schedules.cpp reference/weights.cpp
@@ -15,7 +16,8 @@ shardsim_layer(scenarios
   PRIVATE PkgConfig::xxhash)
 shardsim_test(scenarios_test
   SOURCES
-    checks/checks_test.cpp faults_test.cpp reference/gradient_sum_test.cpp runner_test.cpp
+    checks/checks_test.cpp checks/quantized_blocks_test.cpp faults_test.cpp
+    reference/gradient_sum_test.cpp runner_test.cpp
     scenario_test.cpp
   LIBRARIES shardsim::scenarios)
 shardsim_benchmark(rank_step_bench SOURCES rank_step_bench.cpp LIBRARIES shardsim::scenarios)

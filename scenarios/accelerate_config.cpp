@@ -11,6 +11,41 @@ namespace {
 using formats::Value;
 using Json = nlohmann::ordered_json;
 
+// Those of accelerate 1.16's ClusterConfig.
+formats::Names accelerate_keys() {
+  return {"compute_environment",
+          "distributed_type",
+          "mixed_precision",
+          "use_cpu",
+          "debug",
+          "num_processes",
+          "machine_rank",
+          "num_machines",
+          "gpu_ids",
+          "main_process_ip",
+          "main_process_port",
+          "rdzv_backend",
+          "same_network",
+          "main_training_function",
+          "enable_cpu_affinity",
+          "fp8_config",
+          "deepspeed_config",
+          "fsdp_config",
+          "parallelism_config",
+          "megatron_lm_config",
+          "mpirun_config",
+          "downcast_bf16",
+          "tpu_name",
+          "tpu_zone",
+          "tpu_use_cluster",
+          "tpu_use_sudo",
+          "command_file",
+          "commands",
+          "tpu_vm",
+          "tpu_env",
+          "dynamo_config"};
+}
+
 // accelerate looks from the folder in which it is started.
 std::filesystem::path locate(const Value& name) {
   std::error_code ignored;
@@ -57,6 +92,7 @@ AccelerateConfig read_accelerate_config(const Value& document) {
       type != nullptr && !type->is("DEEPSPEED")) {
     type->fail_expecting("DEEPSPEED, since shardsim runs ZeRO-3 only");
   }
+  document.refuse_typos_of(accelerate_keys());
   const Value& section = document.at("deepspeed_config");
   const auto as_document = [&](const Json& json) {
     return formats::parse_json(formats::format_json(json), {document.location().file});
@@ -69,28 +105,37 @@ AccelerateConfig read_accelerate_config(const Value& document) {
 
   Json trainer = Json::object();
   std::vector<std::string> unmodelled;
-  if (const Value* mixed = document.find("mixed_precision");
-      mixed != nullptr && mixed->as_boolean() != false) {
+  const Value* mixed = document.find("mixed_precision");
+  if (mixed != nullptr && file != nullptr) {
+    mixed->fail(
+        "accelerate refuses 'mixed_precision' beside 'deepspeed_config_file'; remove it, and set "
+        "the type in that file or with --auto");
+  }
+  if (mixed != nullptr && mixed->as_boolean() != false) {
     const size_t choice = mixed->one_of({"no", "bf16", "fp16", "fp8"});
     if (choice == 1 || choice == 2) trainer[mixed->text()] = true;
     if (choice == 3) unmodelled.emplace_back("mixed_precision: fp8");
   }
   result.trainer = as_document(trainer);
 
-  const formats::Names read{"zero_stage", "gradient_accumulation_steps", "gradient_clipping",
-                            "offload_optimizer_device", "offload_param_device"};
-  const formats::Names inert{"deepspeed_config_file",     "zero3_init_flag",
-                             "zero3_save_16bit_model",    "offload_optimizer_nvme_path",
-                             "offload_param_nvme_path",   "deepspeed_multinode_launcher",
-                             "deepspeed_hostfile",        "deepspeed_inclusion_filter",
-                             "deepspeed_exclusion_filter"};
-  section.refuse_typos_of(read);
+  const formats::Names replaced_by_a_file{"zero_stage",
+                                          "gradient_accumulation_steps",
+                                          "gradient_clipping",
+                                          "offload_optimizer_device",
+                                          "offload_param_device",
+                                          "offload_optimizer_nvme_path",
+                                          "offload_param_nvme_path",
+                                          "zero3_save_16bit_model"};
+  formats::Names known{"deepspeed_config_file",        "zero3_init_flag",
+                       "deepspeed_multinode_launcher", "deepspeed_hostfile",
+                       "deepspeed_inclusion_filter",   "deepspeed_exclusion_filter"};
+  std::ranges::copy(replaced_by_a_file, std::back_inserter(known));
+  section.refuse_typos_of(known);
   for (const Value& entry : section.entries()) {
-    const bool is_read = std::ranges::count(read, entry.key()) > 0;
-    if (is_read && file != nullptr) {
+    if (file != nullptr && std::ranges::count(replaced_by_a_file, entry.key()) > 0) {
       entry.fail(concat("accelerate refuses '", entry.key(), "' beside 'deepspeed_config_file'"));
     }
-    if (!is_read && std::ranges::count(inert, entry.key()) == 0) unmodelled.push_back(entry.key());
+    if (std::ranges::count(known, entry.key()) == 0) unmodelled.push_back(entry.key());
   }
   if (!unmodelled.empty()) {
     result.notes.push_back("accelerate's settings that are not modelled: " + join(unmodelled));

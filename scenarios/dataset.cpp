@@ -13,6 +13,8 @@ namespace {
 using formats::Value;
 
 constexpr int64_t max_file_bytes = int64_t{1} << 30;
+// A longest row, with its labels, its mask and whatever else a tokenizer has written beside them.
+constexpr int64_t max_row_bytes = 8 * Dataset::max_length * int64_t{sizeof(Value)};
 
 // Tokenizers write these beside the ids. To ignore one that masks anything would change the loss.
 template <typename Expected>
@@ -56,7 +58,8 @@ Dataset Dataset::read(const std::filesystem::path& path, int64_t min_length) {
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     ++where.line;
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    lines.push_back({parse_line(formats::parse_json(line, where), min_length), where.line});
+    lines.push_back(
+        {parse_line(formats::parse_json(line, where, max_row_bytes), min_length), where.line});
     data.longest_ = std::max(data.longest_, std::ssize(lines.back().tokens));
   }
   if (lines.empty()) {

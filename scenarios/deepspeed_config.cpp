@@ -1,7 +1,6 @@
 #include "scenarios/deepspeed_config.h"
 
 #include <algorithm>
-#include <cctype>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -39,13 +38,42 @@ Names modelled_config_keys() {
           "data_types"};
 }
 
+// The others that a scenario may have.
+Names inert_config_keys() {
+  return {"steps_per_print",
+          "wall_clock_breakdown",
+          "dump_state",
+          "memory_breakdown",
+          "zero_allow_untested_optimizer",
+          "zero_force_ds_cpu_optimizer",
+          "prescale_gradients",
+          "gradient_predivide_factor",
+          "sparse_gradients",
+          "disable_allgather",
+          "activation_checkpointing",
+          "aio",
+          "checkpoint",
+          "comms_logger",
+          "flops_profiler",
+          "tensorboard",
+          "wandb",
+          "comet",
+          "csv_monitor",
+          "timers",
+          "autotuning",
+          "elasticity",
+          "hybrid_engine",
+          "compile",
+          "graph_harvesting"};
+}
+
 Value no_settings(std::string_view key) {
   return formats::parse_yaml(concat(key, ": {}"), "").at(key);
 }
 
 // What Hugging Face makes of "auto" from the model and the length of the run.
 Value assumed_values(const ConfigContext& context) {
-  Json values{{"warmup_num_steps", 0}, {"total_num_steps", context.total_steps}};
+  Json values{{"warmup_num_steps", 1}, {"total_num_steps", context.total_steps}};
   if (const auto hidden = context.hidden_size) {
     const int64_t square = *hidden * *hidden;
     values["reduce_bucket_size"] = square;
@@ -59,7 +87,7 @@ Value assumed_values(const ConfigContext& context) {
 
 // "lr 0.001". Just the name, for one that is not modelled.
 std::string with_value(const std::string& name, const TrainingConfig& training, int dp) {
-  Json whole = to_deepspeed_json(training);
+  Json whole = spelled_out(training);
   whole["train_batch_size"] = training.micro_batch_size * training.engine.accumulation_steps * dp;
   whole["fp16.enabled"] = training.dtype == DType::f16;
   whole["bf16.enabled"] = training.dtype == DType::bf16;
@@ -82,35 +110,9 @@ class ConfigParser {
   TrainingConfig parse(const Value& config) && {
     if (!config.is_map()) config.fail_expecting("a DeepSpeed configuration");
     const Names known = modelled_config_keys();
-    if (context_.written_by_hand) {
-      Names allowed{"steps_per_print",
-                    "wall_clock_breakdown",
-                    "dump_state",
-                    "memory_breakdown",
-                    "zero_allow_untested_optimizer",
-                    "zero_force_ds_cpu_optimizer",
-                    "prescale_gradients",
-                    "gradient_predivide_factor",
-                    "sparse_gradients",
-                    "disable_allgather",
-                    "activation_checkpointing",
-                    "aio",
-                    "checkpoint",
-                    "comms_logger",
-                    "flops_profiler",
-                    "tensorboard",
-                    "wandb",
-                    "comet",
-                    "csv_monitor",
-                    "timers",
-                    "autotuning",
-                    "elasticity",
-                    "hybrid_engine",
-                    "compile",
-                    "graph_harvesting"};
-      allowed.insert(allowed.end(), known.begin(), known.end());
-      config.allow_only(allowed);
-    }
+    Names allowed = inert_config_keys();
+    allowed.insert(allowed.end(), known.begin(), known.end());
+    context_.written_by_hand ? config.allow_only(allowed) : config.refuse_typos_of(allowed);
     require_stage_3(config);
     for (const Value& entry : config.entries()) {
       if (std::ranges::count(known, entry.key()) == 0) ignored_.emplace_back(entry.key());
@@ -126,6 +128,9 @@ class ConfigParser {
     }
     if (const Value* zero = settings_.find(config, "zero_optimization")) parse_zero(*zero);
 
+    result_.written = {formats::format_json(formats::to_json(config)),
+                       context_.written_by_hand ? "" : config.location().file,
+                       spelled_out(result_).dump(), settings_.unmodelled()};
     write_notes();
     return std::move(result_);
   }
@@ -189,8 +194,7 @@ class ConfigParser {
     const Value* params = &none;
     if (section != nullptr) {
       settings_.allow_only(*section, {"type", "params", "legacy_fusion"});
-      type = section->at("type").text();
-      std::ranges::transform(type, type.begin(), [](unsigned char c) { return std::tolower(c); });
+      type = lower_case(section->at("type").text());
       if (type == "adamw" || type == "adam" || type == "sgd") {
         if (section->find("params") != nullptr) params = section->find("params");
       } else if (context_.written_by_hand) {
@@ -299,12 +303,6 @@ class ConfigParser {
       known.insert(known.end(), names.begin(), names.end());
     }
     settings_.allow_only(section, known);
-    Json kept = Json::object();
-    for (const Value& entry : section.entries()) {
-      if (entry.key() != quantized[1] && std::ranges::count(known, entry.key()) > 0)
-        kept[entry.key()] = formats::to_json(entry);
-    }
-    result_.zero_json = formats::format_json(kept);
 
     if (const Value* hpz = settings_.find(section, "zero_hpz_partition_size")) {
       zero.hpz = std::max(1, static_cast<int>(hpz->integer(0, sim::max_ranks)));
@@ -325,6 +323,13 @@ class ConfigParser {
                                    settings_.enabled(section, quantized[2])};
     if (settings_.enabled(section, quantized[1])) settings_.cannot_model(section.at(quantized[1]));
     result_.offload_optimizer = parse_offload(section, "offload_optimizer", {"cpu_offload"});
+    if (const Value* offload = settings_.find(section, "offload_optimizer")) {
+      const Value* ratio = settings_.find(*offload, "ratio");
+      if (ratio != nullptr) result_.offload_ratio = ratio->number(0, 1);
+    }
+    if (const Value* size = settings_.find(section, "sub_group_size")) {
+      result_.sub_group_numel = size->integer(0);
+    }
     result_.offload_parameters =
         parse_offload(section, "offload_param", {"cpu_offload_param", "cpu_offload_params"});
     std::ranges::copy_if(unmodelled, std::back_inserter(ignored_),
@@ -333,6 +338,11 @@ class ConfigParser {
 
   Offload parse_offload(const Value& zero, std::string_view key, const Names& deprecated) {
     const Value* section = settings_.find(zero, key);
+    if (section != nullptr) {
+      settings_.allow_only(*section, {"device", "nvme_path", "buffer_count", "buffer_size",
+                                      "max_in_cpu", "pin_memory", "pipeline_read", "pipeline_write",
+                                      "fast_init", "ratio", "super_offload", "cpuadam_cores_perc"});
+    }
     const Value* device = section != nullptr ? settings_.find(*section, "device") : nullptr;
     if (device != nullptr) return static_cast<Offload>(device->one_of({"none", "cpu", "nvme"}));
     const auto is_on = [&](std::string_view name) { return settings_.enabled(zero, name); };

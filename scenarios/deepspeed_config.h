@@ -13,14 +13,24 @@ inline constexpr std::string_view unmodelled_note = "settings that are not model
 
 enum class Offload { none, cpu, nvme };
 
+// A configuration as it was written, so that DeepSpeed can be given just that.
+struct WrittenConfig {
+  std::string json = "{}";
+  std::string file;     // Empty if it was written for a scenario, and so has only what is modelled.
+  std::string meaning;  // What it was read as, with every setting spelled out.
+  std::vector<std::string> unmodelled;  // Its settings that may change results.
+};
+
 struct TrainingConfig {
   EngineConfig engine;  // Its hpZ is as stated, and is not yet checked against any dp.
   int64_t micro_batch_size = 1;
-  DType dtype = DType::f32;          // Of the model.
-  std::string zero_json = "{}";      // `zero_optimization`, as it was written.
+  DType dtype = DType::f32;  // Of the model.
+  WrittenConfig written;
   std::optional<bool> sharded_init;  // Only accelerate's file says.
   Offload offload_parameters = Offload::none;
   Offload offload_optimizer = Offload::none;
+  double offload_ratio = 1;  // Of the optimizer's sub-groups.
+  int64_t sub_group_numel = 1'000'000'000;
   formats::Location hpz_location;
   std::vector<std::string> notes;  // What was assumed or ignored.
 };

@@ -8,8 +8,6 @@
 namespace shardsim::scenarios {
 namespace {
 
-using Kind = Order::Kind;
-
 class EngineTarget final : public Target {
  public:
   EngineTarget(const Scenario& scenario, std::unique_ptr<Site> site)
@@ -18,41 +16,41 @@ class EngineTarget final : public Target {
   }
 
   Observation start(const models::Weights& weights) override {
-    return with_position(carry_out({Kind::build}, {.values = &weights}));
+    return with_position(carry_out({Order::Kind::build}, {.values = &weights}));
   }
 
   Observation train(UseListener& listener) override {
-    Observation observed = carry_out({Kind::train}, {}, &listener);
+    Observation observed = carry_out({Order::Kind::train}, {}, &listener);
     if (observed.incidents.empty()) job_.advance(1);
     return with_position(std::move(observed));
   }
 
   Observation evaluate(int64_t pass, UseListener& listener) override {
-    return carry_out({Kind::evaluate, pass}, {}, &listener);
+    return carry_out({Order::Kind::evaluate, pass}, {}, &listener);
   }
 
   Observation change(int64_t position, const models::Plan& plan,
                      const models::Weights& values) override {
     const models::ModelSpec before = std::exchange(job_.model, plan.after);
-    return with_position(carry_out({Kind::change, position}, {&values, &plan, &before}));
+    return with_position(carry_out({Order::Kind::change, position}, {&values, &plan, &before}));
   }
 
   Observation export_to(const std::filesystem::path& folder) override {
     Observation observed;
     exporter_.write(job_, folder, [&](std::span<const int> positions, const Exporter::Take& take) {
-      observed =
-          carry_out({.kind = Kind::gather, .positions = {positions.begin(), positions.end()}},
-                    {.take = take});
+      observed = carry_out(
+          {.kind = Order::Kind::gather, .positions = {positions.begin(), positions.end()}},
+          {.take = take});
       return observed.incidents.empty();
     });
     return observed;
   }
 
   Observation save(const std::string& tag) override {
-    return with_position(carry_out({.kind = Kind::save, .tag = tag}));
+    return with_position(carry_out({.kind = Order::Kind::save, .tag = tag}));
   }
 
-  Observation stop() override { return carry_out({Kind::end}); }
+  Observation stop() override { return carry_out({Order::Kind::end}); }
 
   Observation restart(const Operation& operation) override {
     return load(operation, /*disturbed=*/true);
@@ -82,7 +80,7 @@ class EngineTarget final : public Target {
       job_.step = step_before;
     }
     site_->launch(job_, operation.location);
-    return with_position(carry_out({.kind = Kind::load,
+    return with_position(carry_out({.kind = Order::Kind::load,
                                     .tag = operation.name,
                                     .step_left = step_before,
                                     .disturbed = disturbed}));

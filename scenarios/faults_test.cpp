@@ -28,7 +28,7 @@ ScenarioText with_faults(const std::string& faults, ScenarioText text = train_sa
 
 void expect_promise_everywhere(const ScenarioText& text, FaultKind kind,
                                const std::vector<int>& ranks) {
-  const Sweep::Result result = Sweep(text.parse(), kind, ranks, 2).run(2, [] {});
+  const Sweep::Result result = Sweep(text.parse(), kind, ranks, 2).run(2, [](const auto&) {});
   for (const Sweep::Miss& miss : result.misses) {
     FAIL() << format_fault(miss.fault) << ": " << miss.finding.message;
   }

@@ -1,5 +1,7 @@
 #include "scenarios/footprint.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -127,6 +129,27 @@ double read_number(const std::filesystem::path& path, std::string_view label = {
   return file >> number ? number : std::numeric_limits<double>::infinity();
 }
 
+// Under `ulimit -v` a thread's whole stack counts, and so do the libraries that MKL loads later.
+// Running out there cannot be caught: MKL and OpenMP end the process.
+void require_address_space(const Scenario& scenario, int jobs) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return;
+  constexpr double stack_bytes = 1.1 * (1 << 20);
+  constexpr double helper_stack_bytes = 8 << 20;
+  constexpr double library_bytes = 200 << 20;
+  // As at the first run, before those libraries and that run's memory.
+  static const double mapped_bytes = 1024 * read_number("/proc/self/status", "VmSize:");
+  const Peak peak = peak_of(scenario, jobs, std::numeric_limits<int>::max());
+  const double needed = mapped_bytes + library_bytes + peak.bytes -
+                        allocator_slack * process_bytes + largest_dp(scenario) * stack_bytes +
+                        (jobs + 3) * helper_stack_bytes;
+  if (needed <= static_cast<double>(limit.rlim_cur)) return;
+  throw TooLarge(peak.dp_location,
+                 concat("at dp ", peak.dp, " this run needs about ", format_bytes(needed),
+                        " of address space, and ulimit -v allows ",
+                        format_bytes(static_cast<double>(limit.rlim_cur))));
+}
+
 }  // namespace
 
 double estimate_footprint_bytes(const Scenario& scenario, int jobs) {
@@ -150,15 +173,14 @@ double available_memory_bytes() {
 
 void require_fit(const Scenario& scenario, int jobs, double available_bytes) {
   const Peak peak = peak_of(scenario, jobs, std::numeric_limits<int>::max());
-  if (peak.bytes <= available_bytes) return;
+  if (peak.bytes <= available_bytes) return require_address_space(scenario, jobs);
   int dp = peak.dp / 2;
   while (dp > 0 && peak_of(scenario, jobs, dp).bytes > available_bytes) dp /= 2;
-  throw formats::InputError(
-      peak.dp_location,
-      concat("at dp ", peak.dp, " this run needs about ", format_bytes(peak.bytes),
-             " of memory, and ", format_bytes(available_bytes), " is available; ",
-             dp > 0 ? concat("it would fit with ", peak.is_restart ? "dp " : "--dp ", dp)
-                    : "use a smaller model or batch"));
+  throw TooLarge(peak.dp_location,
+                 concat("at dp ", peak.dp, " this run needs about ", format_bytes(peak.bytes),
+                        " of memory, and ", format_bytes(available_bytes), " is available; ",
+                        dp > 0 ? concat("it would fit with ", peak.is_restart ? "dp " : "--dp ", dp)
+                               : "use a smaller model or batch"));
 }
 
 }  // namespace shardsim::scenarios

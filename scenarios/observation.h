@@ -130,6 +130,15 @@ inline double mean_loss_of(const Observation& observed) {
   return sum / count;
 }
 
+// What each member of a gather quantizes at once, where that runs across parameters: its shard of
+// each of these, end to end.
+struct QuantizedMessage {
+  std::vector<std::string> parameters;
+  std::vector<int64_t> shard_numels;
+  int64_t block_numel = 0;
+  bool of_secondary_shards = false;
+};
+
 // Gathered weights are too many to keep, so they are shown as they are used.
 class UseListener {
  public:
@@ -137,6 +146,7 @@ class UseListener {
 
   // Ranks call this at the same time, each from one thread.
   virtual void on_use(int rank, int parameter, const ParameterUse& use) = 0;
+  virtual void on_quantized(int /*rank*/, const QuantizedMessage& /*message*/) {}
 };
 
 }  // namespace shardsim::scenarios

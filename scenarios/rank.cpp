@@ -13,8 +13,6 @@
 namespace shardsim::scenarios {
 namespace {
 
-using Kind = Order::Kind;
-
 void noting_errors(RankObservation& own, const std::function<void()>& work) {
   try {
     work();
@@ -91,30 +89,30 @@ struct Rank::State {
                  sim::Trigger* trigger, RankObservation& own) {
     const int rank = site.communicator.rank();
     switch (order.kind) {
-      case Kind::train:
+      case Order::Kind::train:
         return train(job, rank, own);
-      case Kind::evaluate:
+      case Order::Kind::evaluate:
         return engine->evaluate([&] {
           own.losses.push_back(
               loss_of(job, job.evaluation_batch(order.number, rank)).item<double>());
         });
-      case Kind::gather:
+      case Order::Kind::gather:
         return gather(order.positions, rank, supplies.take);
-      case Kind::end:
+      case Order::Kind::end:
         engine.reset();
         model = {};
         return;
-      case Kind::build:
+      case Order::Kind::build:
         build(job, layers_over(site, trigger), rank == 0 ? supplies.values : nullptr);
         break;
-      case Kind::change:
+      case Order::Kind::change:
         models::operate(*engine, model, *supplies.model_before, *supplies.plan, *supplies.values,
                         rank);
         break;
-      case Kind::save:
+      case Order::Kind::save:
         save(order.tag, job, rank);
         break;
-      case Kind::load:
+      case Order::Kind::load:
         build(job, layers_over(site, order.disturbed ? trigger : nullptr), nullptr);
         engine->load(order.tag);
         break;

@@ -50,6 +50,7 @@ struct Report {
   std::vector<int> real_ranks;  // Empty if all were.
   std::optional<Check> expected_finding;
   std::vector<std::string> notes;
+  bool is_config_refused = false;  // The ledger's `undecided` then says why.
 
   std::string digest;
   std::vector<Step> steps;

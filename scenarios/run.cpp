@@ -26,6 +26,7 @@ Report Run::execute() && {
   try {
     run_program();
   } catch (const Unsupported& reason) {
+    report_.is_config_refused = dynamic_cast<const RefusedConfig*>(&reason) != nullptr;
     ledger().undecided = reason.what();
   }
   conclude();
@@ -95,9 +96,10 @@ void Run::conclude() {
     const int position = models::Positions(job().parameters())(finding.parameter);
     if (position >= 0) finding.shape = job().parameters()[position].shape;
   }
-  if (checks_values() && !report_.steps.empty() &&
+  // A skip that a fault called for is what such a scenario is about.
+  if (checks_values() && clean() && fired_.empty() && !report_.steps.empty() &&
       std::ranges::all_of(report_.steps, &Step::skipped)) {
-    report_.notes.emplace_back("every step overflowed and was skipped, so no update was checked");
+    ledger().undecided = every_step_skipped;
   }
   if (const std::string oversight = report_.oversight(); !oversight.empty()) {
     report_.notes.push_back(oversight.substr(0, oversight.find('\n')));
@@ -148,7 +150,7 @@ bool Run::prepare(const Operation& operation) {
 void Run::train(const Operation& operation) {
   const auto computing = computing_weights(job(), state_.weights);
   const models::Weights& current = computing ? *computing : state_.weights;
-  WeightsCheck weights(job(), current);
+  WeightsCheck weights(job(), current, blocks_);
   Observation observed = target_.train(weights);
   weights.report(ledger());
   if (!completed(observed)) return;
@@ -207,7 +209,7 @@ bool Run::has_comparable_passes() {
 void Run::evaluate(int64_t pass) {
   const auto computing = computing_weights(job(), state_.weights);
   const models::Weights& current = computing ? *computing : state_.weights;
-  WeightsCheck weights(job(), current);
+  WeightsCheck weights(job(), current, blocks_);
   const Observation observed = target_.evaluate(pass, weights);
   weights.report(ledger());
   if (!completed(observed)) return;

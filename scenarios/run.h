@@ -72,6 +72,7 @@ class Run {
   History history_;
   std::string_view activity_ = "start";  // What the history calls the next episode.
   State state_;                          // As last observed.
+  QuantizedBlocks blocks_;
   RepeatCheck repeats_;
   Shelf shelf_;
   Situations situations_;

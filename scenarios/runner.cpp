@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/file.h"
+#include "models/peft_folder.h"
 #include "scenarios/run.h"
 #include "support/text.h"
 
@@ -22,6 +23,24 @@ double expected_ticks(const Scenario& scenario) {
     if (operation.kind == Kind::evaluate) passes += count;
   });
   return 2 * passes;
+}
+
+std::vector<fs::path> exported_files(const Scenario& scenario, const fs::path& out) {
+  std::vector<fs::path> files;
+  walk_program(scenario.job, scenario.program, [&](const Operation& operation, const Job& job) {
+    if (operation.kind != Kind::export_model) return;
+    const fs::path folder = out / operation.name;
+    // After a fault, the program may go on from a model with or without adapters.
+    const bool may_be_either = !scenario.faults.list.empty();
+    files.push_back(folder / models::adapter_config_file);  // A whole model removes it.
+    if (may_be_either || models::has_adapters(job.model)) {
+      files.push_back(folder / models::adapter_weights_file);
+    }
+    if (may_be_either || !models::has_adapters(job.model)) {
+      files.insert(files.end(), {folder / models::config_file, folder / models::weights_file});
+    }
+  });
+  return files;
 }
 
 void require_exportable(const Scenario& scenario, const fs::path& out) {

@@ -21,6 +21,10 @@ double expected_ticks(const Scenario& scenario);
 // Throws InputError if an export would replace the model's own files, or cannot be written.
 void require_exportable(const Scenario& scenario, const std::filesystem::path& out);
 
+// Those that its exports may write or remove.
+std::vector<std::filesystem::path> exported_files(const Scenario& scenario,
+                                                  const std::filesystem::path& out);
+
 // Runs the program under every check, and stops after the first operation with a finding.
 Report run_scenario(const Scenario& scenario, Target& target, const RunOptions& options);
 

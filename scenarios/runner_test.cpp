@@ -104,7 +104,12 @@ TEST(Run, TheLossScaleFollowsDeepSpeedsRule) {
   EXPECT_THAT(scales("initial_scale_power: 2, loss_scale_window: 2"),
               ElementsAre(4, 4, 4, 8, 8, 16));
   EXPECT_THAT(scales("loss_scale: 3, loss_scale_window: 2"), testing::Each(3));
-  const Report falling = run("initial_scale_power: 27, hysteresis: 3");
+  const Report falling = run_scenario(
+      ScenarioText{.config = "scheduler: {type: WarmupLR}, "
+                             "fp16: {enabled: true, initial_scale_power: 27, hysteresis: 3}",
+                   .program = "train: 6"}
+          .parse());
+  EXPECT_EQ(falling.verdict(), Verdict::inconclusive);
   EXPECT_THAT(column(falling, &StepSummary::loss_scale),
               ElementsAre(0x1p27, 0x1p27, 0x1p27, 0x1p26, 0x1p25, 0x1p24));
   EXPECT_THAT(column(falling, &StepSummary::skipped), testing::Each(true));

@@ -45,9 +45,12 @@ TrainingConfig read_config(const Value& document, int stated_dp, const Overrides
   if (config != nullptr && config->is_scalar()) {
     return parse_deepspeed_config(formats::read_document(config->existing_path()), context);
   }
-  context.written_by_hand = true;
-  return parse_deepspeed_config(
+  const Value* origin = document.find("config_from");
+  context.written_by_hand = origin == nullptr;
+  TrainingConfig training = parse_deepspeed_config(
       config != nullptr ? *config : formats::parse_yaml("{}", document.location().file), context);
+  if (origin != nullptr) training.written.file = origin->text();
+  return training;
 }
 
 void take_config(TrainingConfig training, int stated_dp, const Overrides& overrides,
@@ -71,7 +74,7 @@ void take_config(TrainingConfig training, int stated_dp, const Overrides& overri
   scenario.notes = std::move(training.notes);
   scenario.job.sharded_init = training.sharded_init.value_or(false);
   scenario.dtype = training.dtype;
-  scenario.zero_json = std::move(training.zero_json);
+  scenario.written_config = std::move(training.written);
 }
 
 // Under --dp, the ranks that the file names wrap around.
@@ -116,13 +119,16 @@ Dataset parse_data(const Value* data, const Job& job) {
 std::vector<Sighting> parse_sightings(const Value& list) {
   std::vector<Sighting> sightings;
   for (const Value& item : list.items()) {
-    item.allow_only({"passes", "fails", "cause"});
+    item.allow_only({"passes", "fails", "cause", "needs"});
     const bool fails = item.find("fails") != nullptr;
     if (fails == (item.find("passes") != nullptr) || fails != (item.find("cause") != nullptr)) {
       item.fail("an item of 'deepspeed' has either 'passes', or 'fails' and 'cause'");
     }
     Sighting& sighting = sightings.emplace_back();
     if (fails) sighting.cause = item.at("cause").text();
+    if (const Value* needs = item.find("needs")) {
+      for (const Value& need : needs->items()) sighting.needs.push_back(need.text());
+    }
     for (const Value& release : item.at(fails ? "fails" : "passes").items()) {
       sighting.releases.push_back(release.text());
     }
@@ -144,8 +150,8 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   if (const Value* format = document.find("format"); format != nullptr && format->integer(1) != 1) {
     format->fail_unsupported();
   }
-  document.allow_only({"format", "about", "seed", "topology", "config", "auto", "model", "data",
-                       "program", "faults", "expect", "deepspeed", "$schema"});
+  document.allow_only({"format", "about", "seed", "topology", "config", "config_from", "auto",
+                       "model", "data", "program", "faults", "expect", "deepspeed", "$schema"});
   document.at("format");
 
   Scenario scenario{.file = document.location().file};

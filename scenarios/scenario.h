@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/value.h"
+#include "scenarios/deepspeed_config.h"
 #include "scenarios/faults.h"
 #include "scenarios/finding.h"
 #include "scenarios/job.h"
@@ -15,22 +16,28 @@ namespace shardsim::scenarios {
 // What a scenario was seen to do on some releases of DeepSpeed.
 struct Sighting {
   std::vector<std::string> releases;
-  std::string cause;  // Of its finding, as a campaign gives it. Empty if it passed.
+  std::string cause;               // Of its finding, as `run` gives it. Empty if it passed.
+  std::vector<std::string> needs;  // The features without which it does not fail so.
 };
 
 // A scenario that has been validated, with all defaults and overrides applied.
 struct Scenario {
   std::string file;
   std::string about;
-  Job job;                       // As it starts.
-  DType dtype = DType::f32;      // The configuration's.
-  std::string zero_json = "{}";  // Its `zero_optimization`, as it was written.
+  Job job;                   // As it starts.
+  DType dtype = DType::f32;  // The configuration's.
+  WrittenConfig written_config;
   formats::Location dp_location;
   std::vector<Operation> program;
   Faults faults;
   std::optional<Check> expected_finding;
   std::vector<Sighting> sightings;
   std::vector<std::string> notes;
+
+  // The configuration of one of its jobs.
+  TrainingConfig training(const Job& of) const {
+    return {of.config, of.micro_batch_size, dtype, written_config};
+  }
 };
 
 // Of all the jobs in its program.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <system_error>
 
+#include "scenarios/footprint.h"
 #include "scenarios/rank.h"
 #include "scenarios/recorder.h"
 #include "scenarios/scenario.h"
@@ -29,7 +30,7 @@ class SimulatedSite final : public Site {
       cluster_.emplace(sim::ClusterOptions{job.topology, options_.jobs,
                                            job.seed + (options_.other_poison ? 1 : 0), &disk_});
     } catch (const std::system_error& error) {
-      throw formats::InputError(dp_location, error.what());
+      throw TooLarge(dp_location, error.what());
     }
     for (int rank = 0; rank < job.dp(); ++rank) members_.emplace_back(rank, *this);
   }

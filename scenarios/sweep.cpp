@@ -39,14 +39,14 @@ Sweep::Sweep(Scenario scenario, sim::FaultKind kind, const std::vector<int>& ran
   }
 }
 
-Sweep::Result Sweep::run(int jobs, const Tick& tick) const {
+Sweep::Result Sweep::run(int jobs, const std::function<void(const Result&)>& on_progress) const {
   Result result{.kind = kind_, .undisturbed = undisturbed_, .points = points()};
   ordered_loop(
       points(), jobs, [&](int64_t i) { return try_point(points_[i]); },
       [&](int64_t /*i*/, const Outcome& outcome) {
         result.stops += outcome.stopped ? 1 : 0;
         if (outcome.miss) result.misses.push_back(*outcome.miss);
-        tick();
+        on_progress(result);
       });
   return result;
 }

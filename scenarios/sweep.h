@@ -31,8 +31,8 @@ class Sweep {
   Sweep(Scenario scenario, sim::FaultKind kind, const std::vector<int>& ranks, int jobs);
 
   int64_t points() const { return std::ssize(points_); }
-  // Ticks once for each point. Each of the jobs holds a whole run.
-  Result run(int jobs, const Tick& tick) const;
+  // Shows the result so far, after each point. Each of the jobs holds a whole run.
+  Result run(int jobs, const std::function<void(const Result&)>& on_progress) const;
 
  private:
   struct Outcome {

@@ -19,6 +19,12 @@ class Unsupported : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The target does not take the configuration. That is bad input, unless we drew it ourselves.
+class RefusedConfig : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
 // Something that can run a scenario's operations, one at a time, and show what happened. It keeps
 // its own step, cursor and model, and after a restart has them from the checkpoint alone.
 class Target {

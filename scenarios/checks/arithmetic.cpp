@@ -1,31 +1,31 @@
 #include <iomanip>
+#include <numeric>
 
 #include "scenarios/checks/checks.h"
 #include "scenarios/checks/comparison.h"
+#include "support/random.h"
 
 namespace shardsim::scenarios {
 namespace {
 
-// Half the digits of the narrowest type that the model computes in.
-double tolerance_of(const Job& job) {
+// The rounding of the narrowest type that the model computes in.
+double unit_of(const Job& job) {
   double unit = relative_bound<float>(1);
   for (const models::ParameterSpec& parameter : job.parameters()) {
     unit = std::max(unit, Narrowing(parameter.dtype).unit);
   }
-  return std::sqrt(unit);
+  return unit;
 }
 
-struct Distance {
-  double norm = 0;
-  size_t furthest = 0;  // The parameter that adds the most to it.
-};
+// Half of that type's digits.
+double tolerance_of(const Job& job) {
+  return std::sqrt(unit_of(job));
+}
 
-// A gradient that is absent counts as zeros.
-Distance distance_between(const Gradients& a, const Gradients& b) {
-  Distance distance;
-  double most = 0;
-  double total = 0;
-  for (size_t p = 0; p < std::max(a.size(), b.size()); ++p) {
+// By parameter. A gradient that is absent counts as zeros.
+std::vector<double> distances_between(const Gradients& a, const Gradients& b) {
+  std::vector<double> distances;
+  for (size_t p = 0; p < a.size(); ++p) {
     const auto of = [p](const Gradients& all) {
       return p < all.size() && all[p] ? std::span(*all[p]) : std::span<const float>();
     };
@@ -35,12 +35,27 @@ Distance distance_between(const Gradients& a, const Gradients& b) {
       const double gap = (i < one.size() ? double{one[i]} : 0) - (i < other.size() ? other[i] : 0);
       squares += gap * gap;
     }
-    total += squares;
-    if (std::isnan(squares) || squares > most) distance.furthest = p;
-    most = std::max(most, squares);
+    distances.push_back(std::sqrt(squares));
   }
-  distance.norm = std::sqrt(total);
-  return distance;
+  return distances;
+}
+
+double norm_over(std::span<const double> distances) {
+  return std::sqrt(std::inner_product(distances.begin(), distances.end(), distances.begin(), 0.0));
+}
+
+// Each weight, up or down by about one rounding of its type.
+models::Weights nudged(const Job& job, models::Weights weights, uint64_t draw) {
+  Random random = Random(job.seed).fork("nudges").fork(draw);
+  for (size_t p = 0; p < weights.size(); ++p) {
+    const DType dtype = job.parameters()[p].dtype;
+    const double unit = std::max(relative_bound<float>(1), Narrowing(dtype).unit);
+    for (float& value : weights[p]) {
+      const double factor = 1 + (random.below(2) == 0 ? -1.5 : 1.5) * unit;
+      value = reference_rounding(dtype, static_cast<float>(value * factor));
+    }
+  }
+  return weights;
 }
 
 class ArithmeticCheck {
@@ -49,22 +64,24 @@ class ArithmeticCheck {
       : job_(reference.job), reference_(reference), weights_(weights), loss_scale_(loss_scale) {}
 
   void compare(int rank, int64_t index, const MicroBatch& found, const MicroBatch& expected) {
-    if (!std::isfinite(expected.loss) || is_near(found, expected, {})) return;
-    // Few elements, or a steep function, can magnify the roundings. Then the reference's own show.
-    const MicroBatch wide = reference_.in_fp32(weights_, loss_scale_, rank, index);
-    const Slack slack{magnified * std::abs(wide.loss - expected.loss),
-                      magnified * distance_between(wide.gradients, expected.gradients).norm};
-    if (is_near(found, expected, slack)) return;
+    if (!std::isfinite(expected.loss)) return;
+    const Pair pair{found, expected, distances_between(expected.gradients, {}),
+                    distances_between(expected.gradients, found.gradients)};
+    Slack slack{.by_parameter = std::vector<double>(pair.sizes.size())};
+    if (loss_is_near(pair, slack) && !wrong_parameter(pair, slack)) return;
+    slack = slack_of(rank, index, expected);
+    const std::optional<size_t> wrong = wrong_parameter(pair, slack);
+    if (loss_is_near(pair, slack) && !wrong) return;
     ranks_.insert(rank);
     if (!message_.empty()) return;
     message_ = concat("before any reduction, a rank's pass is not that of unsharded training\n",
                       std::setprecision(6), "on rank ", rank, ", micro-batch ", index,
                       " has a loss of ", found.loss, ", expected ", expected.loss);
-    if (gradients_are_near(found, expected, slack)) return;
-    const Distance distance = distance_between(found.gradients, expected.gradients);
-    parameter_ = job_.parameters()[distance.furthest].name;
-    message_ += concat("\nits gradients, of norm ", norm_of(found), ", are ", distance.norm,
-                       " from the expected ones, of norm ", norm_of(expected));
+    if (!wrong) return;
+    parameter_ = job_.parameters()[*wrong].name;
+    message_ +=
+        concat("\nthis gradient, of norm ", distances_between(found.gradients, {})[*wrong], ", is ",
+               pair.distances[*wrong], " from the expected one, of norm ", pair.sizes[*wrong]);
   }
 
   void report(Ledger& ledger) const {
@@ -73,28 +90,62 @@ class ArithmeticCheck {
   }
 
  private:
+  struct Pair {
+    const MicroBatch& found;
+    const MicroBatch& expected;
+    // By parameter: the expected gradient's norm, and the other's distance from it.
+    std::vector<double> sizes;
+    std::vector<double> distances;
+  };
+
+  // What the reference's own roundings show may be added to the tolerance.
   struct Slack {
     double loss = 0;
-    double gradients = 0;
+    double whole = 0;
+    std::vector<double> by_parameter;
   };
 
   static constexpr double magnified = 8;
+  static constexpr int nudges = 4;
 
-  static double norm_of(const MicroBatch& pass) {
-    return distance_between(pass.gradients, {}).norm;
+  // Few elements, or a steep function, can magnify the roundings. And a gradient whose terms cancel
+  // is nothing but roundings, of which one pass may by chance show none.
+  Slack slack_of(int rank, int64_t index, const MicroBatch& expected) const {
+    const MicroBatch wide = reference_.in_fp32(weights_, loss_scale_, rank, index);
+    std::vector<double> noise = distances_between(expected.gradients, wide.gradients);
+    const double whole = norm_over(noise);
+    for (int draw = 0; draw < nudges; ++draw) {
+      const MicroBatch other =
+          reference_.pass(nudged(job_, weights_, draw), loss_scale_, rank, index);
+      std::ranges::transform(noise, distances_between(expected.gradients, other.gradients),
+                             noise.begin(), [](double a, double b) { return std::fmax(a, b); });
+    }
+    for (double& each : noise) each *= magnified;
+    return {magnified * std::abs(wide.loss - expected.loss), magnified * whole, std::move(noise)};
   }
 
-  bool is_near(const MicroBatch& found, const MicroBatch& expected, Slack slack) const {
-    return within(found.loss, expected.loss, tolerance_ * (1 + expected.loss) + slack.loss) &&
-           gradients_are_near(found, expected, slack);
+  bool loss_is_near(const Pair& pair, const Slack& slack) const {
+    return within(pair.found.loss, pair.expected.loss,
+                  tolerance_ * (1 + pair.expected.loss) + slack.loss);
   }
 
-  bool gradients_are_near(const MicroBatch& found, const MicroBatch& expected, Slack slack) const {
-    const double size = norm_of(expected);
-    const double distance = distance_between(found.gradients, expected.gradients).norm;
+  // The first that is too far off by itself, or else the furthest, if all together are.
+  std::optional<size_t> wrong_parameter(const Pair& pair, const Slack& slack) const {
+    const double size = norm_over(pair.sizes);
+    const double distance = norm_over(pair.distances);
     // In fp16, one way to compute a gradient may overflow where another does not.
-    if (!std::isfinite(size) || (job_.uses_fp16() && !std::isfinite(distance))) return true;
-    return distance <= tolerance_ * size + slack.gradients + underflow_bound(1);
+    if (!std::isfinite(size) || (job_.uses_fp16() && !std::isfinite(distance))) return std::nullopt;
+    for (size_t p = 0; p < pair.sizes.size(); ++p) {
+      const models::ParameterSpec& parameter = job_.parameters()[p];
+      const double underflow = std::max(underflow_bound(1), Narrowing(parameter.dtype).underflow);
+      const double floor = magnified * underflow * std::sqrt(parameter.numel());
+      if (!within(pair.distances[p], 0,
+                  tolerance_ * pair.sizes[p] + slack.by_parameter[p] + floor)) {
+        return p;
+      }
+    }
+    if (distance <= tolerance_ * size + slack.whole + underflow_bound(1)) return std::nullopt;
+    return std::ranges::max_element(pair.distances) - pair.distances.begin();
   }
 
   const Job& job_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "models/change.h"
+#include "scenarios/checks/quantized_blocks.h"
 #include "scenarios/finding.h"
 #include "scenarios/job.h"
 #include "scenarios/observation.h"
@@ -25,10 +26,13 @@ void check_initial_weights(const Job& job, const models::Weights& given, const S
 // are quantized whole, it is within what that can do.
 class WeightsCheck final : public UseListener {
  public:
-  // `current` is what a pass should compute with, and must outlive this.
-  WeightsCheck(const Job& job, const models::Weights& current);
+  // `current` is what a pass should compute with. All three must outlive this.
+  WeightsCheck(const Job& job, const models::Weights& current, QuantizedBlocks& blocks);
 
   void on_use(int rank, int parameter, const ParameterUse& use) override;
+  void on_quantized(int rank, const QuantizedMessage& message) override {
+    blocks_.record(job_, rank, message, weights_);
+  }
   void report(Ledger& ledger) const;
 
  private:
@@ -42,9 +46,10 @@ class WeightsCheck final : public UseListener {
   };
 
   const Job& job_;
+  const models::Weights& weights_;
+  QuantizedBlocks& blocks_;
   std::vector<std::vector<uint16_t>> narrowed_;
   std::vector<ConstElements> current_;  // In each parameter's type.
-  double bound_ = 0;
   std::vector<Rank> ranks_;
 };
 
@@ -78,6 +83,9 @@ void check_initial_scale(const Job& job, const State& state, Ledger& ledger);
 // give. A wrong norm has no parameter, so the first weight that it spoiled is named instead.
 void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,
                         Ledger& ledger);
+
+inline constexpr const char* every_step_skipped =
+    "every step overflowed and was skipped, so no update was checked";
 
 inline constexpr const char* lost_edit =
     "an edit did not reach the master weights, so the next step undoes it";

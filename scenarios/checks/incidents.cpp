@@ -6,8 +6,6 @@
 namespace shardsim::scenarios {
 namespace {
 
-using Kind = sim::Incident::Kind;
-
 constexpr size_t max_incidents = 8;
 
 // Ranks that asked for the same parameters at one point. No parameters is the end of a pass.
@@ -90,8 +88,9 @@ void check_incidents(const Job& job, const Observation& observed, Ledger& ledger
   const std::span incidents(observed.incidents);
   for (const auto& [kind, ranks, parameter, message] :
        incidents.first(std::min(incidents.size(), max_incidents))) {
-    if (kind == Kind::buffer || kind == Kind::error) {
-      ledger.add(kind == Kind::buffer ? Check::buffers : Check::error, ranks, parameter, message);
+    if (kind == sim::Incident::Kind::buffer || kind == sim::Incident::Kind::error) {
+      ledger.add(kind == sim::Incident::Kind::buffer ? Check::buffers : Check::error, ranks,
+                 parameter, message);
     } else {
       ledger.add(Check::collectives, ranks, parameter, message);
       trace_to_fork(job, observed, ledger.findings.back());

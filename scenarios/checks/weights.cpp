@@ -29,29 +29,14 @@ bool same_elements(ConstElements a, ConstElements b) {
          (a.empty() || std::memcmp(a.data, b.data, a.bytes().size()) == 0);
 }
 
-// Any weight may share a block with the largest. A pass through the quantizer moves it by up to one
-// of that block's 128 steps, and is followed by a rounding to fp16 and one to its own type. Under
-// hpZ there are two passes.
-double quantized_message_bound(const Job& job, const models::Weights& current) {
-  double largest = 0;
-  double unit = 0;
-  for (size_t p = 0; p < current.size(); ++p) {
-    for (const double value : current[p]) largest = std::max(largest, std::abs(value));
-    unit = std::max(unit, Narrowing(job.parameters()[p].dtype).unit);
-  }
-  const Narrowing half(DType::f16);
-  const int passes = job.config.zero.hpz > 1 ? 2 : 1;
-  return largest * std::expm1(passes * (1.0 / 128 + 2 * half.unit + unit)) +
-         2 * passes * half.underflow;
-}
-
 // Empty if there is none.
-std::string describe_excess(ConstElements found, ConstElements expected, double bound) {
+std::string describe_excess(ConstElements found, ConstElements expected,
+                            std::span<const double> bounds) {
   for (int64_t i = 0; i < found.numel; ++i) {
-    if (within(found.get(i), expected.get(i), bound)) continue;
+    if (within(found.get(i), expected.get(i), bounds[i])) continue;
     return concat("a weight is further off than quantization can explain\nelement ", i, " is ",
                   format_exact(found.get(i)), ", expected ", format_exact(expected.get(i)),
-                  " within ", std::setprecision(2), bound);
+                  " within ", std::setprecision(2), bounds[i]);
   }
   return "";
 }
@@ -69,11 +54,8 @@ void check_initial_weights(const Job& job, const models::Weights& given, const S
   wrong.report(ledger);
 }
 
-WeightsCheck::WeightsCheck(const Job& job, const models::Weights& current)
-    : job_(job), ranks_(job.dp()) {
-  if (job.quantizes_weights() && job.conventions.quantizes_messages) {
-    bound_ = quantized_message_bound(job, current);
-  }
+WeightsCheck::WeightsCheck(const Job& job, const models::Weights& current, QuantizedBlocks& blocks)
+    : job_(job), weights_(current), blocks_(blocks), ranks_(job.dp()) {
   for (size_t p = 0; p < current.size(); ++p) {
     const DType dtype = job.parameters()[p].dtype;
     if (dtype == DType::f32) {
@@ -92,8 +74,9 @@ void WeightsCheck::on_use(int rank, int parameter, const ParameterUse& use) {
   ++state.uses;
   if (state.first_wrong || same_elements(use.values, current_[parameter])) return;
   const ConstElements expected = current_[parameter];
-  const bool is_bounded = bound_ > 0 && use.values.numel == expected.numel;
-  const std::string difference = is_bounded ? describe_excess(use.values, expected, bound_)
+  const std::vector<double> bounds = blocks_.bounds(rank, job_.parameters()[parameter], expected);
+  const bool is_bounded = !bounds.empty() && use.values.numel == expected.numel;
+  const std::string difference = is_bounded ? describe_excess(use.values, expected, bounds)
                                             : describe_difference(use.values, expected);
   if (difference.empty()) return;
   state.first_wrong = {parameter,

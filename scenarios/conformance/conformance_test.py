@@ -98,6 +98,7 @@ def test_transformers_loads_the_export_of_an_inline_model(shardsim, model_type):
     assert evaluation["loss"] == pytest.approx(loss_of(model, rows).item(), rel=1e-4)
 
 
+@pytest.mark.nightly
 def test_a_real_checkpoint(shardsim):
     try:
         folder = snapshot_download(

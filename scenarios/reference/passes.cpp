@@ -144,6 +144,11 @@ void Reference::visit(const models::Weights& weights, double loss_scale, const V
       });
 }
 
+MicroBatch Reference::pass(const models::Weights& weights, double loss_scale, int rank,
+                           int64_t index) const {
+  return Passes(job, weights, loss_scale).compute(rank, index);
+}
+
 MicroBatch Reference::in_fp32(const models::Weights& weights, double loss_scale, int rank,
                               int64_t index) const {
   Job wide = job;

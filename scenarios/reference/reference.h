@@ -46,7 +46,8 @@ struct Reference {
   ReferencePass train(const models::Weights& weights, double loss_scale) const;
   // The same passes, one at a time and in order, without their sums.
   void visit(const models::Weights& weights, double loss_scale, const Visit& take) const;
-  // One of them, with every parameter widened.
+  // One of them, and the same with every parameter widened.
+  MicroBatch pass(const models::Weights& weights, double loss_scale, int rank, int64_t index) const;
   MicroBatch in_fp32(const models::Weights& weights, double loss_scale, int rank,
                      int64_t index) const;
   ReferencePass evaluate(const models::Weights& weights, int64_t pass) const;
