@@ -1,32 +1,41 @@
 """The `shardsim` back end of torch.distributed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from shardsim.failures import UnsupportedError
+from shardsim import failures, nccl
 from shardsim.flight import Flight
-from shardsim.group import Group, Labeller
+from shardsim.group import Group, Labeller, name_of
 from shardsim.link import Link
+from shardsim.nccl import Layout
 
 NAME = "shardsim"
 
 Tensors = Sequence[Tensor]
 
 
+@dataclass
+class Imitation:
+    """Which real group the next one that is created stands for."""
+
+    is_gloo: bool = False  # It takes any layout and reduction, and keeps to tags. NCCL does not.
+    is_eager: bool = False  # It was bound to a device, so all messages share its communicator.
+
+
 class Work(dist.Work):
-    def __init__(self, group: Group, last: Flight | None, outputs: Tensors) -> None:
+    def __init__(self, flights: Sequence[tuple[Group, Flight]], outputs: Tensors) -> None:
         super().__init__()
-        self.group = group
-        self.last = last
+        self.flights = flights
         self.outputs = list(outputs)
 
     def wait(self, timeout: object = None) -> bool:
-        if self.last is not None:
-            self.group.wait(self.last)
+        for group, flight in self.flights:
+            group.wait(flight)
         return True
 
     def is_completed(self) -> bool:
@@ -47,8 +56,8 @@ def waits(options: Any) -> bool:
     return not getattr(options, "asyncOp", True)
 
 
-def op_of(options: Any) -> Any:
-    return getattr(options, "reduceOp", options if options is not None else dist.ReduceOp.SUM)
+def have_one_shape(tensors: Tensors) -> bool:
+    return len({each.shape for each in tensors}) == 1
 
 
 # Its stubs give overloads for Python's callers. PyTorch's own calls have one form each.
@@ -58,28 +67,40 @@ ProcessGroup: Any = dist.ProcessGroup
 class SimulatedGroup(ProcessGroup):  # type: ignore[misc]
     """The names of its methods are those that PyTorch 2.11 to 2.13 call."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, imitation: Imitation) -> None:
         super().__init__(group.index, group.size)
         self.group = group
+        self.is_gloo, self.is_eager = imitation.is_gloo, imitation.is_eager
         self.pairs: dict[str, Group] = {}
+        self.batch: list[tuple[Group, Flight]] | None = None  # Its messages, while it coalesces.
 
     def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
-        return self._work(tensors, self.group.broadcast(tensors[0], opts.rootRank, waits(opts)))
+        (tensor,) = self._taken(tensors, Layout.CONTIGUOUS)
+        return self._work(tensors, self.group.broadcast(tensor, opts.rootRank, waits(opts)))
 
     def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        flights = [self.group.all_reduce(each, op_of(opts), waits(opts)) for each in tensors]
-        return self._work(tensors, *flights)
+        return self._all_reduce(tensors, Layout.CONTIGUOUS, opts)
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        return self._all_reduce(tensors, Layout.DENSE, opts)
 
     def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        flight = self.group.reduce(tensors[0], opts.rootRank, op_of(opts), waits(opts))
+        (tensor,) = self._taken(tensors, Layout.CONTIGUOUS)
+        flight = self.group.reduce(tensor, opts.rootRank, self._op(opts, tensor), waits(opts))
         return self._work(tensors, flight)
 
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        return self._work(outputs[0], self.group.all_gather(outputs[0], inputs[0], waits(opts)))
+        (own,) = self._taken(inputs, Layout.CONTIGUOUS)
+        if self.is_gloo or have_one_shape(outputs[0]):
+            return self._work(outputs[0], self.group.all_gather(outputs[0], inputs[0], waits(opts)))
+        parts = self._taken(outputs[0], Layout.UNCHECKED)
+        return self._work(outputs[0], self.group.uneven_all_gather(parts, own, waits(opts)))
 
     def allgather_coalesced(
         self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None
     ) -> Work:
+        if not self.is_gloo:
+            raise failures.as_the_real_one(NotImplementedError("NCCL has no all_gather_coalesced"))
         flights = [
             self.group.all_gather([of_member[i] for of_member in outputs], own, waits(opts))
             for i, own in enumerate(inputs)
@@ -87,32 +108,44 @@ class SimulatedGroup(ProcessGroup):  # type: ignore[misc]
         return self._work([], *flights)
 
     def all_gather_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Work:
+        nccl.require_one_type(own, output)
+        self._taken([output, own], Layout.CONTIGUOUS)
         return self.all_gather_single_coalesced([output], [own], opts)
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> Work:
-        pairs = zip(outputs, inputs, strict=True)
+        pairs = [self._taken(it, Layout.UNCHECKED) for it in zip(outputs, inputs, strict=True)]
         flights = [self.group.all_gather([output], own, waits(opts)) for output, own in pairs]
         return self._work(outputs, *flights)
 
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
-        flights = [
-            self.group.reduce_scatter(own, terms, op_of(opts), waits(opts))
-            for own, terms in zip(outputs, inputs, strict=True)
-        ]
-        return self._work(outputs, *flights)
+        (own,), (terms,) = self._taken(outputs, Layout.CONTIGUOUS), inputs
+        op = self._op(opts, own)
+        if self.is_gloo or have_one_shape(terms):
+            flight = self.group.reduce_scatter(outputs[0], terms, op, waits(opts))
+        else:
+            terms = self._taken(terms, Layout.UNCHECKED)
+            flight = self.group.uneven_reduce_scatter(own, terms, op, waits(opts))
+        return self._work(outputs, flight)
 
     def reduce_scatter_single(self, own: Tensor, terms: Tensor, opts: Any = None) -> Work:
-        return self.reduce_scatter([own], [[terms]], opts)
+        nccl.require_one_type(terms, own)
+        return self.reduce_scatter_single_coalesced([own], [terms], opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> Work:
-        return self.reduce_scatter(outputs, [[terms] for terms in inputs], opts)
+        pairs = [self._taken(it, Layout.UNCHECKED) for it in zip(outputs, inputs, strict=True)]
+        flights = [
+            self.group.reduce_scatter(own, [terms], self._op(opts, own), waits(opts))
+            for own, terms in pairs
+        ]
+        return self._work(outputs, *flights)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        return self._work(outputs, self.group.uneven_all_to_all(outputs, inputs, waits(opts)))
+        into, pieces = (self._taken(each, Layout.CONTIGUOUS) for each in (outputs, inputs))
+        return self._work(outputs, self.group.uneven_all_to_all(into, pieces, waits(opts)))
 
     def all_to_all_single(
         self,
@@ -124,20 +157,26 @@ class SimulatedGroup(ProcessGroup):  # type: ignore[misc]
     ) -> Work:
         def pieces(tensor: Tensor, splits: list[int]) -> Tensors:
             if not splits and len(tensor) % self.group.size != 0:
-                raise ValueError(f"{len(tensor)} rows do not divide among {self.group.size} ranks")
+                message = f"{len(tensor)} rows do not divide among {self.group.size} ranks"
+                raise failures.as_the_real_one(ValueError(message))
+            if splits and (len(splits), sum(splits)) != (self.group.size, len(tensor)):
+                message = f"the splits {splits} do not give each rank a part of {len(tensor)} rows"
+                raise failures.as_the_real_one(RuntimeError(message))
             return list(tensor.detach().split(splits or [len(tensor) // self.size()] * self.size()))
 
+        self._taken([output, source], Layout.CONTIGUOUS)
         # Even without splits: another member may have some.
         return self.alltoall(pieces(output, output_splits), pieces(source, input_splits), opts)
 
     def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
+        (own,) = self._taken(inputs, Layout.CONTIGUOUS)
         into = outputs[0] if outputs else []
-        return self._work(into, self.group.gather(into, inputs[0], opts.rootRank, waits(opts)))
+        parts = self._taken(into, Layout.UNCHECKED)
+        return self._work(into, self.group.gather(parts, own, opts.rootRank, waits(opts)))
 
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
-        pieces = inputs[0] if inputs else []
-        flight = self.group.scatter(outputs[0], pieces, opts.rootRank, waits(opts))
-        return self._work(outputs, flight)
+        own, *pieces = self._taken([*outputs, *(inputs[0] if inputs else [])], Layout.UNCHECKED)
+        return self._work(outputs, self.group.scatter(own, pieces, opts.rootRank, waits(opts)))
 
     def barrier(self, opts: Any = None) -> Work:
         return self._work([], self.group.barrier(waits(opts)))
@@ -149,9 +188,10 @@ class SimulatedGroup(ProcessGroup):  # type: ignore[misc]
         return self._pass(tensors, sender, self.group.index, tag)
 
     def recv_anysource(self, *_: object) -> Work:
-        raise UnsupportedError("the simulator, like NCCL, needs the sender of each message")
+        if self.is_gloo:
+            raise failures.UnsupportedError("the simulator needs the sender of each message")
+        raise failures.as_the_real_one(NotImplementedError("NCCL needs each message's sender"))
 
-    allreduce_coalesced = allreduce
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
@@ -159,10 +199,11 @@ class SimulatedGroup(ProcessGroup):  # type: ignore[misc]
     alltoall_base = all_to_all_single
 
     def _start_coalescing(self, device: object) -> None:
-        pass
+        self.batch = []
 
     def _end_coalescing(self, device: object) -> Work:
-        return self._work([], *self.group.flights)
+        messages, self.batch = self.batch or [], None
+        return Work([*messages, *((self.group, each) for each in self.group.flights)], [])
 
     def getBackendName(self) -> str:
         return NAME
@@ -173,27 +214,63 @@ class SimulatedGroup(ProcessGroup):  # type: ignore[misc]
     def getGroupDesc(self) -> str:
         return self.group.name
 
+    def _taken(self, tensors: Tensors, layout: Layout) -> Tensors:
+        if not self.is_gloo:
+            return nccl.as_sent(tensors, layout)
+        if any(each.layout is not torch.strided for each in tensors):
+            raise failures.UnsupportedError("the simulator has no sparse tensors")
+        return tensors
+
+    def _op(self, options: Any, tensor: Tensor) -> str:
+        given: Any = dist.ReduceOp.SUM if options is None else getattr(options, "reduceOp", options)
+        op = name_of(given)
+        if not self.is_gloo:
+            nccl.require_reduction(op, tensor.dtype)
+        return op
+
+    def _all_reduce(self, tensors: Tensors, layout: Layout, options: Any) -> Work:
+        flights = [
+            self.group.all_reduce(each, self._op(options, each), waits(options))
+            for each in self._taken(tensors, layout)
+        ]
+        return self._work(tensors, *flights)
+
     def _work(self, outputs: Tensors, *flights: Flight) -> Work:
-        return Work(self.group, flights[-1] if flights else None, outputs)
+        return Work([(self.group, each) for each in flights], outputs)
 
     def _pass(self, tensors: Tensors, sender: int, receiver: int, tag: int) -> Work:
-        """A broadcast in a group of the two, which has no other direction or tag."""
+        """A broadcast in a group of the two. Messages share one just if they must keep order."""
+        if sender == receiver:
+            raise failures.UnsupportedError("the simulator has no message to its own sender")
+        (tensor,) = self._taken(tensors, Layout.DENSE)
         group = self.group
-        name = f"{group.name} from {sender} to {receiver}, tag {tag}"
+        members = sorted({group.members[sender], group.members[receiver]})
+        name, purpose = f"{group.name} from {sender} to {receiver}", "a message"
+        is_batched = self.batch is not None or failures.is_called_by("batch_isend_irecv", "torch/")
+        if self.is_gloo:
+            name += f", tag {tag}"
+        elif not is_batched and not self.is_eager:
+            name = f"{group.name} between {members}"
+            purpose += ", which NCCL takes in order outside batch_isend_irecv"
         if name not in self.pairs:
-            members = sorted({group.members[sender], group.members[receiver]})
             self.pairs[name] = Group(group.link, members, name, group.label)
         pair = self.pairs[name]
-        flight = pair.broadcast(tensors[0], int(sender > receiver), False, "a message")
-        return Work(pair, flight, tensors)
+        message = (pair, pair.broadcast(tensor, int(sender > receiver), False, purpose))
+        if self.batch is not None:
+            self.batch.append(message)
+        return Work([message], tensors)
 
 
-def register(link: Link, label: Labeller) -> None:
+def register(link: Link, label: Labeller) -> Imitation:
+    """The caller may change the result before it creates a group."""
+    imitation = Imitation()
+
     def create(options: Any, _: object) -> SimulatedGroup:
         members = options.global_ranks_in_group or range(link.ranks)
-        return SimulatedGroup(Group(link, members, options.group_id, label))
+        return SimulatedGroup(Group(link, members, options.group_id, label), imitation)
 
     dist.Backend.register_backend(NAME, create, extended_api=True, devices=["cpu"])
+    return imitation
 
 
 def join(link: Link) -> None:

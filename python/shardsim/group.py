@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from shardsim.channel import Message
-from shardsim.failures import UnsupportedError
+from shardsim.failures import UnsupportedError, as_the_real_one
 from shardsim.flight import Flight
 from shardsim.link import Link
-from shardsim.memory import WIRE_NAMES, Region
+from shardsim.memory import WIRE_NAMES, Region, ScaledRegion
 
 # Says what the collective that is being started is for, and of which parameters.
 Labeller = Callable[[], tuple[str, list[str]]]
@@ -43,7 +43,7 @@ def name_of(op: ReduceOp) -> str:
 def require_size(tensors: Sequence[Tensor], size: int, what: str) -> None:
     found = sum(tensor.nbytes for tensor in tensors)
     if found != size:
-        raise ValueError(f"{what} must have {size} bytes, found {found}")
+        raise as_the_real_one(ValueError(f"{what} must have {size} bytes, found {found}"))
 
 
 class Group:
@@ -83,18 +83,33 @@ class Group:
         require_size(outputs, self.size * own.nbytes, "the output of all_gather")
         return self._start("all_gather", [own], outputs, own.numel(), waits)
 
-    def all_reduce(self, tensor: Tensor, op: ReduceOp, waits: bool) -> Flight:
-        return self._reduce("all_reduce", [tensor], tensor, name_of(op), waits)
+    def uneven_all_gather(self, outputs: Sequence[Tensor], own: Tensor, waits: bool) -> Flight:
+        """As in NCCL's group, each member broadcasts its part."""
+        self._require_parts(outputs, own, "all_gather")
+        Region([outputs[self.index]]).write(memoryview(Region([own]).read()))
+        note = "a part of an uneven all_gather"
+        return [self.broadcast(part, root, waits, note) for root, part in enumerate(outputs)][-1]
 
-    def reduce_scatter(
-        self, own: Tensor, inputs: Sequence[Tensor], op: ReduceOp, waits: bool
+    def uneven_reduce_scatter(
+        self, own: Tensor, inputs: Sequence[Tensor], op: str, waits: bool
     ) -> Flight:
-        require_size(inputs, self.size * own.nbytes, "the input of reduce_scatter")
-        return self._reduce("reduce_scatter", inputs, own, name_of(op), waits)
+        """As in NCCL's group, each part is reduced to its member."""
+        self._require_parts(inputs, own, "reduce_scatter")
+        for root, terms in enumerate(inputs):
+            result = own if root == self.index else torch.zeros_like(terms)
+            flight = self._reduce("all_reduce", [terms], result, op, waits, f"to root {root}")
+        return flight
 
-    def reduce(self, tensor: Tensor, root: int, op: ReduceOp, waits: bool) -> Flight:
+    def all_reduce(self, tensor: Tensor, op: str, waits: bool) -> Flight:
+        return self._reduce("all_reduce", [tensor], tensor, op, waits)
+
+    def reduce_scatter(self, own: Tensor, inputs: Sequence[Tensor], op: str, waits: bool) -> Flight:
+        require_size(inputs, self.size * own.nbytes, "the input of reduce_scatter")
+        return self._reduce("reduce_scatter", inputs, own, op, waits)
+
+    def reduce(self, tensor: Tensor, root: int, op: str, waits: bool) -> Flight:
         result = tensor if root == self.index else torch.zeros_like(tensor)
-        return self._reduce("all_reduce", [tensor], result, name_of(op), waits, f"to root {root}")
+        return self._reduce("all_reduce", [tensor], result, op, waits, f"to root {root}")
 
     def gather(self, outputs: Sequence[Tensor], own: Tensor, root: int, waits: bool) -> Flight:
         if root != self.index:
@@ -135,6 +150,12 @@ class Group:
 
         return self.all_to_all(padded(outputs), padded(inputs), waits)
 
+    def _require_parts(self, parts: Sequence[Tensor], own: Tensor, what: str) -> None:
+        if len(parts) != self.size:
+            message = f"{what} needs a tensor for each of {self.size} ranks, found {len(parts)}"
+            raise as_the_real_one(ValueError(message))
+        require_size([parts[self.index]], own.nbytes, f"this rank's part of {what}")
+
     def _reduce(
         self,
         kind: str,
@@ -146,10 +167,9 @@ class Group:
     ) -> Flight:
         note = note if op == "SUM" else f"{op} {note}".strip()
         if op in ("SUM", "AVG") and output.dtype in WIRE_NAMES:
-            flight = self._start(kind, inputs, [output], output.numel(), waits, note)
-            if op == "AVG":
-                flight.then = lambda: output.data.div_(self.size)
-            return flight
+            # NCCL divides each term before it adds, so that an average cannot overflow.
+            factor = 1 / self.size if op == "AVG" else 1
+            return self._start(kind, inputs, [output], output.numel(), waits, note, factor=factor)
 
         pieces = self.size if kind == "reduce_scatter" else 1
         terms = output.new_zeros(self.size, pieces, output.numel())
@@ -181,8 +201,10 @@ class Group:
         waits: bool,
         note: str = "",
         root: int = 0,
+        factor: float = 1,
     ) -> Flight:
-        source, target = Region(inputs), Region(outputs)
+        source = Region(inputs) if factor == 1 else ScaledRegion(inputs, factor)
+        target = Region(outputs)
         for earlier in reversed(self.flights):
             if waits or earlier.shares_memory(source, target):
                 self.wait(earlier)
