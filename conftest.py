@@ -17,6 +17,7 @@ class Shardsim:
     def __init__(self, folder):
         self.binary = os.environ.get("SHARDSIM_BINARY", ROOT / "build/release/bin/shardsim")
         self.root = ROOT
+        self.newest = "--target=deepspeed==0.20.4"
         self.examples = ROOT / "scenarios/examples"
         self.folder = folder
 
@@ -36,11 +37,16 @@ class Shardsim:
         return json.loads(result.stdout)
 
     def plan(self, *arguments):
-        return self.outcome("plan", *arguments, exit_code=0)
+        """Without the seconds that it takes to ask DeepSpeed about the configuration."""
+        return self.outcome("plan", "--target=engine", *arguments, exit_code=0)
 
     def launch(self, source, *flags, dp=4, exit_code=0, **options):
         arguments = ["--dp", dp, *flags, self.script(source)]
         return self.outcome("launch", *arguments, exit_code=exit_code, **options)
+
+    def launch_for_errors(self, source, *flags, **options):
+        """For a script without a ZeRO-3 engine, whose values cannot be checked."""
+        return self.launch(source, "--errors-only", *flags, **options)
 
     def script(self, source):
         """It may be a list of parts, each with an indentation of its own."""
@@ -137,3 +143,25 @@ def cluster(shardsim, tmp_path_factory, request):
 @pytest.fixture
 def shardsim(tmp_path):
     return Shardsim(tmp_path)
+
+
+@pytest.fixture
+def checkout(shardsim):
+    """Of a release, as links to its files, with some lines added to its __init__.py."""
+
+    def create(addition, version="0.19.5"):
+        source = "import deepspeed\nopen('where', 'w').write(deepspeed.__path__[0])"
+        shardsim.launch(
+            source, f"--target=deepspeed=={version}", "--allow-writes", dp=1, exit_code=3
+        )
+        release = Path((shardsim.folder / "where").read_text())
+        package = shardsim.folder / "checkout/deepspeed"
+        package.mkdir(parents=True)
+        for entry in set(os.listdir(release)) - {"__init__.py", "__pycache__"}:
+            (package / entry).symlink_to(release / entry)
+        original = (release / "__init__.py").read_text()
+        (package / "__init__.py").write_text(f"{original}\n{textwrap.dedent(addition)}")
+        (package.parent / "version.txt").write_text(f"{version}+changed\n")
+        return "--target=deepspeed@checkout"
+
+    return create

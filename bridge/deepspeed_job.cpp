@@ -30,18 +30,8 @@ int64_t bucket_numel(const Scenario& scenario) {
   return std::min(most, scenario.job.config.zero.reduce_bucket_numel);
 }
 
-// With the optimizer still in it.
-Json config_of(const Scenario& scenario, const Job& job) {
-  Json config = scenarios::to_deepspeed_json(
-      {job.config, job.micro_batch_size, scenario.dtype, scenario.zero_json});
-  config.update(
-      Json{{"zero_allow_untested_optimizer", true}, {"zero_force_ds_cpu_optimizer", false}});
-  Json& zero = config["zero_optimization"];
-  zero["reduce_bucket_size"] = bucket_numel(scenario);
-  for (const char* key : {"offload_param", "offload_optimizer"}) {
-    if (zero.contains(key) && zero[key].is_object()) zero[key]["pin_memory"] = false;
-  }
-  return config;
+bool is_users_file(const Scenario& scenario) {
+  return !scenario.written_config.file.empty();
 }
 
 Json describe_layers(const ProbeSpec& probe, const std::vector<ProbeLayer>& layers) {
@@ -113,17 +103,50 @@ Scenario adapted_to_deepspeed(Scenario scenario, const std::string& release) {
   precision.communication = precision.communication.value_or(scenario.dtype);
   precision.accumulation = precision.accumulation.value_or(scenario.dtype);
   // DeepSpeed takes whole numbers from 1 on.
-  precision.loss_scale.minimum = std::ceil(precision.loss_scale.minimum);
+  if (!is_users_file(scenario))
+    precision.loss_scale.minimum = std::ceil(precision.loss_scale.minimum);
   // Within one node, qgZ falls back to the ordinary reduction.
   if (largest_dp(scenario) / job.topology.ranks_per_node <= 1) {
     job.config.quantization.gradients = false;
   }
   for (std::string& note : scenario.notes) {
     if (note.starts_with(scenarios::unmodelled_note)) {
-      note += "; DeepSpeed got those under zero_optimization";
+      note += "; DeepSpeed got them";
     }
   }
   return scenario;
+}
+
+Json config_for_deepspeed(const Scenario& scenario, const Job& job) {
+  scenarios::TrainingConfig training = scenario.training(job);
+  training.engine.zero.reduce_bucket_numel = bucket_numel(scenario);
+  const Json written = Json::parse(training.written.json);
+  if (is_users_file(scenario)) {
+    PrecisionConfig& precision = training.engine.precision;
+    if (!written.contains("communication_data_type")) precision.communication.reset();
+    if (!written.contains("/data_types/grad_accum_dtype"_json_pointer))
+      precision.accumulation.reset();
+  }
+  Json config = to_deepspeed_json(training);
+  if (!is_users_file(scenario)) config.erase("optimizer");
+  // The ranks then build PyTorch's own, for which Trainer too sets these.
+  if (!config.contains("optimizer")) {
+    config.update(
+        Json{{"zero_allow_untested_optimizer", true}, {"zero_force_ds_cpu_optimizer", false}});
+  }
+  // These write outside the run's folder, or to a tracker.
+  for (const char* key :
+       {"autotuning", "comet", "csv_monitor", "flops_profiler", "nebula", "tensorboard", "wandb"}) {
+    if (config.contains(Json::json_pointer(concat("/", key, "/enabled"))))
+      config[key]["enabled"] = false;
+  }
+  for (const char* key : {"offload_param", "offload_optimizer"}) {
+    const Json::json_pointer pins(concat("/zero_optimization/", key, "/pin_memory"));
+    if (config.contains(pins.parent_pointer()) && config[pins.parent_pointer()].is_object()) {
+      config[pins] = false;
+    }
+  }
+  return config;
 }
 
 void require_supported(const Scenario& scenario) {
@@ -143,7 +166,7 @@ void require_supported(const Scenario& scenario) {
                                " strikes the simulated disk, and DeepSpeed writes to a real one"));
     }
   }
-  const Json zero = Json::parse(scenario.zero_json);
+  const Json zero = config_for_deepspeed(scenario, scenario.job).at("zero_optimization");
   for (const char* device : {"/offload_param/device", "/offload_optimizer/device"}) {
     if (const Json::json_pointer place(device); zero.contains(place) && zero[place] == "nvme") {
       throw Unsupported("offloading to NVMe needs DeepSpeed's compiled operators");
@@ -159,11 +182,9 @@ Json describe_job(const Scenario& scenario, const Job& job) {
                  {"dtype", name_of(scenario.dtype)},
                  {"sharded_init", job.sharded_init},
                  {"recompute", job.recompute},
-                 {"config", config_of(scenario, job)}};
-  // The ranks build PyTorch's own.
-  Json optimizer = described["config"]["optimizer"];
+                 {"config", config_for_deepspeed(scenario, job)}};
+  Json optimizer = spelled_out(scenario.training(job))["optimizer"];
   optimizer["params"].erase("adam_w_mode");
-  described["config"].erase("optimizer");
   described.update(
       Json{{"optimizer", optimizer["type"]}, {"optimizer_settings", optimizer["params"]}});
   const auto* probe = std::get_if<ProbeSpec>(&job.model);

@@ -14,6 +14,10 @@ scenarios::Conventions deepspeed_conventions();
 // With DeepSpeed's conventions, and every default that differs by release spelled out.
 scenarios::Scenario adapted_to_deepspeed(scenarios::Scenario scenario, const std::string& release);
 
+// What the scenario or its file has, but for what a run here must change. It has an optimizer only
+// if a user's file names one.
+Json config_for_deepspeed(const scenarios::Scenario& scenario, const scenarios::Job& job);
+
 // Throws Unsupported if DeepSpeed cannot start on the scenario, or cannot here.
 void require_supported(const scenarios::Scenario& scenario);
 

@@ -4,6 +4,8 @@
 #include "bridge/deepspeed_target.h"
 #include "bridge/quantizer.h"
 #include "bridge/real_ranks.h"
+#include "formats/document.h"
+#include "scenarios/deepspeed_writer.h"
 #include "scenarios/footprint.h"
 #include "support/text.h"
 
@@ -41,7 +43,7 @@ std::vector<int> ranks_that_fit(const Host& host, const Scenario& scenario) {
   const double room = (scenarios::available_memory_bytes() - host_bytes) / most_bytes;
   if (room >= scenario.job.dp()) return {};
   if (room < 1) {
-    throw formats::InputError(scenario.dp_location,
+    throw scenarios::TooLarge(scenario.dp_location,
                               concat("one rank of DeepSpeed needs about ", format_bytes(most_bytes),
                                      " of memory, which is not available; use a smaller model"));
   }
@@ -70,7 +72,44 @@ std::vector<int> real_ranks_of(const Host& host, const Scenario& scenario, const
   return named_ranks(ranks, dp);
 }
 
+// The reference does not follow such a setting, so a value that differs from it proves nothing.
+void withdraw_value_findings(std::span<const std::string> unmodelled, scenarios::Report& report) {
+  std::vector<scenarios::Finding>& findings = report.ledger.findings;
+  if (unmodelled.empty() || findings.empty()) return;
+  const scenarios::Finding first = findings[0];
+  std::erase_if(findings, [](const scenarios::Finding& it) {
+    return it.check >= scenarios::Check::weights && it.check <= scenarios::Check::update;
+  });
+  if (!findings.empty()) return;
+  report.ledger.undecided =
+      concat("'", name_of(first.check), "' differs from a reference that lacks ", join(unmodelled));
+  report.notes.push_back(
+      concat("step ", first.step, " could not be checked: ", report.ledger.undecided));
+}
+
 }  // namespace
+
+void require_accepted(Host& host, scenarios::TrainingConfig training) {
+  training.engine.zero.hpz = 1;
+  Json document = Json::parse(R"({"format": 1, "topology": {"dp": 1}, "program": [{"train": 1}],
+      "model": {"kind": "probe", "layers": [{"name": "a", "params": {"w": [8, 8]}}]}})");
+  document.update(scenario_keys(training));
+  // DeepSpeed would empty the real folder there.
+  for (Json& section : document["config"]["zero_optimization"]) {
+    if (section.is_object() && section.value("device", Json()) == "nvme") section["device"] = "cpu";
+  }
+  const Scenario scenario = adapted_to_deepspeed(
+      scenarios::parse_scenario(formats::parse_json(document.dump(), {training.written.file})),
+      host.version_of("deepspeed"));
+  DeepSpeedTarget target(host, scenario, {.observes = false, .only_initializes = true});
+  try {
+    const models::Weights weights = models::initial_weights(scenario.job.model, 0);
+    if (target.start(weights).incidents.empty()) target.prepare(scenario.program[0]);
+  } catch (const scenarios::RefusedConfig& refusal) {
+    throw formats::InputError({training.written.file}, refusal.what());
+  } catch (const scenarios::Unsupported&) {  // NOLINT(bugprone-empty-catch): a run will say so.
+  }
+}
 
 std::vector<int> named_ranks(std::vector<int> asked, int dp) {
   asked.push_back(0);
@@ -98,6 +137,13 @@ scenarios::Report run_on_deepspeed(Host& host, const Scenario& scenario, const R
   scenarios::Report report = run_scenario(adapted, target, options);
   report.target = "deepspeed " + host.version_of("deepspeed");
   report.real_ranks = real_ranks;
+  const scenarios::WrittenConfig& written = adapted.written_config;
+  const std::vector<std::string> changes = scenarios::changes_between(
+      Json::parse(written.json), config_for_deepspeed(adapted, adapted.job));
+  if (!written.file.empty() && !changes.empty()) {
+    report.notes.push_back("changed in the configuration that DeepSpeed got: " + join(changes));
+  }
+  withdraw_value_findings(written.unmodelled, report);
   if (target.used_quantizer()) report.notes.emplace_back(quantizer_note);
   if (!real_ranks.empty()) {
     report.notes.push_back(stand_in_note(real_ranks, report.dp));

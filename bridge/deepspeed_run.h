@@ -19,6 +19,9 @@ std::vector<int> named_ranks(std::vector<int> asked, int dp);
 // The note for a run in which only these ranks were real.
 std::string stand_in_note(std::span<const int> real_ranks, int dp);
 
+// Builds an engine with the configuration, on one rank. Throws InputError if DeepSpeed refuses it.
+void require_accepted(Host& host, scenarios::TrainingConfig training);
+
 // Throws InputError if a rank that `reach` or a fault names cannot run.
 scenarios::Report run_on_deepspeed(Host& host, const scenarios::Scenario& scenario,
                                    const Reach& reach, scenarios::RunOptions options);

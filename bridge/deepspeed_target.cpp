@@ -46,7 +46,7 @@ DeepSpeedTarget::~DeepSpeedTarget() {
 }
 
 Observation DeepSpeedTarget::start(const models::Weights& weights) {
-  require_supported(scenario_);
+  if (!options_.only_initializes) require_supported(scenario_);
   host_.import({"torch", "deepspeed", "shardsim.scenario.rank"});
   if (const auto* lm = std::get_if<models::CausalLmSpec>(&job_.model)) {
     const std::string type = Json::parse(lm->config_json).at("model_type");
@@ -208,7 +208,8 @@ Observation DeepSpeedTarget::carry_out(const Order& order, scenarios::UseListene
   processes_->run(
       {order_for,
        [&](int rank, const Message& message, const Channel& channel, Observer& observer) {
-         if (!show_to(observer, rank, message, channel)) hear(order, rank, message, channel);
+         if (!show_to(recording_, observer, rank, message, channel))
+           hear(order, rank, message, channel);
        }},
       observed);
   used_quantizer_ = used_quantizer_ || processes_->used_quantizer();

@@ -16,6 +16,7 @@ struct DeepSpeedOptions {
   std::vector<int> real_ranks;  // Empty for all.
   bool observes = true;         // Otherwise it shows no values.
   scenarios::Tick tick = [] {};
+  bool only_initializes = false;  // So what it could not train with is no obstacle.
 };
 
 // DeepSpeed on the simulator. As in a user's script, the model is built and changed first, and the

@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <regex>
 #include <system_error>
 
 #include "bridge/resources.h"
 #include "formats/input_error.h"
+#include "formats/regex.h"
 #include "support/command_line.h"
 #include "support/text.h"
 
@@ -65,8 +65,8 @@ pid_t start(const std::string& target, const Channel& its_end) {
 }  // namespace
 
 bool names_deepspeed(const std::string& target) {
-  static const std::regex forms(R"(deepspeed(==[0-9][0-9A-Za-z.+]*|@.+)?)");
-  return std::regex_match(target, forms);
+  static const formats::Regex forms(R"(deepspeed(==[0-9][0-9A-Za-z.+]*|@.+)?)");
+  return forms.matches(target);
 }
 
 Host::Host(const std::string& target) : target_(target) {
@@ -79,6 +79,7 @@ Host::Host(const std::string& target) : target_(target) {
   try {
     const Json greeting = answer();
     process_bytes_ = greeting.at("process_bytes");
+    target_ = greeting.at("target");
     versions_ = greeting.at("versions");
     scratch_ = greeting.at("scratch").get<std::string>();
   } catch (...) {
@@ -100,12 +101,13 @@ void Host::import(const std::vector<std::string>& modules, bool optional) {
   answer();
 }
 
-Json Host::import_for(const std::string& script) {
+Json Host::import_for(Json launch) {
   const std::scoped_lock lock(mutex_);
-  channel_->send({{"do", "import_for"}, {"script", script}});
+  launch["do"] = "import_for";
+  channel_->send(launch);
   Json survey = answer();
   if (survey.contains("syntax_error")) {
-    throw formats::InputError({script, survey.at("line")}, survey["syntax_error"]);
+    throw formats::InputError({launch.at("script"), survey.at("line")}, survey["syntax_error"]);
   }
   return survey;
 }

@@ -28,14 +28,16 @@ class Host {
     Channel channel;
   };
 
-  // `target` names DeepSpeed, or is "python" for whatever is installed. A release is installed on
-  // first use. Throws InputError if there is no such target, and std::runtime_error if it cannot be
-  // set up.
+  // `target` names DeepSpeed, or is "python" for whatever is installed, or "default" for the user's
+  // DeepSpeed or else the newest that we test. A release is installed on first use. Throws
+  // InputError if there is no such target, and std::runtime_error if it cannot be set up.
   explicit Host(const std::string& target);
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
   ~Host();
 
+  // With "default" resolved.
+  const std::string& target() const { return target_; }
   // Empty if the library is not there.
   std::string version_of(const std::string& library) const { return versions_.value(library, ""); }
   const std::filesystem::path& scratch() const { return scratch_; }
@@ -45,9 +47,9 @@ class Host {
 
   // Imports the modules, for all later ranks to share. A failure is fatal unless they are optional.
   void import(const std::vector<std::string>& modules, bool optional = false);
-  // The same for what a script imports. Returns what its ranks should be told of it. Throws
-  // InputError if it is not Python.
-  Json import_for(const std::string& script);
+  // The same for what a script imports, and sets up its isolation. Returns what its ranks should be
+  // told. Throws InputError if it is not Python, and std::runtime_error if it cannot be isolated.
+  Json import_for(Json launch);
   Process fork(Json place);
   // Ends a process that has closed its channel or fallen silent, and says how it ended.
   int reap(pid_t process);

@@ -91,6 +91,10 @@ void ProcessJob::run(const Errand& errand, scenarios::Observation& observed) {
     }
   });
   for (const auto& [rank, member] : members_) {
+    if (!member.refusal.empty()) {
+      throw scenarios::RefusedConfig(concat("DeepSpeed ", host_.version_of("deepspeed"),
+                                            " refuses the configuration: ", member.refusal));
+    }
     if (!member.unsupported.empty()) throw scenarios::Unsupported(member.unsupported);
   }
   observed.incidents = std::move(outcome.incidents);
@@ -153,13 +157,30 @@ void ProcessJob::serve(Member& member, const Errand& errand) {
       continue;
     }
     if (message.action() == "unsupported") member.unsupported = message.text("message");
-    if (message.action() == "unsupported" || message.action() == "error") {
+    if (message.action() == "refused") member.refusal = message.text("message");
+    if (!member.unsupported.empty() || !member.refusal.empty() || message.action() == "error") {
       member.parameter = message.fields.value("parameter", "");
       member.origin = message.fields.value("origin", "");
       throw LastWords(message.text("message"));
     }
-    errand.hear(rank, message, channel, *member.platform->observer);
+    hear(member, errand, message);
     if (message.action() == "done") return;
+  }
+}
+
+// Faults are runtime errors. Any other means that we did not understand our own message.
+void ProcessJob::hear(Member& member, const Errand& errand, const Message& message) {
+  try {
+    errand.hear(member.platform->communicator.rank(), message, member.process.channel,
+                *member.platform->observer);
+  } catch (const std::runtime_error&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    member.unsupported = concat("shardsim's own code failed on a rank's '", message.action(),
+                                "', which says nothing of the job: ", error.what());
+    throw;
   }
 }
 

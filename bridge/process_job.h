@@ -42,7 +42,7 @@ class ProcessJob {
   ~ProcessJob();
 
   // Fills in what the simulator saw, and how each rank ended. `observed` has its ranks already.
-  // Throws Unsupported if a rank said so.
+  // Throws Unsupported or RefusedConfig if a rank said so.
   void run(const Errand& errand, scenarios::Observation& observed);
 
   // Takes the process out of all later errands. A rank's own thread may call it.
@@ -64,10 +64,12 @@ class ProcessJob {
     std::string origin;  // Of its error: what ranks have in common if only the text differs.
     std::string parameter;
     std::string unsupported;
+    std::string refusal;  // Of the configuration.
   };
 
   void act_for(Member& member, const Platform& simulated, const Errand& errand);
   void serve(Member& member, const Errand& errand);
+  static void hear(Member& member, const Errand& errand, const Message& message);
   void mourn(Member& member, const ChannelLost& loss);
   void fold_errors(std::vector<sim::Incident>& incidents) const;
   void locate(sim::Incident& incident) const;

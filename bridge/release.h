@@ -1,18 +1,19 @@
 #pragma once
 
-#include <regex>
 #include <string>
 #include <vector>
+
+#include "formats/regex.h"
 
 namespace shardsim::bridge {
 
 // Its leading numbers, by which releases compare: "0.19.5+abc" is {0, 19, 5}.
-inline std::vector<int> numbers_of(const std::string& release) {
-  static const std::regex leading(R"(^\.?([0-9]{1,6}))");
+inline std::vector<int> numbers_of(std::string release) {
+  static const formats::Regex leading(R"(^\.?([0-9]{1,6}))");
   std::vector<int> numbers;
-  std::smatch match;
-  for (std::string rest = release; std::regex_search(rest, match, leading); rest = match.suffix()) {
+  for (std::vector<std::string> match; !(match = leading.find(release)).empty();) {
     numbers.push_back(std::stoi(match[1]));
+    release.erase(0, match[0].size());
   }
   return numbers;
 }

@@ -1,5 +1,6 @@
 #include "bridge/script_audit.h"
 
+#include "bridge/testimony.h"
 #include "scenarios/checks/comparison.h"
 #include "scenarios/checks/recovery.h"
 #include "scenarios/checks/state.h"
@@ -37,27 +38,17 @@ scenarios::UseListener* Audit::begin_stretch() {
   weights_.reset();
   if (!state_) return nullptr;
   narrowed_ = computing_weights(job(), state_->weights);
-  return &weights_.emplace(job(), narrowed_ ? *narrowed_ : state_->weights);
+  return &weights_.emplace(job(), narrowed_ ? *narrowed_ : state_->weights, blocks_);
 }
 
 void Audit::end_stretch(Stretches stretches, std::span<const sim::Strike> strikes) {
   check_saves(stretches);
   if (!weights_) return;
-  const size_t earlier = ledger().findings.size();
-  weights_->report(ledger());
+  sort_uses_after_edits(stretches);
+  if (weights_) weights_->report(ledger());
   weights_.reset();
   if (ledger().comparisons[static_cast<size_t>(Check::weights)] > 0) {
     report_.note_made(ValueCheck::weights);
-  }
-  // A rank that edits a parameter stops showing it, but the others may not know.
-  for (const Stretch& stretch : stretches) {
-    for (const std::string& name : stretch.edited) {
-      report_.note_left_out(ValueCheck::weights,
-                            concat("the script edited ", name, " during step ", ledger().step));
-      if (ledger().findings.size() > earlier && ledger().findings.back().parameter == name) {
-        ledger().findings.pop_back();
-      }
-    }
   }
   if (clean()) check_losses(stretches);
 
@@ -86,8 +77,53 @@ void Audit::take_state(Stretches stretches, Observation shown) {
   const std::string event = stretches[0].event();
   if (event == "update") check_before_update(stretches);
   if (event == "step") check_step(shown);
+  if (clean()) check_uses_after_edits(shown.state);
   if (clean()) check_poison(shown.state);
   state_ = std::move(shown.state);
+}
+
+// A use is judged by the state before the stretch if no edit came before it, and by the state after
+// it if none came later.
+void Audit::sort_uses_after_edits(Stretches stretches) {
+  std::map<std::string, std::set<int>> edits;
+  for (const Stretch& stretch : stretches) {
+    for (const auto& [name, own] : stretch.edits) edits[name].insert(own.begin(), own.end());
+  }
+  const auto leave_out = [&](const std::string& name) {
+    report_.note_left_out(ValueCheck::weights,
+                          concat("the script edited ", name, " during step ", ledger().step,
+                                 ", and used values that no later state shows"));
+  };
+  // A block's scale then follows from weights that we have not seen.
+  if (job().quantizes_weights() && !edits.empty()) {
+    weights_.reset();
+    return leave_out(edits.begin()->first);
+  }
+  const models::Positions position_of(job().parameters());
+  for (int rank = 0; rank < job().dp(); ++rank) {
+    for (const Message& use : stretches[rank].uses_after_edits) {
+      const std::set<int>& changes = edits[use.text("name")];
+      const int chances = use.fields.at("edits");
+      if (changes.empty() || *changes.begin() > chances) {
+        weights_->on_use(rank, position_of(use.text("name")), use_in(use, rank));
+      } else if (*changes.rbegin() <= chances && stretches[rank].event() == "update") {
+        awaiting_state_.emplace_back(rank, use);
+      } else {
+        leave_out(use.text("name"));
+      }
+    }
+  }
+}
+
+void Audit::check_uses_after_edits(const scenarios::State& state) {
+  if (awaiting_state_.empty()) return;
+  const std::optional<models::Weights> narrowed = computing_weights(job(), state.weights);
+  scenarios::WeightsCheck check(job(), narrowed ? *narrowed : state.weights, blocks_);
+  const models::Positions position_of(job().parameters());
+  for (const auto& [rank, use] : std::exchange(awaiting_state_, {})) {
+    check.on_use(rank, position_of(use.text("name")), use_in(use, rank));
+  }
+  check.report(ledger());
 }
 
 void Audit::check_losses(Stretches stretches) {

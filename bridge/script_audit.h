@@ -27,6 +27,8 @@ class Audit {
   void take_state(Stretches stretches, scenarios::Observation shown);
 
  private:
+  void sort_uses_after_edits(Stretches stretches);
+  void check_uses_after_edits(const scenarios::State& state);
   void check_losses(Stretches stretches);
   void check_saves(Stretches stretches);
   void check_poison(const scenarios::State& state);
@@ -43,7 +45,9 @@ class Audit {
   ScriptEngine engine_;
   std::optional<scenarios::State> state_;
   std::optional<models::Weights> narrowed_;
+  scenarios::QuantizedBlocks blocks_;
   std::optional<scenarios::WeightsCheck> weights_;
+  std::vector<std::pair<int, Message>> awaiting_state_;  // Uses after an edit, with their ranks.
   // Of the step under way.
   std::vector<std::vector<Stretch::NamedGradients>> gradients_;
   bool edited_gradients_ = false;

@@ -81,7 +81,7 @@ Observation ScriptJob::run(const Json& order, scenarios::UseListener* listener) 
 }
 
 void ScriptJob::hear(int rank, const Message& message, const Channel& channel, Observer& observer) {
-  if (show_to(observer, rank, message, channel)) return;
+  if (show_to(recording_, observer, rank, message, channel)) return;
   scenarios::RankObservation& own = recording_.observation.ranks[rank];
   if (message.action() == "request") return take_request(recording_, rank, message);
   stretches_[rank].hear(message);
@@ -93,6 +93,10 @@ void ScriptJob::hear(int rank, const Message& message, const Channel& channel, O
 void ScriptJob::take_facts(const Stretch& stretch) {
   report_.accommodations.insert(stretch.accommodations.begin(), stretch.accommodations.end());
   std::ranges::copy(stretch.losses, std::back_inserter(losses_));
+  if (!stretch.losses.empty()) losses_are_divided_ = stretch.losses_are_divided;
+  if (stretch.took_plain_step) {
+    report_.note_not_followed("an optimizer stepped outside a ZeRO-3 engine of DeepSpeed's");
+  }
   history_.asked_for_zero3 = history_.asked_for_zero3 || stretch.asked_for_zero3;
   for (const std::string& place : stretch.lost_writes) {
     report_.note(concat("a write inside GatheredParameters at ", place,
@@ -103,9 +107,7 @@ void ScriptJob::take_facts(const Stretch& stretch) {
     history_.built_zero3 = history_.built_zero3 || engine.at("stage") == 3;
     std::string obstacle = engine.at("obstacle");
     if (obstacle.empty() && has_engine_) obstacle = "an engine was followed only until the next";
-    for (size_t i = 0; !obstacle.empty() && i < static_cast<size_t>(ValueCheck::saves); ++i) {
-      report_.note_left_out(static_cast<ValueCheck>(i), obstacle);
-    }
+    if (!obstacle.empty()) report_.note_not_followed(obstacle);
   }
 }
 
@@ -173,8 +175,10 @@ void ScriptJob::take_pause(const std::string& event) {
 Moment ScriptJob::moment() const {
   Moment now{step_};
   if (!losses_.empty()) {
-    now.loss =
-        std::accumulate(losses_.begin(), losses_.end(), 0.0) / static_cast<double>(losses_.size());
+    const auto has_run = [](const Stretch& stretch) { return !stretch.pause.empty(); };
+    const int64_t terms =
+        losses_are_divided_ ? std::ranges::count_if(stretches_, has_run) : std::ssize(losses_);
+    now.loss = std::accumulate(losses_.begin(), losses_.end(), 0.0) / static_cast<double>(terms);
   }
   for (const Stretch& stretch : stretches_) {
     now.fingerprints.push_back(stretch.pause.value("fingerprints", Json()));

@@ -71,7 +71,9 @@ class ScriptJob {
   bool has_started_ = false;
   bool has_engine_ = false;
   bool is_over_ = false;
-  std::vector<double> losses_;  // Of the step under way.
+  // Of the step under way, on all ranks.
+  std::vector<double> losses_;
+  bool losses_are_divided_ = false;
 
   std::vector<Stretch> stretches_;
   const sim::MemoryUsage no_memory_;

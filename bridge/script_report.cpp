@@ -9,11 +9,12 @@ Json to_json(const ScriptReport& report) {
   Json made = Json::array();
   Json left_out = Json::object();
   for (size_t i = 0; i < value_check_names.size(); ++i) {
-    const auto& [was_made, obstacle] = report.coverage[i];
-    if (was_made) made.push_back(value_check_names[i]);
+    const std::string& obstacle = report.coverage[i].obstacle;
+    if (report.coverage[i].is_whole()) made.push_back(value_check_names[i]);
     if (!obstacle.empty()) left_out[std::string(value_check_names[i])] = obstacle;
   }
-  json.update(Json{{"checks_made", made},
+  json.update(Json{{"arguments", report.arguments},
+                   {"checks_made", made},
                    {"checks_not_made", left_out},
                    {"accommodations", report.accommodations},
                    {"logs", report.logs}});

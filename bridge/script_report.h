@@ -20,12 +20,21 @@ struct ScriptReport {
   struct Coverage {
     bool made = false;
     std::string obstacle;  // The first reason for which it was left out.
+
+    bool is_whole() const { return made && obstacle.empty(); }
   };
 
   void note_made(ValueCheck check) { coverage[static_cast<size_t>(check)].made = true; }
   void note_left_out(ValueCheck check, const std::string& reason) {
     std::string& obstacle = coverage[static_cast<size_t>(check)].obstacle;
     if (obstacle.empty()) obstacle = reason;
+  }
+
+  // For training of which no value is seen.
+  void note_not_followed(const std::string& reason) {
+    for (size_t i = 0; i < static_cast<size_t>(ValueCheck::saves); ++i) {
+      note_left_out(static_cast<ValueCheck>(i), reason);
+    }
   }
 
   void note(const std::string& text) {
@@ -36,6 +45,7 @@ struct ScriptReport {
   scenarios::History history;  // Until the run's report takes it.
   std::set<std::string> accommodations;
   std::array<Coverage, value_check_names.size()> coverage;
+  std::vector<std::string> arguments;
   std::string logs;  // The folder.
 };
 

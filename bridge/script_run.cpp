@@ -1,7 +1,5 @@
 #include "bridge/script_run.h"
 
-#include <regex>
-
 #include "bridge/script_job.h"
 #include "bridge/script_resume.h"
 #include "scenarios/footprint.h"
@@ -28,14 +26,6 @@ std::vector<int> real_ranks_of(const Host& host, const Launch& launch) {
   }
   for (const sim::Fault& fault : launch.faults.list) ranks.push_back(fault.rank);
   return named_ranks(ranks, dp);
-}
-
-void remove_old_logs(const fs::path& folder) {
-  static const std::regex name(R"((restarted-)?rank-[0-9]+\.log)");
-  fs::create_directories(folder);
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (std::regex_match(entry.path().filename().string(), name)) fs::remove(entry);
-  }
 }
 
 bool is_clean(const scenarios::Ledger& ledger) {
@@ -86,7 +76,7 @@ void require_fired(const Launch& launch, const ScriptJob::History& history) {
 }
 
 void explain_unmade_checks(const ScriptJob& job, ScriptReport& report) {
-  std::string reason = "the run did not come to a step";
+  std::string reason = "the script did not come to a step of its engine";
   if (!job.has_engine()) reason = "the script built no ZeRO-3 engine of DeepSpeed's";
   if (report.run.depth == Depth::errors) reason = "--errors-only";
   if (!report.run.real_ranks.empty()) reason = "only some ranks were real";
@@ -96,6 +86,19 @@ void explain_unmade_checks(const ScriptJob& job, ScriptReport& report) {
     report.note_left_out(
         check, check == ValueCheck::saves ? "the script saved no file of tensors" : reason);
   }
+}
+
+// Why the run cannot pass, though nothing was found. Empty if it can.
+std::string what_is_unchecked(const ScriptReport& report) {
+  for (const ValueCheck check : {ValueCheck::update, ValueCheck::gradients, ValueCheck::weights}) {
+    const ScriptReport::Coverage& coverage = report.coverage[static_cast<size_t>(check)];
+    if (coverage.is_whole()) continue;
+    return concat(coverage.made ? "some" : "its", " values were not checked: ", coverage.obstacle,
+                  "; --errors-only asks for no more than was done");
+  }
+  return std::ranges::all_of(report.run.steps, &scenarios::Step::skipped)
+             ? scenarios::every_step_skipped
+             : "";
 }
 
 void conclude(const Launch& launch, const ScriptJob& job, ScriptReport& report) {
@@ -111,11 +114,12 @@ void conclude(const Launch& launch, const ScriptJob& job, ScriptReport& report) 
     }
   }
   if (is_clean(ledger) && run.silent_strike) ledger.undecided = run.oversight();
+  explain_unmade_checks(job, report);
+  if (is_clean(ledger) && run.depth == Depth::values) ledger.undecided = what_is_unchecked(report);
   if (!ledger.undecided.empty()) run.notes.push_back(ledger.undecided);
   if (!run.real_ranks.empty()) run.notes.push_back(stand_in_note(run.real_ranks, run.dp));
-  explain_unmade_checks(job, report);
-  const bool judged_values = report.coverage[static_cast<size_t>(ValueCheck::poison)].made;
-  if (run.depth == Depth::values && !judged_values) run.depth = Depth::errors;
+  const bool judged_values = report.coverage[static_cast<size_t>(ValueCheck::gradients)].made;
+  if (run.depth == Depth::values && !judged_values) run.depth = Depth::errors_perforce;
   std::ranges::stable_sort(ledger.findings, {}, &scenarios::Finding::check);
   for (scenarios::Finding& finding : ledger.findings) {
     const int position = models::Positions(job.parameters())(finding.parameter);
@@ -127,8 +131,20 @@ void conclude(const Launch& launch, const ScriptJob& job, ScriptReport& report) 
 
 }  // namespace
 
+std::vector<fs::path> log_files(const Launch& launch) {
+  std::vector<fs::path> files;
+  for (int rank = 0; rank < launch.topology.ranks; ++rank) {
+    files.push_back(launch.logs / concat("rank-", rank, ".log"));
+    if (launch.resume_at) files.push_back(launch.logs / concat("restarted-rank-", rank, ".log"));
+  }
+  return files;
+}
+
 ScriptReport run_script(Host& host, const Launch& launch) {
-  Json order = host.import_for(launch.script);
+  Json order = host.import_for({{"script", launch.script},
+                                {"arguments", launch.arguments},
+                                {"allows_writes", launch.allows_writes},
+                                {"allows_network", launch.allows_network}});
   const std::string release = host.version_of("deepspeed");
   ScriptReport report{.run = {.scenario = launch.script,
                               .seed = launch.seed,
@@ -136,11 +152,12 @@ ScriptReport run_script(Host& host, const Launch& launch) {
                               .target = release.empty() ? "torch " + host.version_of("torch")
                                                         : "deepspeed " + release,
                               .real_ranks = real_ranks_of(host, launch)},
+                      .arguments = launch.arguments,
                       .logs = launch.logs};
   scenarios::Report& run = report.run;
   if (!run.real_ranks.empty()) run.depth = Depth::errors_perforce;
   if (launch.reach.errors_only) run.depth = Depth::errors;
-  remove_old_logs(launch.logs);
+  fs::create_directories(launch.logs);
 
   order.update(Json{{"script", launch.script},
                     {"arguments", launch.arguments},
@@ -165,6 +182,8 @@ ScriptReport run_script(Host& host, const Launch& launch) {
     while (is_clean(run.ledger) && job.advance()) {
       // To its end.
     }
+  } catch (const scenarios::RefusedConfig& refusal) {
+    throw formats::InputError({launch.script}, refusal.what());
   } catch (const scenarios::Unsupported& reason) {
     run.ledger.undecided = reason.what();
   }

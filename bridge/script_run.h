@@ -17,11 +17,17 @@ struct Launch {
   Reach reach;
   double timeout_seconds = 600;  // For a rank to get to its next collective.
   int jobs = 1;
+  bool allows_writes = false;  // To the real files.
+  bool allows_network = false;
   std::filesystem::path logs;       // For the output of the ranks after the first.
   bool keeps_stdout_clear = false;  // Rank 0's then goes to standard error.
 };
 
-// Throws InputError if the script is not Python, or a fault never fires.
+// Those that a launch may write.
+std::vector<std::filesystem::path> log_files(const Launch& launch);
+
+// Throws InputError if the script is not Python, DeepSpeed refuses its configuration, or a fault
+// never fires.
 ScriptReport run_script(Host& host, const Launch& launch);
 
 }  // namespace shardsim::bridge

@@ -11,12 +11,17 @@ void Stretch::hear(const Message& message) {
     pause = fields;
   } else if (action == "loss") {
     losses.push_back(number_in(fields.at("value")));
+    losses_are_divided = fields.at("is_divided");
   } else if (action == "gradient") {
     const size_t index = fields.at("micro_batch");
     gradients.resize(std::max(gradients.size(), index + 1));
     accumulate(gradients[index][message.text("name")], message.floats());
   } else if (action == "edited") {
-    edited.merge(fields.at("parameters").get<std::set<std::string>>());
+    edits[message.text("name")].insert(fields.at("edit").get<int>());
+  } else if (action == "use_after_edit") {
+    uses_after_edits.push_back(message);
+  } else if (action == "plain_step") {
+    took_plain_step = true;
   } else if (action == "lost_write") {
     lost_writes.insert(message.text("place"));
   } else if (action == "edited_gradients") {

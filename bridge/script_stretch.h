@@ -28,9 +28,13 @@ struct Stretch {
 
   Json pause = Json::object();
   std::vector<double> losses;
+  bool losses_are_divided = false;        // By the number of micro-batches, so that they add up.
   std::vector<NamedGradients> gradients;  // By micro-batch.
-  std::set<std::string> edited;
-  std::set<std::string> lost_writes;  // The lines of gather scopes that did not keep one.
+  // By parameter: which of its chances to be edited, counted from 1, changed it.
+  std::map<std::string, std::set<int>> edits;
+  std::vector<Message> uses_after_edits;  // Each says how many such chances came before it.
+  bool took_plain_step = false;           // Of an optimizer outside any engine.
+  std::set<std::string> lost_writes;      // The lines of gather scopes that did not keep one.
   bool edited_gradients = false;
   bool asked_for_zero3 = false;
   bool saved = false;

@@ -11,17 +11,6 @@ void show_phase(Observer& observer, const std::string& name) {
   observer.on_phase(0, static_cast<Phase>(std::ranges::find(names, name) - names.begin()));
 }
 
-void show_use(Observer& observer, int rank, const Message& message, const Channel& channel) {
-  const DType dtype = named(message.text("dtype"), DType::f16);
-  const int group_size = message.fields.at("group_size");
-  observer.on_use({.name = message.text("name"),
-                   .values = {message.payload.data(),
-                              std::ssize(message.payload) / element_bytes(dtype), dtype},
-                   .gathered_from = {rank / group_size * group_size, group_size},
-                   .from_secondary_shards = message.fields.at("secondary")});
-  if (message.fields.at("wants_it_back")) channel.send(Json::object(), message.payload);
-}
-
 void show_shard(Observer& observer, const Message& message) {
   const Json& fields = message.fields;
   const Shape shape = fields.at("shape");
@@ -48,12 +37,29 @@ void show_shard(Observer& observer, const Message& message) {
 
 }  // namespace
 
-bool show_to(Observer& observer, int rank, const Message& message, const Channel& channel) {
+ParameterUse use_in(const Message& message, int rank) {
+  const DType dtype = named(message.text("dtype"), DType::f16);
+  const int group_size = message.fields.at("group_size");
+  return {
+      .name = message.text("name"),
+      .values = {message.payload.data(), std::ssize(message.payload) / element_bytes(dtype), dtype},
+      .gathered_from = {rank / group_size * group_size, group_size},
+      .from_secondary_shards = message.fields.at("secondary")};
+}
+
+bool show_to(const scenarios::Recording& recording, Observer& observer, int rank,
+             const Message& message, const Channel& channel) {
+  const Json& fields = message.fields;
   const std::string& action = message.action();
   if (action == "phase") {
     show_phase(observer, message.text("name"));
   } else if (action == "use") {
-    show_use(observer, rank, message, channel);
+    observer.on_use(use_in(message, rank));
+    if (fields.at("wants_it_back")) channel.send(Json::object(), message.payload);
+  } else if (action == "quantized") {
+    if (recording.listener == nullptr) return true;
+    recording.listener->on_quantized(rank, {fields.at("names"), fields.at("shard_numels"),
+                                            fields.at("block_numel"), fields.at("secondary")});
   } else if (action == "shard") {
     show_shard(observer, message);
   } else {

@@ -7,8 +7,12 @@
 
 namespace shardsim::bridge {
 
-// Passes on a phase, a use or a shard. False if the message is none of these.
-bool show_to(Observer& observer, int rank, const Message& message, const Channel& channel);
+// Passes on a phase, a use, a shard or a quantized message. False if it is none of these.
+bool show_to(const scenarios::Recording& recording, Observer& observer, int rank,
+             const Message& message, const Channel& channel);
+
+// It borrows from the message.
+ParameterUse use_in(const Message& message, int rank);
 
 // Notes that the rank is about to call a module, or has ended a pass.
 void take_request(scenarios::Recording& recording, int rank, const Message& message);

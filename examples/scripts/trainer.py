@@ -42,8 +42,10 @@ settings = TrainingArguments(
 )
 
 set_seed(0)
-sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
-model = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=50, num_hidden_layers=1, **sizes))
+config = LlamaConfig(
+    vocab_size=50, hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
+)
+model = AutoModelForCausalLM.from_config(config)
 rows = torch.randint(50, (4096, 8), generator=torch.Generator().manual_seed(0))
 trainer = Trainer(model, settings, train_dataset=[{"input_ids": it, "labels": it} for it in rows])
 

@@ -4,20 +4,24 @@
 """
 
 import contextlib
+import dataclasses
 import importlib
 import inspect
 import multiprocessing
 import os
 import random
-import re
 import sys
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardsim import failures
 from shardsim.link import Link
-from shardsim.patching import Function, around, when_imported
+from shardsim.patching import Function, around, passed_on, when_imported
+from shardsim.stand_in import StandIn
+
+if TYPE_CHECKING:
+    from shardsim.watch import Watch
 
 Note = Callable[[str], None]
 
@@ -31,13 +35,6 @@ CUDA_ANSWERS = {
     "get_device_capability": (9, 0),
     "mem_get_info": (1 << 36, 1 << 36),
 }
-
-# How PyTorch refuses what only a GPU, or only its own back ends, can do.
-NEEDS_A_GPU = re.compile(
-    r"not compiled with CUDA|CUDA is not available|No CUDA GPUs|no NVIDIA driver|CUDA generator"
-    r"|without ATen_cuda|dummy base class|'CUDA' backend|on GPU|GPU modules|non-CPU accelerator"
-    r"|CPU backend must be enabled|only implemented for GLOO"
-)
 
 
 def before_imports(scratch: str) -> None:
@@ -78,9 +75,10 @@ def in_rank(link: Link) -> None:
     os.environ.update({name: str(value) for name, value in settings.items()})
 
 
-def for_script(link: Link, seed: int, speaks_of_gpus: bool, note: Note) -> None:
+def for_script(watch: "Watch", seed: int, speaks_of_gpus: bool, note: Note) -> None:
     import torch
 
+    link = watch.link
     note("each rank computes on one CPU thread, and its standard input is empty")
     note("torch.empty and its kin return poison")
     note("PyTorch, and the libraries on it that the script names, are imported before it starts")
@@ -93,26 +91,37 @@ def for_script(link: Link, seed: int, speaks_of_gpus: bool, note: Note) -> None:
     settings: Any = multiprocessing.current_process()
     settings._config["tempdir"], tempfile.tempdir = tempfile.gettempdir(), None
 
-    for_any_back_end(link, note)
+    for_any_back_end(watch, note)
     if speaks_of_gpus:
         for_cuda(link, note)
-    when_imported("deepspeed", lambda _: for_deepspeed(link, note))
+    when_imported("deepspeed", lambda _: for_deepspeed(watch, note))
     for_trainer(note)
 
 
-def for_any_back_end(link: Link, note: Note) -> None:
+def for_any_back_end(watch: "Watch", note: Note) -> None:
     import torch.distributed as dist
 
-    from shardsim.backend import NAME
+    from shardsim.backend import NAME, register
 
+    link = watch.link
+    imitation = register(link, watch.label)
+    default = dataclasses.replace(imitation)
     c10d: Any = dist.distributed_c10d
     # Ranks meet in the simulator, so each has a store of its own.
     c10d.rendezvous = lambda *_, **__: iter([(dist.HashStore(), link.rank, link.ranks)])
 
     def on_the_simulator(call: Function, *arguments: Any, **options: Any) -> Any:
         bound = inspect.signature(call).bind(*arguments, **options).arguments
-        if (asked := bound.get("backend") or "default") != NAME:
-            note(f"the simulator took the place of the {asked} back end")
+        asked = bound.get("backend") or "default"
+        imitation.is_gloo, imitation.is_eager = default.is_gloo, default.is_eager
+        if asked != NAME:
+            # DeepSpeed and accelerate ask for Gloo only because they find no GPU here.
+            is_meant = not failures.is_called_by(None, ("deepspeed/", "accelerate/"))
+            imitation.is_gloo = asked == "gloo" and is_meant
+            note(f"the simulator took the place of {'Gloo' if imitation.is_gloo else 'NCCL'}")
+        imitation.is_eager |= bound.get("device_id") is not None
+        if not dist.is_initialized():
+            default.is_gloo, default.is_eager = imitation.is_gloo, imitation.is_eager
         for key in ("device_id", "pg_options", "backend_options"):
             bound.pop(key, None)
         return call(**bound | {"backend": NAME})
@@ -147,7 +156,7 @@ def for_cuda(link: Link, note: Note) -> None:
                 arguments = (on_cpu(arguments[0]), *arguments[1:])
             if "device" in options:
                 options["device"] = on_cpu(options["device"])
-            return call(*arguments, **options)
+            return passed_on(call, *arguments, **options)
 
     contextlib.ExitStack().enter_context(OnCpu())  # For good.
 
@@ -189,7 +198,7 @@ def for_cuda(link: Link, note: Note) -> None:
         init(**bound | {"device_ids": None, "output_device": None})
 
 
-def for_deepspeed(link: Link, note: Note) -> None:
+def for_deepspeed(watch: "Watch", note: Note) -> None:
     from deepspeed.accelerator import get_accelerator
     from deepspeed.ops import op_builder
 
@@ -216,15 +225,16 @@ def for_deepspeed(link: Link, note: Note) -> None:
     )
     recomputation.get_accelerator = WithStreams
 
-    def load_adam(*_: object, **__: object) -> Adam:
+    def load_adam(*_: object, **__: object) -> StandIn:
         note("a stand-in on PyTorch's operators took the place of DeepSpeed's compiled Adam")
-        return Adam()
+        return StandIn(Adam(), "Adam")
 
     op_builder.FusedAdamBuilder.load = op_builder.CPUAdamBuilder.load = load_adam
 
     class QuantizerBuilder:
-        def load(self, *_: object, **__: object) -> Quantizer:
-            return Quantizer(link)  # The simulator notes its use.
+        def load(self, *_: object, **__: object) -> StandIn:
+            # The simulator notes its use.
+            return StandIn(Quantizer(watch.link, watch.show_quantized), "quantizer")
 
     op_builder.QuantizerBuilder = QuantizerBuilder
 
@@ -232,16 +242,14 @@ def for_deepspeed(link: Link, note: Note) -> None:
 def for_trainer(note: Note) -> None:
     def in_accelerate(state: Any) -> None:
         # Otherwise it takes a machine without GPUs for one process, and drops DeepSpeed.
-        def prepare_backend(
-            _: object, cpu: bool = False, sagemaker: bool = False, backend: str | None = None
-        ) -> tuple[str, object]:
+        @around(state.PartialState, "_prepare_backend")
+        def prepare_backend(prepare: Function, *arguments: Any, **options: Any) -> object:
             note("accelerate was told that the job runs on several CPUs")
-            return backend or "gloo", state.DistributedType.MULTI_CPU
-
-        state.PartialState._prepare_backend = prepare_backend
+            bound = inspect.signature(prepare).bind(*arguments, **options).arguments
+            return bound.get("backend") or "gloo", state.DistributedType.MULTI_CPU
 
     def in_transformers(arguments: Any) -> None:
-        def supported() -> bool:
+        def supported(*_: object, **__: object) -> bool:
             note("transformers was told that bf16 and tf32 are supported")
             return True
 

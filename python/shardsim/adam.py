@@ -36,6 +36,27 @@ class Adam:
         settings = (rate, beta1, beta2, epsilon, step, self.decouples[optimizer], corrects, decay)
         self.multi_tensor_adam(0, None, [gradient, weight, first, second], *settings)
 
+    def adam_update_scaled(self, *arguments: Any) -> None:
+        """Its last argument multiplies the gradient, which stays as it is."""
+        *settings, weight, gradient, first, second, scale = arguments
+        self.adam_update(*settings, weight, gradient.to(first.dtype) * scale, first, second)
+
+    def adam_update_scaled_copy(self, *arguments: Any) -> None:
+        """Its last argument gets the new weights in bf16."""
+        *scaled, copy = arguments
+        self.adam_update_scaled(*scaled)
+        copy.copy_(scaled[-5])
+
+    # As the kernel for AVX-512 answers.
+    def adam_copy_supported(self) -> bool:
+        return True
+
+    def adam_grad_scale_supported(self) -> bool:
+        return True
+
+    def adam_block_numel(self) -> int:
+        return 128
+
     def multi_tensor_adam(
         self,
         chunk_size: int,

@@ -22,6 +22,12 @@ class UnsupportedError(Exception):
     """The run has come to something that cannot be done here. That is no finding."""
 
 
+def as_the_real_one(error: Exception) -> Exception:
+    """Marks an error that a stand-in raises because what it stands for would. That is a finding."""
+    vars(error)["is_the_callers"] = True
+    return error
+
+
 def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
@@ -82,9 +88,10 @@ def current_stack() -> str:
     return format_frames(reversed(list(traceback.walk_stack(sys._getframe()))))
 
 
-def is_called_by(function: str, package: str) -> bool:
+def is_called_by(function: str | None, package: str | tuple[str, ...]) -> bool:
+    """None stands for any function."""
     return any(
-        frame.f_code.co_name == function
+        function in (None, frame.f_code.co_name)
         and short_path(frame.f_code.co_filename).startswith(package)
         for frame, _ in traceback.walk_stack(sys._getframe())
     )

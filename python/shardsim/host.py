@@ -3,11 +3,8 @@
 However the program ends, this ends too, with all that it has started and its scratch folder.
 """
 
-import contextlib
-import ctypes
 import gc
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -18,49 +15,19 @@ from typing import TYPE_CHECKING, NoReturn
 
 from shardsim import releases, sharing
 from shardsim.channel import Channel, Message
+from shardsim.processes import (
+    SET_CHILD_SUBREAPER,
+    SET_PARENT_DEATH_SIGNAL,
+    forget,
+    kill_descendants,
+    prctl,
+    reap,
+)
 
 if TYPE_CHECKING:
     from shardsim.libraries import Libraries
 
 CHANNEL = 3
-SET_PARENT_DEATH_SIGNAL = 1
-SET_CHILD_SUBREAPER = 36
-
-
-def prctl(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
-
-
-def children() -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == os.getpid():
-                found.append(int(stat.parent.name))
-    return found
-
-
-def forget(process: int) -> None:
-    """LLVM's OpenMP leaves this shared memory behind, unless the process exits in good order."""
-    with contextlib.suppress(OSError):
-        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{process}_{os.getuid()}")
-
-
-def reap(child: int) -> int:
-    """Returns its wait status. One that is already dying keeps its own."""
-    os.kill(child, signal.SIGKILL)
-    status = os.waitpid(child, 0)[1]
-    forget(child)
-    return status
-
-
-def kill_descendants() -> None:
-    """Orphans become this process's children, so each round reaches one more generation."""
-    while generation := children():
-        for child in generation:
-            os.kill(child, signal.SIGKILL)
-        for child in generation:
-            reap(child)
 
 
 class Host:
@@ -80,19 +47,21 @@ class Host:
             if self.scratch is not None:
                 for mark in Path(self.scratch).glob("forked-*"):
                     forget(int(mark.name.removeprefix("forked-")))
-                shutil.rmtree(self.scratch, ignore_errors=True)
+                self.folder.cleanup()
         finally:
             os._exit(0)
 
     def move_to(self, target: str) -> NoReturn:
         """Starts again, under the interpreter that has the target."""
+        target = releases.default_target() if target == "default" else target
         environment = releases.environment_of(target)
         self.channel.socket.set_inheritable(True)
         command = [environment.python, "-m", "shardsim.host", target]
         os.execv(environment.python, [*command, str(environment.deepspeed or "")])
 
-    def serve(self, deepspeed_folder: str) -> None:
-        self.scratch = tempfile.mkdtemp(prefix="shardsim-")
+    def serve(self, target: str, deepspeed_folder: str) -> None:
+        self.folder = tempfile.TemporaryDirectory(prefix="shardsim-", ignore_cleanup_errors=True)
+        self.scratch = self.folder.name
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 1)
             os.dup2(nowhere.fileno(), 2)
@@ -102,7 +71,7 @@ class Host:
 
         libraries = Libraries(self.scratch)
         greeting = {"scratch": self.scratch, "process_bytes": sharing.PROCESS_BYTES}
-        self.channel.send(greeting | {"versions": libraries.versions()})
+        self.channel.send(greeting | {"target": target, "versions": libraries.versions()})
         while True:
             request, _ = self.channel.receive()
             self.channel.send(self.answer(request, libraries))
@@ -113,7 +82,7 @@ class Host:
             self.is_prepared = False
         elif request["do"] == "import_for":
             self.is_prepared = False
-            return libraries.load_for(request["script"])
+            return libraries.load_for(request)
         elif request["do"] == "fork":
             return {"process": self.fork(request, libraries)}
         elif request["do"] == "reap":
@@ -138,6 +107,7 @@ class Host:
                 os.register_at_fork(
                     after_in_child=lambda: Path(f"{self.scratch}/forked-{os.getpid()}").touch()
                 )
+                self.folder._finalizer.detach()  # type: ignore[attr-defined]
                 libraries.be_rank(Channel(descriptor), request, self.terminal)
             finally:
                 os._exit(1)
@@ -153,7 +123,7 @@ def main() -> None:
     try:
         if len(sys.argv) == 2:
             host.move_to(sys.argv[1])
-        host.serve(sys.argv[2])
+        host.serve(*sys.argv[1:])
     except (EOFError, ConnectionError):
         pass
     except releases.SetupError as error:

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from shardsim import accommodations, failures
 from shardsim.channel import Channel, Message
-from shardsim.launch import imports
+from shardsim.launch import imports, isolation, uploads
 from shardsim.link import Link
 
 # These import more on first use, which would take each rank seconds and tens of megabytes.
@@ -50,6 +50,7 @@ LAZY_MODULES = {
 
 class Libraries:
     def __init__(self, scratch: str) -> None:
+        self.scratch = scratch
         accommodations.before_imports(scratch)
         from shardsim.memory import Poisoner
 
@@ -85,18 +86,27 @@ class Libraries:
                 with contextlib.suppress(ImportError):  # Releases differ.
                     importlib.import_module(lazy)
 
-    def load_for(self, script: str) -> Message:
+    def load_for(self, launch: Message) -> Message:
+        """Returns what the script's ranks should be told."""
         try:
-            survey = imports.survey(Path(script))
+            survey = imports.survey(Path(launch["script"]))
         except (SyntaxError, ValueError) as error:
             line = getattr(error, "lineno", None) or 0
             return {"syntax_error": getattr(error, "msg", str(error)), "line": line}
+        is_offline = not launch["allows_network"]
+        isolated = isolation.create(
+            self.scratch,
+            files=not launch["allows_writes"],
+            network=is_offline,
+            arguments=launch["arguments"],
+        )
+        uploads.withhold(is_offline=is_offline)
         self.load(["shardsim.launch.rank"], optional=False)
         self.load(survey.names, optional=True)
         # A configuration's class may be all that a script says of the model that it builds.
         configs = [name for name in survey.names if re.match(r"transformers\.\w+Config$", name)]
         self.load([name.removesuffix("Config") + "Model" for name in configs], optional=True)
-        return {"speaks_of_gpus": survey.speaks_of_gpus}
+        return {"speaks_of_gpus": survey.speaks_of_gpus, "isolation": isolated}
 
     def be_rank(self, channel: Channel, place: Message, terminal: tuple[int, int]) -> NoReturn:
         link = Link(channel, place)

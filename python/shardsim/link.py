@@ -28,7 +28,8 @@ class Link:
     def ask(self, message: Message, *parts: Bytes) -> tuple[Message, memoryview]:
         """Does not return if the job is stopped first, so no `except` can swallow that."""
         if self.is_inherited():
-            raise RuntimeError("a process that a rank has forked cannot take part in collectives")
+            reason = "a process that a rank has forked cannot take part in collectives"
+            raise failures.as_the_real_one(RuntimeError(reason))
         with self.channel.lock:
             self.channel.send(message, *parts)
             answer, payload = self.channel.receive()

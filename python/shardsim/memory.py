@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from shardsim.patching import passed_on
+
 # Poison would make real memory of what a job merely reserves, such as DeepSpeed's default bucket.
 MAX_POISONED_BYTES = 1 << 28
 
@@ -84,6 +86,24 @@ class Region:
         )
 
 
+class ScaledRegion(Region):
+    """An input that is sent times a factor, which is first rounded to the tensors' type."""
+
+    def __init__(self, tensors: Sequence[torch.Tensor], factor: float) -> None:
+        super().__init__(tensors)
+        self.factor = torch.tensor(factor, dtype=tensors[0].dtype)
+
+    def read(self) -> bytes:
+        return b"".join(bytes_of(tensor * self.factor) for tensor in self.tensors)
+
+    def write(self, data: memoryview) -> None:
+        """Only what a fault has spoiled comes back: the rest cannot be divided exactly."""
+        pieces = tensor_of(data, self.factor.dtype).split([it.numel() for it in self.tensors])
+        for tensor, piece in zip(self.tensors, pieces, strict=True):
+            sent = piece.view(tensor.shape)
+            tensor.data.copy_(torch.where(sent.isfinite(), tensor, sent))
+
+
 class Poisoner:
     """Makes `torch.empty` and its kin return poison, once `byte` is set.
 
@@ -103,7 +123,7 @@ class Poisoner:
     def _wrap(self, create: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
         @functools.wraps(create)
         def poisoned(*arguments: Any, **options: Any) -> torch.Tensor:
-            tensor = create(*arguments, **options)
+            tensor: torch.Tensor = passed_on(create, *arguments, **options)
             is_plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided
             if self.byte is not None and is_plain and tensor.is_cpu and "out" not in options:
                 size = tensor.untyped_storage().nbytes()

@@ -11,15 +11,21 @@ from typing import Any
 Function = Callable[..., Any]
 
 
+def passed_on(call: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Makes a call for someone else. blame.py knows by this frame that its errors are theirs."""
+    return call(*arguments, **options)
+
+
 def around(owner: object, name: str) -> Callable[[Function], None]:
     """The decorated function is called in place of `owner.name`, with that before its arguments."""
 
     def replace(outer: Function) -> None:
         inner = getattr(owner, name)
+        theirs = functools.wraps(inner)(functools.partial(passed_on, inner))
 
         @functools.wraps(inner)
         def both(*arguments: Any, **options: Any) -> Any:
-            return outer(inner, *arguments, **options)
+            return outer(theirs, *arguments, **options)
 
         setattr(owner, name, both)
 

@@ -5,7 +5,9 @@ import fcntl
 import hashlib
 import importlib.util
 import os
+import re
 import shutil
+import site
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -13,6 +15,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+NEWEST_TESTED = "0.20.4"
+# By DeepSpeed's minor release, the libraries that were current beside it. A later release gets the
+# first row, and an earlier one the last.
+LIBRARIES = {
+    (0, 20): ["transformers==5.27.1", "peft==0.22.0", "accelerate==1.16.0"],
+    (0, 19): ["transformers==5.14.1", "peft==0.20.0", "accelerate==1.14.0"],
+    (0, 18): ["transformers==4.57.6", "peft==0.18.1", "accelerate==1.13.0"],
+    (0, 17): ["transformers==4.56.2", "peft==0.17.1", "accelerate==1.10.1"],
+    (0, 16): ["transformers==4.51.3", "peft==0.15.2", "accelerate==1.6.0"],
+}
 
 
 class SetupError(Exception):
@@ -67,28 +79,38 @@ def once(folder: Path, what: str, fill: Callable[[], object]) -> None:
         marker.touch()
 
 
-def python_with_libraries() -> str:
-    """A virtual environment that borrows this interpreter's PyTorch."""
+def libraries_for(version: str) -> list[str]:
+    """A version without numbers counts as the newest."""
+    minor = tuple(map(int, re.findall(r"\d+", version)[:2])) or max(LIBRARIES)
+    return LIBRARIES[max((it for it in LIBRARIES if it <= minor), default=min(LIBRARIES))]
+
+
+def python_with_libraries(version: str) -> str:
+    """A virtual environment for a release, which sees this interpreter's packages after its own."""
     torch = importlib.util.find_spec("torch")
     if torch is None or torch.origin is None:
         raise SetupError(f"{sys.executable} has no PyTorch; set SHARDSIM_PYTHON to one that has")
-    borrowed = Path(torch.origin).parent.parent
-    key = hashlib.sha256(f"{REQUIREMENTS.read_text()}{sys.version}{borrowed}".encode())
+    own = [*site.getsitepackages(), site.getusersitepackages()]
+    folders = [*(it for it in sys.path if it in own), str(Path(torch.origin).parent.parent)]
+    borrowed = list(dict.fromkeys(folders))
+    libraries = libraries_for(version)
+    key = hashlib.sha256(f"{REQUIREMENTS.read_text()}{libraries}{sys.version}{borrowed}".encode())
     folder = cache_folder() / f"libraries-{key.hexdigest()[:12]}"
 
     def fill() -> None:
         run(sys.executable, "-m", "venv", folder)
         (packages,) = folder.glob("lib/python3.*/site-packages")
-        # With that folder's own .pth files, one of which gives DeepSpeed its distutils.
-        (packages / "torch.pth").write_text(f"import site; site.addsitedir({str(borrowed)!r})\n")
-        run(folder / "bin/python", "-m", "pip", "install", "-q", "-r", REQUIREMENTS)
+        # With those folders' own .pth files, one of which gives DeepSpeed its distutils.
+        lines = [f"import site; site.addsitedir({each!r})\n" for each in borrowed]
+        (packages / "borrowed.pth").write_text("".join(lines))
+        run(folder / "bin/python", "-m", "pip", "install", "-q", "-r", REQUIREMENTS, *libraries)
 
-    once(folder, "transformers, PEFT and what DeepSpeed needs", fill)
+    once(folder, f"{', '.join(libraries)} and what DeepSpeed needs", fill)
     return str(folder / "bin/python")
 
 
 def with_release(version: str) -> Environment:
-    python = python_with_libraries()
+    python = python_with_libraries(version)
     folder = cache_folder() / f"{version}-{sys.implementation.cache_tag}"
     install = [python, "-m", "pip", "install", "-q", "--no-deps", "--target", str(folder)]
     try:
@@ -108,7 +130,8 @@ def with_checkout(path: str) -> Environment:
     if not (folder / "deepspeed/__init__.py").is_file():
         message = f"{path} is not a checkout of DeepSpeed: it has no deepspeed/__init__.py"
         raise SetupError(message, is_bad_input=True)
-    return Environment(python_with_libraries(), folder)
+    record = folder / "version.txt"
+    return Environment(python_with_libraries(record.read_text() if record.exists() else ""), folder)
 
 
 def python_that_has(module: str) -> str | None:
@@ -120,6 +143,10 @@ def python_that_has(module: str) -> str | None:
         if subprocess.run(command, cwd="/", capture_output=True).returncode == 0:
             return command[0]
     return None
+
+
+def default_target() -> str:
+    return "deepspeed" if python_that_has("deepspeed") else f"deepspeed=={NEWEST_TESTED}"
 
 
 def environment_of(target: str) -> Environment:

@@ -6,7 +6,10 @@ through its module, from which DeepSpeed would learn who uses it.
 
 import math
 import sys
+import traceback
 import weakref
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -31,6 +34,7 @@ STARTERS = {
     "foreach_reduce": ("gradients", "fsdp_params"),
 }
 SEARCHED_FRAMES = 28
+GATHERS_ONE_BY_ONE = "_all_gather_sequential"
 
 OWNED = "of a module"
 BORROWED = "that a module borrows"
@@ -52,7 +56,9 @@ class Watch:
         self.engine: Any = None
         self.is_attached = False
         self.gather_scopes = 0  # Nothing that happens inside one is shown.
-        self.edited: set[int] = set()  # Nor are the uses of these, until their state has been.
+        # For a script: how often each parameter may have been edited since its state was shown.
+        self.edits: Counter[int] = Counter()
+        self.uses_after_edits: set[tuple[int, int, int]] = set()
         self.micro_batch = 0
         # The parameters that the code now running needs, and how.
         self.needed: tuple[list[Any], str] = ([], "")
@@ -127,7 +133,7 @@ class Watch:
         """One that is not there is either not read after all, or about to raise an error."""
         if id(parameter) not in self.names or is_hollow(parameter):
             return
-        if not self.is_attached or self.gather_scopes > 0 or id(parameter) in self.edited:
+        if not self.is_attached or self.gather_scopes > 0:
             return
         has_secondary = getattr(parameter, "ds_secondary_tensor", None) is not None
         group_size = parameter.ds_secondary_tensor_group_size if has_secondary else self.link.ranks
@@ -139,10 +145,35 @@ class Watch:
             "group_size": group_size,
             "wants_it_back": self.link.has_faults,
         }
-        if self.link.has_faults:  # One may flip a bit of it.
+        if edits := self.edits[id(parameter)]:
+            # Such a use is kept until the state is known, so one copy of each value must do.
+            values = bytes_of(parameter)
+            if (key := (id(parameter), edits, zlib.crc32(values))) not in self.uses_after_edits:
+                self.uses_after_edits.add(key)
+                self.link.tell(use | {"do": "use_after_edit", "edits": edits}, values)
+        elif self.link.has_faults:  # One may flip a bit of it.
             Region([parameter]).write(self.link.ask(use, bytes_of(parameter))[1])
         else:
             self.link.tell(use, bytes_of(parameter))
+
+    def show_quantized(self, numel: int, groups: int) -> None:
+        """Says whose shards make up the message that the caller, in a gather, has quantized."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        gathers = [it for it in frames if it.f_code.co_name == "all_gather_coalesced"]
+        if not gathers or not self.is_attached:
+            return
+        together = gathers[0].f_locals["params"]
+        alone = [it.f_locals["param"] for it in frames if it.f_code.co_name == GATHERS_ONE_BY_ONE]
+        parameters = alone[:1] or together
+        secondaries = [getattr(each, "ds_secondary_tensor", None) for each in parameters]
+        is_secondary = secondaries[0] is not None
+        shards = secondaries if is_secondary else [each.ds_tensor for each in parameters]
+        sizes = [0 if each is None else each.numel() for each in shards]
+        if sum(sizes) != numel:
+            raise failures.UnsupportedError("the checks do not know this layout of qwZ's messages")
+        names = [self.names.get(id(each), "") for each in parameters]
+        message = {"names": names, "shard_numels": sizes, "block_numel": numel // groups}
+        self.link.tell({"do": "quantized", "secondary": is_secondary} | message)
 
     def show_borrowing(self, parameter: Any) -> None:
         self.needed = [parameter], BORROWED

@@ -30,6 +30,8 @@ def obstacle_of(engine: Any) -> str:
         return "the engine shards over only some of the ranks"
     if engine.sequence_parallel_size > 1:
         return "the engine sums gradients over a sequence-parallel group"
+    if engine.zero_quantized_nontrainable_weights():
+        return "the engine keeps frozen weights quantized"
     if any(each.dtype not in WIRE_NAMES for each in engine.module.parameters()):
         return "a parameter is not of a float type"
     return ""

@@ -17,6 +17,10 @@ def checksum(tensor: Any) -> int:
     return zlib.crc32(bytes_of(own))
 
 
+def of_whole(parameter: Tensor) -> int:
+    return zlib.crc32(bytes_of(parameter))
+
+
 def of_engine(watch: Watch) -> Message:
     return {
         shard.name: {key.replace("_", " "): checksum(part) for key, part in shard.parts.items()}

@@ -24,11 +24,9 @@ class Follower:
         self.observes: bool = order["observes"]
         self.counts_steps: bool = order["counts_steps"]
         self.compares: bool = order["compares"]
-        self.is_in_engine_step = False
         when_imported("deepspeed", self._follow_deepspeed)
         when_imported("accelerate.utils.deepspeed", self._follow_accelerate)
-        if self.counts_steps:
-            register_optimizer_step_post_hook(self._after_plain_step)
+        register_optimizer_step_post_hook(self._after_plain_step)
 
     def pause(self, event: str, **facts: Any) -> None:
         """Returns when the simulator lets the script go on."""
@@ -43,22 +41,27 @@ class Follower:
         if self.watch.engine is None:
             self._fact("saved")
 
-    def _fact(self, name: str, **details: Any) -> None:
+    def _fact(self, name: str, /, **details: Any) -> None:
         self.link.tell({"do": name, **details})
 
-    def _note_edit(self, parameters: list[Any]) -> None:
-        self.watch.edited.update(map(id, parameters))
-        self._fact("edited", parameters=self.watch.names_of(parameters))
+    def _note_edit(self, parameters: list[Any], changed: list[Any]) -> None:
+        """Every rank counts a chance to edit `parameters`. Only the writer knows the result."""
+        watch = self.watch
+        watch.edits.update(set(map(id, parameters)))
+        for each in changed:
+            if id(each) in watch.names:
+                self._fact("edited", name=watch.names[id(each)], edit=watch.edits[id(each)])
 
-    def _tell_loss(self, loss: object) -> None:
+    def _tell_loss(self, loss: object, *, is_divided: bool = False) -> None:
         if isinstance(loss, torch.Tensor) and loss.numel() == 1:
-            self._fact("loss", value=float(loss.item()).hex())
+            self._fact("loss", value=float(loss.item()).hex(), is_divided=is_divided)
 
     def _pause_in_engine(self, event: str, **facts: Any) -> None:
         watch = self.watch
         watch.know(dict(watch.engine.module.named_parameters()))
         watch.trace()
-        watch.edited.clear()
+        watch.edits.clear()
+        watch.uses_after_edits.clear()
         if self.observes:
             watch.attach()
         if self.link.rank == 0 and event != "step":
@@ -68,8 +71,11 @@ class Follower:
         self.pause(event, **facts, steps=watch.engine.global_steps)
 
     def _after_plain_step(self, optimizer: Any, *_: object) -> None:
-        # PyTorch's checkpoints take a step of no length, to make an optimizer create its state.
-        if not self.is_in_engine_step and not failures.is_called_by("_init_optim_state", "torch/"):
+        # An engine counts its own steps. It may also take one of no length, as PyTorch's
+        # checkpoints do, to make an optimizer create its state.
+        is_an_engines = failures.is_called_by(None, "deepspeed/")
+        if not is_an_engines and not failures.is_called_by("_init_optim_state", "torch/"):
+            self._fact("plain_step")
             held = [each for group in optimizer.param_groups for each in group["params"]]
             self._pause_after_plain_step(held, optimizer.state)
 
@@ -112,7 +118,8 @@ class Follower:
         @around(engine_type, "backward")
         def backward(run: Function, engine: Any, loss: Any, *arguments: Any, **options: Any) -> Any:
             if engine is watch.engine:
-                self._tell_loss(loss)
+                # Trainer and accelerate divide by the number of micro-batches themselves.
+                self._tell_loss(loss, is_divided=not options.get("scale_wrt_gas", True))
             return run(engine, loss, *arguments, **options)
 
         # Newer releases let a script call this itself. With a loss scale, it has applied that.
@@ -127,9 +134,7 @@ class Follower:
         def step(take: Function, engine: Any, *arguments: Any, **options: Any) -> None:
             def take_it() -> None:
                 watch.phase("optimizer")
-                self.is_in_engine_step = True
                 take(engine, *arguments, **options)
-                self.is_in_engine_step = False
 
             if engine is not watch.engine:
                 take_it()
@@ -149,7 +154,7 @@ class Follower:
                 self.watch.micro_batch += 1
 
         def edit(write: Function, value: Any, parameter: Any, *key: Any, **options: Any) -> None:
-            self._note_edit([parameter])
+            self._note_edit([parameter], [parameter])
             write(value, parameter, *key, **options)
 
         def edit_gradient(write: Function, *arguments: Any, **options: Any) -> None:
@@ -179,6 +184,7 @@ class Follower:
 
     def _follow_scopes(self, scope_type: Any) -> None:
         """Inside one, a script may change a weight for a while, or compute on one rank alone."""
+        checksums: dict[int, list[int]] = {}  # On the rank that may write, as each was entered.
 
         def count(scope: Any, change: int) -> None:
             if scope.enabled:
@@ -188,13 +194,17 @@ class Follower:
         def enter_scope(enter: Function, scope: Any) -> Any:
             result = enter(scope)
             count(scope, 1)
+            if scope.enabled and scope.src_rank == self.link.rank and self.observes:
+                checksums[id(scope)] = [fingerprints.of_whole(each) for each in scope.params]
             return result
 
         @around(scope_type, "__exit__")
         def leave_scope(leave: Function, scope: Any, *error: object) -> Any:
             count(scope, -1)
             if scope.enabled and scope.src_rank is not None:
-                self._note_edit(scope.params)
+                before = zip(scope.params, checksums.pop(id(scope), []), strict=False)
+                changed = [each for each, old in before if fingerprints.of_whole(each) != old]
+                self._note_edit(scope.params, changed)
             elif scope.enabled and self.observes:
                 for parameter in scope.params:
                     if differs_from_shard(parameter, self.link):

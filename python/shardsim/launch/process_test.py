@@ -26,7 +26,8 @@ def test_it_starts_as_under_torchrun_and_only_rank_0_is_shown(shardsim):
         dist.barrier()
         """
     arguments = [shardsim.script([JOIN, source]), "--dp", "9", "--help", "a b"]
-    result = shardsim("launch", "--dp", 3, "--ranks-per-node", 2, *arguments, input="unread")
+    flags = ["--dp", 3, "--ranks-per-node", 2, "--errors-only", "--allow-writes"]
+    result = shardsim("launch", *flags, *arguments, input="unread")
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.startswith(f"hello 0 0 {arguments}\n")
     assert result.stdout.count("hello") == 1
@@ -73,6 +74,8 @@ def test_a_rank_that_leaves_is_named(shardsim, ending, check, words):
         ("print('alone')", "started no collective"),
         ("import torch\ntorch.cuda.Event().record()", "needs a real GPU"),
         ("import no_such_library", "imports 'no_such_library'"),
+        ("import torch\ntorch.zeros(1 << 50)", "this machine ran short"),
+        ([JOIN, "dist.barrier()"], "its values were not checked"),
     ],
 )
 def test_a_script_that_cannot_be_judged_is_inconclusive(shardsim, source, reason):
@@ -95,8 +98,18 @@ def test_bad_input_is_refused(shardsim):
     assert "never fired" in refusal(*fault, shardsim.script([JOIN, "dist.barrier()"]))
 
 
+def test_a_reader_that_leaves_early_is_no_error_of_the_scripts(shardsim):
+    script = shardsim.script([JOIN, "for line in range(100_000):\n    print(line)\ndist.barrier()"])
+    command = [shardsim.binary, "launch", "--dp=2", "--errors-only", "--out=results", script]
+    with subprocess.Popen(command, cwd=shardsim.folder, stdout=subprocess.PIPE) as run:
+        assert run.stdout.readline() == b"0\n"
+        run.stdout.close()
+        assert run.wait() == 0
+    assert (shardsim.folder / "results/junit.xml").exists()
+
+
 def test_a_fault_stops_every_rank_at_its_step(shardsim):
-    fault = ["--fault", "kind: crash, rank: 2, step: 1, at: backward"]
+    fault = ["--errors-only", "--fault", "kind: crash, rank: 2, step: 1, at: backward"]
     script = shardsim.root / "examples/scripts/fsdp2.py"
     (stop,) = shardsim.outcome("launch", "--dp", 4, *fault, script, exit_code=0)["stops"]
     assert (stop["step"], stop["ranks"], stop["message"]) == (1, [2], "rank 2 crashed")
@@ -127,7 +140,7 @@ def assert_nothing_is_left(cluster, shared_memory):
 
 def test_workers_and_other_children_end_with_the_run(shardsim, cluster):
     before = set(os.listdir("/dev/shm"))
-    shardsim.launch([JOIN, WITH_WORKERS], dp=2, env=cluster.environment)
+    shardsim.launch_for_errors([JOIN, WITH_WORKERS], dp=2, env=cluster.environment)
     assert cluster.survivors() == []
     assert_nothing_is_left(cluster, before)
 

@@ -10,35 +10,43 @@ import runpy
 import sys
 import threading
 import traceback
-from typing import Any
+from typing import Any, TextIO
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from shardsim import accommodations, backend, failures
+from shardsim import accommodations, failures
+from shardsim.blame import last_words
 from shardsim.channel import Message
-from shardsim.explanation import explain
+from shardsim.launch import isolation, uploads
 from shardsim.launch.follower import Follower
 from shardsim.launch.saves import watch_saves
 from shardsim.link import Link
-from shardsim.patching import Function, around
+from shardsim.patching import Function, around, passed_on
 from shardsim.watch import Watch
 
 
-def direct_output(link: Link, order: Message, terminal: tuple[int, int]) -> None:
-    if link.rank == 0:
-        os.dup2(terminal[order["keeps_stdout_clear"]], 1)
-        os.dup2(terminal[1], 2)
-    else:
-        with open(order["log"], "a") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+class Output(io.FileIO):
+    """A reader that leaves early, as `head` does, is no error of the script's."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def direct_output(link: Link, order: Message, terminal: tuple[int, int], log: TextIO) -> None:
+    own = (terminal[order["keeps_stdout_clear"]], terminal[1])
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(own[descriptor - 1] if link.rank == 0 else log.fileno(), descriptor)
+        old = getattr(sys, name)
+        old.reconfigure(line_buffering=True)  # Loggers have kept it.
+        raw = io.BufferedWriter(Output(descriptor, "w", closefd=False))
+        setattr(sys, name, io.TextIOWrapper(raw, old.encoding, old.errors, line_buffering=True))
     for descriptor in terminal:
         os.close(descriptor)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True)
 
 
 def tell_phases(watch: Watch) -> None:
@@ -62,7 +70,7 @@ def run_script(order: Message) -> str:
     sys.argv = [order["script"], *order["arguments"]]
     sys.path.insert(0, os.path.dirname(os.path.realpath(order["script"])))
     try:
-        runpy.run_path(order["script"], run_name="__main__")
+        passed_on(runpy.run_path, order["script"], run_name="__main__")
     except SystemExit as request:
         if request.code not in (None, 0):
             raise
@@ -79,24 +87,10 @@ def flush_files() -> None:
                 each.flush()
 
 
-def last_words(error: BaseException, watch: Watch) -> Message:
-    if isinstance(error, failures.UnsupportedError):
-        return {"do": "unsupported", "message": str(error)}
-    if accommodations.NEEDS_A_GPU.search(str(error)):
-        stack = failures.format_frames(failures.frames_of(error))
-        return {"do": "unsupported", "message": f"the script needs a real GPU: {error}{stack}"}
-    if isinstance(error, ModuleNotFoundError):
-        remedy = "SHARDSIM_PYTHON names another interpreter"
-        if error.name in ("accelerate", "deepspeed", "peft", "transformers"):
-            remedy = f"--target deepspeed==VERSION would install it, and {remedy}"
-        message = f"the script imports '{error.name}', which {sys.executable} lacks; {remedy}"
-        return {"do": "unsupported", "message": message}
-    return explain(error, watch)
-
-
 def serve(link: Link, terminal: tuple[int, int]) -> None:
     order, _ = link.channel.receive()
-    direct_output(link, order, terminal)
+    log = open(order["log"], "a")  # noqa: SIM115 (the real file, for as long as the rank lives)
+    direct_output(link, order, terminal, log)
     watch = Watch(link)
     noted: set[str] = set()
 
@@ -107,8 +101,9 @@ def serve(link: Link, terminal: tuple[int, int]) -> None:
 
     atexit._clear()  # Those are the host's.
     try:
-        backend.register(link, watch.label)
-        accommodations.for_script(link, order["seed"], order["speaks_of_gpus"], note)
+        isolation.enter(order["isolation"], note)
+        uploads.listeners.append(note)
+        accommodations.for_script(watch, order["seed"], order["speaks_of_gpus"], note)
         follower = Follower(watch, order)
         watch_saves(link, follower.on_save)
         if link.has_faults:
@@ -119,7 +114,7 @@ def serve(link: Link, terminal: tuple[int, int]) -> None:
     except BaseException as error:
         if link.is_inherited():
             raise
-        with contextlib.suppress(OSError), open(order["log"], "a") as log:
+        with contextlib.suppress(OSError):
             traceback.print_exc(file=log)
         flush_files()
         link.leave(last_words(error, watch))

@@ -24,8 +24,10 @@ RESUMES = """\
 
 
 def resume(shardsim, *arguments, step=2, exit_code):
-    command = ["launch", "--dp", 2, "--resume-at", step, shardsim.script(RESUMES), *arguments]
-    return shardsim.outcome(*command, exit_code=exit_code)
+    flags = ["--dp", 2, "--resume-at", step, "--errors-only"]
+    return shardsim.outcome(
+        "launch", *flags, shardsim.script(RESUMES), *arguments, exit_code=exit_code
+    )
 
 
 def test_a_script_that_restores_everything_passes(shardsim):
@@ -68,7 +70,7 @@ def test_fsdp2_resumes_from_a_distributed_checkpoint(shardsim):
             if step == 1:
                 dcp.save(state(), checkpoint_id="saved")
         """
-    assert shardsim.launch(source, "--resume-at", 2, dp=2)["checks"]["resume"] == 2
+    assert shardsim.launch_for_errors(source, "--resume-at", 2, dp=2)["checks"]["resume"] == 2
 
 
 @pytest.mark.parametrize(
@@ -85,3 +87,22 @@ def test_a_deepspeed_script_that_resumes_wrongly(shardsim, old, new, words):
     (finding,) = shardsim.outcome("launch", *flags, *script, exit_code=1)["findings"]
     assert (finding["check"], finding["step"]) == ("resume", 2)
     assert words in finding["message"]
+
+
+def test_a_step_that_an_engine_takes_while_it_is_built_is_no_step(shardsim):
+    source = """\
+        import deepspeed, torch
+        config = {"train_micro_batch_size_per_gpu": 1, "bf16": {"enabled": True}}
+        config["optimizer"] = {"type": "AdamW", "params": {"lr": 0.01}}
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 1)
+        engine, *_ = deepspeed.initialize(None, model, None, model.parameters(), config=config)
+        engine.load_checkpoint("saved")
+        for step in range(engine.global_steps, 4):
+            engine.backward(engine(torch.full([2], step + 1.0).bfloat16()).square().sum())
+            engine.step()
+            if step == 1:
+                engine.save_checkpoint("saved")
+        """
+    report = shardsim.launch_for_errors(source, shardsim.newest, "--resume-at", 2, dp=2)
+    assert (report["stops"][0]["step"], report["checks"]["resume"]) == (2, 2)

@@ -1,12 +1,13 @@
 """The scripts of examples/ and regressions/."""
 
 import ast
+import json
 import os
 import subprocess
 
 import pytest
 
-RELEASE = "0.19.5"
+RELEASE = "0.20.4"
 
 # The script on real processes, with only what Trainer and DeepSpeed need to run on a CPU.
 OVER_GLOO = """\
@@ -20,7 +21,7 @@ OVER_GLOO = """\
     import torch.distributed as dist
 
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-    accommodations.for_deepspeed(place, print)
+    accommodations.for_deepspeed(None, print)
     accommodations.for_trainer(print)
     sys.argv = [script]
     runpy.run_path(script, run_name="__main__")
@@ -32,12 +33,28 @@ def launch(shardsim, script, *arguments, flags=(), dp=2, release=RELEASE, exit_c
     return shardsim.outcome(*command, shardsim.root / script, *arguments, exit_code=exit_code)
 
 
+@pytest.mark.parametrize("dp", [8, pytest.param(64, marks=pytest.mark.nightly)])
 @pytest.mark.parametrize("name", ["plain_deepspeed", "trainer", "fsdp2"])
-def test_each_kind_of_script_passes_on_64_ranks(shardsim, cluster, name):
-    cluster.require_memory(5 << 30)
-    report = launch(shardsim, f"examples/scripts/{name}.py", dp=64)
+def test_each_kind_of_script_runs_and_passes_if_its_values_were_checked(
+    shardsim, cluster, name, dp
+):
+    cluster.require_memory(dp * 80 << 20)
+    code = 3 if name == "fsdp2" else 0
+    report = launch(shardsim, f"examples/scripts/{name}.py", dp=dp, exit_code=code)
+    assert report["findings"] == []
     assert report["real_ranks"] is None
     assert report["values_checked"] == ("update" in report["checks_made"]) == (name != "fsdp2")
+
+
+def test_trainers_loss_is_ours_under_accumulation_and_its_saves_are_no_edits(shardsim):
+    example = (shardsim.root / "examples/scripts/trainer.py").read_text()
+    source = example.replace("max_steps=3,", "max_steps=3, gradient_accumulation_steps=2,")
+    source += "print('logged', [it['loss'] for it in trainer.state.log_history[:3]])"
+    result = shardsim("launch", "--dp", 2, shardsim.newest, "--json", shardsim.script(source))
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["checks_not_made"]) == (0, {})
+    logged = ast.literal_eval(result.stderr.partition("logged ")[2].splitlines()[0])
+    assert [step["loss"] for step in report["steps"]] == pytest.approx(logged, rel=1e-5)
 
 
 def test_trainer_has_the_losses_that_it_has_over_gloo(shardsim, tmp_path):
@@ -74,18 +91,13 @@ def test_trainer_has_the_losses_that_it_has_over_gloo(shardsim, tmp_path):
     [
         ("copied_head", "0.18.0", [], "old.weight", "GatheredParameters"),
         ("modules_to_save", "0.18.0", [], None, "lm_head.modules_to_save.default"),
-        ("resumed_adapter", RELEASE, ["--resume-at", 2], "lora_A.default.weight", "in flight"),
-        ("empty_group", RELEASE, [], None, "drops an empty parameter group"),
+        ("resumed_adapter", "0.19.5", ["--resume-at", 2], "lora_A.default.weight", "in flight"),
+        ("empty_group", "0.18.0", [], None, "drops an empty parameter group"),
     ],
 )
-def test_a_regression_fails_until_it_is_corrected(
-    shardsim, tmp_path, name, release, flags, parameter, words
-):
+def test_a_regression_fails_until_it_is_corrected(shardsim, name, release, flags, parameter, words):
     script = f"regressions/scripts/{name}.py"
     (finding,) = launch(shardsim, script, flags=flags, release=release, exit_code=1)["findings"]
     assert words in finding["message"]
     assert parameter is None or finding["parameter"].endswith(parameter)
-
-    shardsim.folder = tmp_path / "afresh"
-    shardsim.folder.mkdir()
     assert launch(shardsim, script, "--corrected", flags=flags)["values_checked"]

@@ -75,7 +75,7 @@ def test_a_script_that_does_all_that_is_allowed_passes(shardsim):
         """
     report = shardsim.launch([MODEL, before, TRAIN, after], TARGET)
     assert len(report["checks_made"]) == 7
-    assert report["checks_not_made"] == {"weights": "the script edited last.weight during step 1"}
+    assert report["checks_not_made"] == {}
     assert [step["lr"] for step in report["steps"]] == [0.01, 0.005, 0.0025]
 
 
@@ -180,7 +180,7 @@ def test_what_could_not_be_checked_is_listed(shardsim):
         with deepspeed.zero.GatheredParameters(model.last.bias):
             model.last.bias.data += 1
         """
-    report = shardsim.launch([MODEL, before, TRAIN, after], TARGET)
+    report = shardsim.launch([MODEL, before, TRAIN, after], TARGET, exit_code=3)
     assert "small enough to stay gathered" in report["notes"][0]
     assert "at train.py:32 was not kept" in report["notes"][1]
     assert "RMSprop" in report["checks_not_made"]["update"]
@@ -195,3 +195,36 @@ def test_a_script_that_asks_for_zero_3_and_trains_without_it_is_inconclusive(sha
         """
     report = shardsim.launch([MODEL, source], TARGET, dp=2, exit_code=3)
     assert report["notes"] == ["the script asked for ZeRO-3, and no such engine was built"]
+
+
+@pytest.mark.parametrize(
+    ("before", "train", "reason"),
+    [
+        ("", TRAIN.replace("engine.step()", "pass"), "did not come to a step"),
+        ("zero['stage'] = 2", TRAIN, "ZeRO stage 2"),
+        ("", TRAIN + "torch.optim.SGD(Model().parameters(), 0.1).step()", "stepped outside"),
+        ("config['fp16'] = {'enabled': True, 'initial_scale_power': 40}", TRAIN, "overflowed"),
+    ],
+)
+def test_training_whose_values_were_not_all_checked_is_inconclusive(
+    shardsim, before, train, reason
+):
+    report = shardsim.launch([MODEL, before + "\n", train], TARGET, dp=2, exit_code=3)
+    assert reason in report["notes"][0]
+    assert not set(report["checks_made"]) & set(report["checks_not_made"])
+
+
+def test_a_use_after_an_edit_is_checked_too(shardsim):
+    before = """\
+        def before_step(step):
+            if step == 1:
+                with deepspeed.zero.GatheredParameters(model.last.bias, modifier_rank=0):
+                    model.last.bias.data.fill_(3)
+                deepspeed.utils.safe_set_full_fp32_param(model.last.bias, torch.full([1], 3.0))
+                spoil = lambda last, _: last.bias.data.add_(rank == 1) is None or None
+                model.last._forward_pre_hooks[-1] = spoil
+                for key in list(model.last._forward_pre_hooks)[-2:-1]:
+                    model.last._forward_pre_hooks.move_to_end(key)
+        """
+    finding = finding_of(shardsim, before)
+    assert (*gist_of(finding), finding["ranks"]) == ("weights", 1, "last.bias", [1])

@@ -1,9 +1,6 @@
 """Scenarios and campaigns on real DeepSpeed. The releases are installed on first use."""
 
 import json
-import os
-
-import pytest
 
 FAILING, PASSING = "--target=deepspeed==0.18.0", "--target=deepspeed==0.19.5"
 
@@ -70,25 +67,6 @@ def test_faults_exports_restarts_and_what_deepspeed_cannot_do(shardsim):
     assert "cannot go from 4 ranks to 2" in resharded["notes"][-1]
 
 
-@pytest.fixture
-def checkout(shardsim):
-    """Of 0.19.5, as links to its files, with a line added to its __init__.py."""
-
-    def create(addition):
-        source = "import deepspeed\nopen('where', 'w').write(deepspeed.__path__[0])"
-        shardsim.launch(source, PASSING, dp=1, exit_code=3)
-        release = shardsim.folder / (shardsim.folder / "where").read_text()
-        package = shardsim.folder / "checkout/deepspeed"
-        package.mkdir(parents=True)
-        for entry in set(os.listdir(release)) - {"__init__.py", "__pycache__"}:
-            (package / entry).symlink_to(release / entry)
-        (package / "__init__.py").write_text((release / "__init__.py").read_text() + addition)
-        (package.parent / "version.txt").write_text("0.19.99\n")
-        return "--target=deepspeed@checkout"
-
-    return create
-
-
 def test_a_checkout_with_a_wrong_pass_or_a_rank_that_dies(shardsim, checkout):
     target = checkout(
         "\nimport os\n"
@@ -101,10 +79,80 @@ def test_a_checkout_with_a_wrong_pass_or_a_rank_that_dies(shardsim, checkout):
     )
     files = [shardsim.scenario("a.json"), shardsim.scenario("b.json", topology={"dp": 3})]
     halved, died = run(shardsim, *files, target, exit_code=1)
-    assert halved["target"] == "deepspeed 0.19.99"
+    assert halved["target"] == "deepspeed 0.19.5+changed"
     assert "a rank's pass is not that of unsharded training" in halved["findings"][0]["message"]
     assert died["findings"][0]["ranks"] == [1]
     assert "died of SIGSEGV" in died["findings"][0]["message"]
+
+
+def test_a_small_gradient_cannot_hide_beside_large_ones(shardsim, checkout):
+    target = checkout(
+        """\
+        _initialize = initialize
+        def initialize(model, **options):
+            for name, each in model.named_parameters():
+                if "q_proj" in name:
+                    each.register_hook(lambda gradient: gradient * 0)
+            return _initialize(model=model, **options)
+        """
+    )
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 16, "num_hidden_layers": 1}
+    model = {
+        "kind": "causal_lm",
+        "config": sizes | {"model_type": "llama", "num_attention_heads": 2},
+    }
+    file = shardsim.scenario(model=model, topology={"dp": 2}, config={"bf16": {"enabled": True}})
+    report = run(shardsim, file, target, exit_code=1)
+    assert gist_of(report) == ("gradients", 0, "model.layers.0.self_attn.q_proj.weight")
+
+
+def test_a_quantized_weight_cannot_hide_beside_a_large_one_of_another_block(shardsim, checkout):
+    target = checkout(
+        """\
+        from deepspeed.runtime.zero.weight_quantizer import ZeROWeightQuantizer as _Quantizer
+        _dequantize = _Quantizer.dequantize
+        def _wrong(self, codes, *rest, **options):
+            return _dequantize(self, codes, *rest, **options) * (0.9 if len(codes) == 32 else 1)
+        _Quantizer.dequantize = _wrong
+        """,
+        "0.20.4",
+    )
+    zero = {"zero_quantized_weights": True, "stage3_param_persistence_threshold": 0}
+    layers = [{"name": "a", "params": {"w": [16]}}, {"name": "b", "params": {"w": [32]}}]
+    file = shardsim.scenario(
+        topology={"dp": 2},
+        config={"fp16": {"enabled": True, "loss_scale": 1}, "zero_optimization": zero},
+        model={"kind": "probe", "layers": layers},
+        program=[{"edit": {"parameter": "a.w", "fill": 20}}, {"evaluate": 1}, {"train": 1}],
+    )
+    assert gist_of(run(shardsim, file, target, exit_code=1)) == ("weights", 0, "b.w")
+
+
+def test_the_kernel_goes_wrong_on_uneven_shards_only_once_they_are_8_short(shardsim):
+    report = run(shardsim, "quantized_uneven_shards", "--target=deepspeed==0.18.0", exit_code=1)
+    assert "element 56 is" in report["findings"][0]["message"]
+    text = (shardsim.root / "regressions/quantized_uneven_shards.yaml").read_text()
+    (shardsim.folder / "few.yaml").write_text(text.replace("dp: 8", "dp: 2").replace("63", "15"))
+    # Not a pass: that release also leaves the padding unwritten.
+    found = shardsim("run", "few.yaml", "--target=deepspeed==0.18.0")
+    assert "RuntimeError" not in found.stdout
+
+
+def test_a_new_bug_with_an_old_message_fails_a_campaign(shardsim, checkout):
+    target = checkout(
+        """\
+        _norm = DeepSpeedEngine.get_global_grad_norm
+        DeepSpeedEngine.get_global_grad_norm = lambda engine: _norm(engine) / 2
+        """,
+        "0.20.4",
+    )
+    old = run(shardsim, shardsim.scenario(), target, exit_code=1)
+    baseline = {"findings": [old["findings"][0] | {"needs": ["16 bits", "fp16"]}]}
+    (shardsim.folder / "old.json").write_text(json.dumps(baseline))
+    (shardsim.folder / "ds.json").write_text('{"zero_optimization": {"stage": 3}}')
+    campaign = ["--config", "ds.json", "--cases", 6, "--fail-fast", "--jobs", 1]
+    report = shardsim.outcome("fuzz", target, *campaign, "--baseline", "old.json", exit_code=1)
+    assert [(it["known"], it["new"]) for it in report["findings"]] == [(None, True)]
 
 
 def test_a_campaign_labels_known_findings_and_fails_only_on_those_beyond_its_baseline(shardsim):

@@ -10,8 +10,8 @@ import torch
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
 from shardsim import accommodations, backend, failures
+from shardsim.blame import last_words
 from shardsim.channel import Message
-from shardsim.explanation import explain
 from shardsim.link import Link
 from shardsim.memory import DTYPES, bytes_of, tensor_of
 from shardsim.scenario import probe
@@ -39,7 +39,7 @@ class Rank:
 
     def build(self, order: Message) -> None:
         job = self.job = order["job"]
-        accommodations.for_deepspeed(self.link, note=lambda _: None)
+        accommodations.for_deepspeed(self.watch, note=lambda _: None)
         backend.register(self.link, self.watch.label)
         backend.join(self.link)
         deepspeed.init_distributed()
@@ -81,15 +81,15 @@ class Rank:
             self.language.measure_magnitudes(self.model)
 
     def initialize(self, order: Message) -> None:
-        kind = getattr(torch.optim, self.job["optimizer"])
         trainable = [each for each in self.model.parameters() if each.requires_grad]
         if not trainable:
             raise failures.UnsupportedError("PyTorch's optimizers need a trainable parameter")
-        self.engine, *_ = deepspeed.initialize(
-            model=self.model,
-            optimizer=kind(trainable, **self.job["optimizer_settings"]),
-            config=self.job["config"],
-        )
+        config = self.job["config"]
+        own: Message = {"model_parameters": trainable}
+        if "optimizer" not in config:
+            kind = getattr(torch.optim, self.job["optimizer"])
+            own = {"optimizer": kind(trainable, **self.job["optimizer_settings"])}
+        self.engine, *_ = deepspeed.initialize(model=self.model, config=config, **own)
         self.watch.engine = self.engine
         self.watch.trace()
         if self.job["observes"]:
@@ -174,14 +174,6 @@ class Rank:
                         parameter.view(-1)[parameter.numel() - len(values) :] = values
 
 
-def is_refusal(error: BaseException) -> bool:
-    """Of a setting that DeepSpeed checks and does not take. Some are fine for our engine."""
-    files = [frame.f_code.co_filename for frame, _ in failures.frames_of(error)[-1:]]
-    return isinstance(error, ValueError) and any(
-        file.endswith(("pydantic/main.py", "deepspeed/runtime/lr_schedules.py")) for file in files
-    )
-
-
 def serve(link: Link, terminal: object) -> None:
     rank = Rank(link)
     while True:
@@ -195,11 +187,5 @@ def serve(link: Link, terminal: object) -> None:
             if rank.job["observes"] and order["shows_state"]:
                 rank.watch.show_shards()
             link.tell({"do": "done", "progress": rank.watch.progress(), **result})
-        except failures.UnsupportedError as error:
-            link.leave({"do": "unsupported", "message": str(error)})
         except BaseException as error:
-            if is_refusal(error):
-                reason = " ".join(line.strip() for line in str(error).splitlines()[:3])
-                reason = f"DeepSpeed refuses the configuration: {reason.partition(' [type=')[0]}"
-                link.leave({"do": "unsupported", "message": reason})
-            link.leave(explain(error, rank.watch))
+            link.leave(last_words(error, rank.watch))

@@ -1,0 +1,134 @@
+"""Decides whose error has ended a rank. Only the script's and the framework's are findings."""
+
+import errno
+import re
+import socket
+import sys
+import traceback
+from collections.abc import Iterator
+
+from shardsim import failures
+from shardsim.channel import Message
+from shardsim.explanation import explain
+from shardsim.patching import passed_on
+from shardsim.watch import Watch
+
+# How PyTorch refuses what only a GPU, or only its own back ends, can do.
+NEEDS_A_GPU = re.compile(
+    r"not compiled with CUDA|CUDA is not available|No CUDA GPUs|no NVIDIA driver|CUDA generator"
+    r"|without ATen_cuda|dummy base class|'CUDA' backend|on GPU|GPU modules|non-CPU accelerator"
+    r"|CPU backend must be enabled|only implemented for GLOO"
+)
+SHORTAGE = re.compile(r"can't allocate memory|can't start new thread|std::bad_alloc")
+SHORTAGE_CODES = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.EDQUOT)
+# What an overlay answers where it cannot take a write.
+OVERLAY_CODES = (errno.EROFS, errno.EXDEV, errno.EOVERFLOW, errno.EBUSY)
+HUB_ERRORS = {"OfflineModeIsEnabled", "LocalEntryNotFoundError", "HfHubHTTPError"}
+
+# Where DeepSpeed reads its configuration, and where it sets it against the engine that it builds.
+READS_CONFIG = re.compile(
+    r"deepspeed/runtime/(config|config_utils|lr_schedules)\.py:__init__"
+    r"|deepspeed/runtime/engine\.py:(_do_(optimizer_)?sanity_check|_configure_basic_optimizer)"
+)
+
+
+def last_words(error: BaseException, watch: Watch) -> Message:
+    """The message with which the rank ends."""
+    for each in _chain_of(error):
+        if reason := _obstacle(each):
+            return {"do": "unsupported", "message": reason}
+    if _is_refusal(error):
+        return {"do": "refused", "message": _gist_of_refusal(error)}
+    try:
+        return explain(error, watch)
+    except Exception as own:
+        return {"do": "unsupported", "message": _describe_own(own)}
+
+
+def _chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and those that led to it."""
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def _obstacle(error: BaseException) -> str:
+    """What kept the job from running here, though it might run on a cluster. Empty if nothing."""
+    if isinstance(error, failures.UnsupportedError):
+        return str(error)
+    stack = failures.format_frames(failures.frames_of(error))
+    text = "".join(str(error).splitlines()[:1])
+    code = error.errno if isinstance(error, OSError) else None
+    if NEEDS_A_GPU.search(str(error)):
+        return f"the script needs a real GPU: {error}{stack}"
+    if isinstance(error, MemoryError) or code in SHORTAGE_CODES or SHORTAGE.search(text):
+        return f"this machine ran short: {type(error).__name__}: {text}{stack}"
+    if _is_ours(error):
+        return _describe_own(error)
+    if any("op_builder/" in place or "ops/op_builder" in place for place in _places_of(error)):
+        return f"one of DeepSpeed's compiled operators cannot be had here: {text}{stack}"
+    if isinstance(error, ModuleNotFoundError):
+        remedy = "SHARDSIM_PYTHON may name an interpreter that has it"
+        if error.name in ("accelerate", "deepspeed", "peft", "transformers"):
+            remedy = f"--target deepspeed==VERSION would install it, and {remedy}"
+        return f"the script imports '{error.name}', which {sys.executable} lacks; {remedy}"
+    if code in OVERLAY_CODES:
+        return f"a write could not be kept from the real files ({text}); see --allow-writes{stack}"
+    if (
+        isinstance(error, ConnectionError | socket.gaierror)
+        or code == errno.ENETUNREACH
+        or HUB_ERRORS & {kind.__name__ for kind in type(error).__mro__}
+    ):
+        return (
+            "the script needs the network; download what it reads beforehand, or give "
+            f"--allow-network\n  {type(error).__name__}: {text}{stack}"
+        )
+    return ""
+
+
+def _is_ours(error: BaseException) -> bool:
+    """Whether it arose in a stand-in or a hook, or in what one of those called for itself."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    own = [each for each in frames if each.f_code.co_filename.startswith(failures.PACKAGE)]
+    if not own or own[-1].f_code is passed_on.__code__ or hasattr(error, "is_the_callers"):
+        return False
+    if not own[-1].f_code.co_filename.startswith(f"{failures.PACKAGE}scenario/"):
+        return True
+    # A scenario's code is the script. It is at fault if it asks a library for what that lacks.
+    return own[-1] is frames[-1] and isinstance(
+        error, AttributeError | ImportError | KeyError | NameError | TypeError
+    )
+
+
+def _describe_own(error: BaseException) -> str:
+    frame, line = [
+        each
+        for each in traceback.walk_tb(error.__traceback__)
+        if each[0].f_code.co_filename.startswith(failures.PACKAGE)
+    ][-1]
+    return (
+        f"shardsim's own code failed, at {failures.place_of(frame, line)} in "
+        f"{frame.f_code.co_name}, which says nothing of the job: {type(error).__name__}: {error}"
+    )
+
+
+def _places_of(error: BaseException) -> list[str]:
+    return [
+        f"{failures.short_path(frame.f_code.co_filename)}:{frame.f_code.co_name}"
+        for frame, _ in failures.frames_of(error)
+    ]
+
+
+def _is_refusal(error: BaseException) -> bool:
+    return type(error).__name__ == "ZeRORuntimeException" or any(
+        map(READS_CONFIG.fullmatch, _places_of(error))
+    )
+
+
+def _gist_of_refusal(error: BaseException) -> str:
+    """On one line, without pydantic's echo of the input and its link."""
+    lines = [line.strip().partition(" [type=")[0] for line in str(error).splitlines()]
+    kept = [line for line in lines if line and not line.startswith("For further information")]
+    return " ".join(kept[:7]) or type(error).__name__
