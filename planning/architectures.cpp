@@ -2,6 +2,7 @@
 
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "models/hugging_face.h"
 #include "support/text.h"
@@ -14,7 +15,7 @@ using models::CausalLmSpec;
 using models::LmModule;
 using Kind = LmModule::Kind;
 
-constexpr int64_t max_modules = 1'000'000;
+constexpr int64_t max_experts = 1 << 16;
 
 int64_t size_of(const Value& config, std::string_view key, int64_t fallback,
                 int64_t most = CausalLmSpec::max_width) {
@@ -108,7 +109,7 @@ Inventory mixtral_inventory(const Value& config) {
       size_of(config, "head_dim", hidden / heads, CausalLmSpec::max_width / heads);
   const int64_t keys =
       size_of(config, "num_key_value_heads", std::min<int64_t>(8, heads), heads) * head_dim;
-  const int64_t experts = size_of(config, "num_local_experts", 8, max_modules / (3 * layers));
+  const int64_t experts = size_of(config, "num_local_experts", 8, max_experts);
 
   Builder builder;
   builder.use(builder.add({std::string(models::embedding_path), Kind::embedding},
@@ -120,25 +121,51 @@ Inventory mixtral_inventory(const Value& config) {
         builder.add({layer + "self_attn.k_proj"}, {keys, hidden}),
         builder.add({layer + "self_attn.v_proj"}, {keys, hidden}),
         builder.add({layer + "self_attn.o_proj"}, {hidden, heads * head_dim})};
-    Inventory::Unit block{{builder.add({layer + "block_sparse_moe.gate"}, {experts, hidden})}};
-    for (int64_t expert = 0; expert < experts; ++expert) {
-      for (const int matrix : {1, 2, 3}) {
-        const std::string path = concat(layer, "block_sparse_moe.experts.", expert, ".w", matrix);
-        block.modules.push_back(
-            builder.add({path}, matrix == 2 ? Shape{hidden, inner} : Shape{inner, hidden}));
-        builder.model.experts.push_back(path + ".weight");
+    const int router = builder.add({layer + "mlp.gate"}, {experts, hidden});
+    const auto stack = [&](const char* name, Shape matrix, const std::vector<const char*>& parts) {
+      LmModule module{.path = concat(layer, "mlp.experts.", name)};
+      module.weight = builder.declare(module.path, {experts, matrix[0], matrix[1]});
+      for (const char* part : parts) {
+        module.fused_from.push_back(concat(layer, "block_sparse_moe.experts.0.", part));
       }
-    }
+      return builder.add(std::move(module));
+    };
+    Inventory::Unit stacks{{stack("gate_up_proj", {2 * inner, hidden}, {"w1", "w3"}),
+                            stack("down_proj", {hidden, inner}, {"w2"})}};
     builder.use(builder.add({layer + "input_layernorm", Kind::norm}, {hidden}));
     for (const int module : attention) builder.use(module);
     builder.use(builder.add({layer + "post_attention_layernorm", Kind::norm}, {hidden}));
-    builder.model.units.push_back(std::move(block));
+    builder.use(router);
+    builder.model.units.push_back(std::move(stacks));
   }
   builder.use(builder.add({"model.norm", Kind::norm}, {hidden}));
   builder.use_head(ties(config, false));
   builder.model.notes.emplace_back(
-      "each block of experts is taken to be a leaf, as it must be when ranks use different ones");
+      "each layer's experts are two stacked parameters, as in transformers 5");
   return std::move(builder.model);
+}
+
+void follow_modules(Inventory& model) {
+  if (!std::exchange(model.native, false)) return;
+  for (int i = 0; i < std::ssize(model.spec.modules); ++i) {
+    model.units.push_back({{i}, model.spec.modules[i].kind != Kind::embedding});
+  }
+}
+
+void classify_sequences(Inventory& model) {
+  const auto head = std::ranges::find(model.spec.modules, models::head_path, &LmModule::path);
+  if (head == model.spec.modules.end()) return;
+  follow_modules(model);
+  std::vector<models::ParameterSpec>& parameters = model.spec.parameters;
+  const models::ParameterSpec old = parameters[head->weight];
+  if (!std::exchange(parameters[head->weight].aliases, {}).empty()) {
+    head->weight = static_cast<int>(parameters.size());
+    parameters.emplace_back();
+  }
+  head->path = "score";
+  parameters[head->weight] = {
+      .name = "score.weight", .shape = {model.labels, old.shape.back()}, .dtype = old.dtype};
+  model.notes.push_back("it classifies sequences, with " + count_of(model.labels, "label"));
 }
 
 // A tensor that is no module's weight or bias stands for a module of its own.
@@ -160,6 +187,9 @@ Inventory stored_inventory(const std::filesystem::path& file) {
     if (is_new) builder.use(builder.add({path, Kind::norm}));
     LmModule& module = modules[entry->second];
     (is_bias ? module.bias : module.weight) = builder.declare(tensor.name, tensor.shape);
+    if (role_of(tensor.name).find(".experts.*.") != std::string::npos) {
+      builder.model.experts.push_back(tensor.name);
+    }
     if (!is_weight || tensor.shape.size() != 2) continue;
     module.kind = path.substr(path.rfind('.') + 1).find("embed") != std::string::npos
                       ? Kind::embedding

@@ -11,4 +11,11 @@ Inventory mixtral_inventory(const formats::Value& config);
 // From the headers of a safetensors file, or of those in an index.
 Inventory stored_inventory(const std::filesystem::path& file);
 
+// For a model that models/ can no longer run: its modules are taken to be used in their order.
+void follow_modules(Inventory& model);
+
+// Puts transformers' head of scores in place of a language model's, if it has one. Call it before
+// adapters are added.
+void classify_sequences(Inventory& model);
+
 }  // namespace shardsim::planning

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "formats/document.h"
+#include "planning/adapters.h"
 #include "support/text.h"
 
 namespace shardsim::planning {

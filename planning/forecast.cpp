@@ -285,15 +285,4 @@ Forecast forecast(const Blueprint& job) {
   return result;
 }
 
-std::string_view place_of(MemoryKind kind, const scenarios::TrainingConfig& training) {
-  using scenarios::Offload;
-  Offload offload = Offload::none;
-  if (kind == MemoryKind::shard || kind == MemoryKind::secondary_shard)
-    offload = training.offload_parameters;
-  if (kind == MemoryKind::optimizer) offload = training.offload_optimizer;
-  // Gradients wait on the host for an optimizer that is anywhere but on the device.
-  if (kind == MemoryKind::gradient) offload = std::min(training.offload_optimizer, Offload::cpu);
-  return places.at(static_cast<size_t>(offload));
-}
-
 }  // namespace shardsim::planning

@@ -23,9 +23,4 @@ struct Forecast {
 // Throws InputError if the traffic is too large to count.
 Forecast forecast(const Blueprint& job);
 
-inline constexpr auto places = std::to_array<std::string_view>({"device", "host", "nvme"});
-
-// The one of those in which DeepSpeed would keep that kind.
-std::string_view place_of(MemoryKind kind, const scenarios::TrainingConfig& training);
-
 }  // namespace shardsim::planning

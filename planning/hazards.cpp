@@ -22,6 +22,16 @@ struct Candidate {
 
 using Condition = std::function<bool(const Candidate&)>;
 
+// Without its padding, the blocks seem shorter. The kernel takes the block of each run of 8
+// elements from the first of them, so it goes wrong once the shortfalls add up to 8.
+bool is_dequantized_wrongly(const engine::Layout& layout) {
+  if (layout.padding_numel() == 0 || has_odd_shards(layout)) return false;
+  constexpr int64_t longest_block = 8000;
+  const int64_t least_blocks =
+      layout.ranks * ((layout.shard_numel() + longest_block - 1) / longest_block);
+  return least_blocks * ((layout.padding_numel() + least_blocks - 1) / least_blocks) >= 8;
+}
+
 class Survey {
  public:
   Survey(const Blueprint& job, const Forecast& forecast, std::filesystem::path regressions)
@@ -101,7 +111,8 @@ class Survey {
     add_bug("quantized_secondary_padding",
             "unwritten padding silently sets the scale of qwZ's blocks", is_padded);
     add_bug("quantized_uneven_shards",
-            "gathered alone, a padded parameter is dequantized in the wrong blocks", is_padded);
+            "gathered alone, a padded parameter is dequantized in the wrong blocks",
+            [](const Candidate& it) { return is_dequantized_wrongly(it.layout); });
     for (const DType dtype : {DType::f32, DType::bf16}) {
       add_bug(dtype == DType::f32 ? "quantized_fp32_weights" : "quantized_bf16_bits",
               concat("qwZ silently reads ", name_of(dtype), " weights as fp16"),
@@ -160,7 +171,7 @@ class Survey {
     if (hazard == nullptr) return;
     const std::string file = regression + ".yaml";
     std::vector<std::string> passing;
-    for (const auto& [releases, cause] :
+    for (const auto& [releases, cause, needs] :
          scenarios::parse_scenario(formats::read_document(regressions_ / file)).sightings) {
       std::ranges::copy(releases, std::back_inserter(cause.empty() ? passing : hazard->releases));
     }

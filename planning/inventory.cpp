@@ -1,12 +1,10 @@
 #include "planning/inventory.h"
 
 #include <algorithm>
-#include <regex>
 
 #include "formats/document.h"
+#include "formats/regex.h"
 #include "models/hugging_face.h"
-#include "models/lora_spec.h"
-#include "models/peft_folder.h"
 #include "planning/architectures.h"
 #include "support/text.h"
 
@@ -59,6 +57,14 @@ Inventory from_config(const fs::path& file, const fs::path& weights) {
   Inventory model = is_known(name) ? of_known_type(config, name) : stored_inventory(weights);
   model.type = name;
   model.hidden_size = hidden_size_of(config);
+  if (const Value* labels = config.find("id2label")) model.labels = std::ssize(labels->entries());
+  if (const Value* labels = config.find("num_labels")) model.labels = labels->integer(0, 1 << 20);
+  const Value* classes = config.find("architectures");
+  if (classes != nullptr && std::ranges::any_of(classes->items(), [](const Value& it) {
+        return it.text().ends_with("ForSequenceClassification");
+      })) {
+    classify_sequences(model);
+  }
   if (config.find("quantization_config") != nullptr) {
     model.notes.emplace_back("the model's quantization_config is not modelled");
   }
@@ -97,8 +103,8 @@ int64_t Inventory::numel() const {
 }
 
 std::string role_of(const std::string& name) {
-  static const std::regex number(R"(\.[0-9]+(?=\.))");
-  return std::regex_replace(name, number, ".*");
+  static const formats::Regex number(R"(\.[0-9]+(?=\.))");
+  return number.replace(name, ".*");
 }
 
 Inventory read_inventory(const fs::path& path) {
@@ -107,22 +113,6 @@ Inventory read_inventory(const fs::path& path) {
   constexpr int64_t most = int64_t{1} << 50;
   if (model.numel() > most) throw InputError({path}, "a model may have 2^50 elements at most");
   return model;
-}
-
-void add_adapters(Inventory& model, const fs::path& path) {
-  std::error_code ignored;
-  const Value settings = formats::read_document(
-      fs::is_directory(path, ignored) ? path / models::adapter_config_file : path);
-  if (!settings.is_map() ||
-      (settings.find("peft_type") == nullptr && settings.find("r") == nullptr &&
-       settings.find("target_modules") == nullptr)) {
-    settings.fail(
-        "expected PEFT's adapter_config.json, which has 'peft_type', 'r' or 'target_modules'");
-  }
-  models::LoraConfig lora = models::parse_lora_config(settings, /*written_by_hand=*/false);
-  if (model.type == "gpt2" && settings.find("target_modules") == nullptr)
-    lora.targets.endings = {"c_attn"};
-  std::ranges::copy(models::attach_lora(model.spec, lora), std::back_inserter(model.notes));
 }
 
 }  // namespace shardsim::planning

@@ -23,6 +23,7 @@ struct Inventory {
   std::vector<Unit> units;  // Of any other, in the order of a forward pass.
   std::string type;         // As config.json has it.
   std::optional<int64_t> hidden_size;
+  int64_t labels = 2;                // If it is to classify.
   std::vector<std::string> experts;  // Parameters that a step may not use.
   std::vector<std::string> notes;
 
@@ -36,8 +37,5 @@ std::string role_of(const std::string& name);
 // From a Hugging Face folder, a config.json, a safetensors file or an index of several. The
 // parameters are fp32. Throws InputError.
 Inventory read_inventory(const std::filesystem::path& path);
-
-// From an adapter_config.json, or a folder that has one. Throws InputError.
-void add_adapters(Inventory& model, const std::filesystem::path& path);
 
 }  // namespace shardsim::planning

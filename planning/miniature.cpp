@@ -66,7 +66,7 @@ void scale_sizes(const Blueprint& job, const SmallModel& small, ZeroConfig& zero
     scale(*size, by_model);
 }
 
-void describe_shrinking(const Blueprint& job, const SmallModel& small, const ZeroConfig& zero,
+void describe_shrinking(const Blueprint& job, const SmallModel& small,
                         std::vector<std::string>& notes) {
   int64_t numel = 0;
   std::set<std::string> changed;
@@ -83,25 +83,15 @@ void describe_shrinking(const Blueprint& job, const SmallModel& small, const Zer
           : "these meet other edges of sharding than at full size, so a finding on one may not "
             "carry over: " +
                 join(changed));
-  notes.push_back(concat("sizes were scaled with it: reduce bucket ", zero.reduce_bucket_numel,
-                         ", prefetch ", zero.prefetch_numel, ", persistence ",
-                         zero.persistent_parameter_numel, ", live ", zero.max_live_numel,
-                         ", reuse distance ", zero.max_reuse_distance_numel));
 }
 
-void shorten(scenarios::TrainingConfig& training, std::vector<std::string>& notes) {
-  const auto limit = [&]<typename Number>(const char* name, Number& value,
-                                          std::type_identity_t<Number> most) {
-    if (value <= most) return;
-    notes.push_back(concat(name, " is ", most, " in place of ", value));
-    value = most;
-  };
-  limit("the micro-batch", training.micro_batch_size, max_repetitions);
-  limit("the accumulation", training.engine.accumulation_steps, max_repetitions);
+void shorten(scenarios::TrainingConfig& training) {
+  training.micro_batch_size = std::min<int64_t>(training.micro_batch_size, max_repetitions);
+  training.engine.accumulation_steps =
+      std::min(training.engine.accumulation_steps, max_repetitions);
   LossScaleConfig& scale = training.engine.precision.loss_scale;
-  if (scale.dynamic)
-    limit("the first loss scale", scale.initial,
-          std::max(max_initial_scale, std::exp2(std::ceil(std::log2(scale.minimum)))));
+  const double lowest = std::exp2(std::ceil(std::log2(scale.minimum)));
+  if (scale.dynamic) scale.initial = std::min(scale.initial, std::max(max_initial_scale, lowest));
 }
 
 }  // namespace
@@ -117,9 +107,9 @@ Miniature make_miniature(const Blueprint& job, const fs::path& model_path) {
   } else {
     small = job.model.native ? shrink_language_model(job) : shrink_to_probe(job);
     scale_sizes(job, small, training.engine.zero);
-    describe_shrinking(job, small, training.engine.zero, miniature.notes);
+    describe_shrinking(job, small, miniature.notes);
   }
-  shorten(training, miniature.notes);
+  shorten(training);
   // Given ZeRO-3, from_pretrained builds a model sharded.
   small.model["sharded_init"] = training.sharded_init.value_or(true);
   if (job.recompute) small.model["recompute"] = true;
@@ -131,9 +121,14 @@ Miniature make_miniature(const Blueprint& job, const fs::path& model_path) {
       {"format", 1},
       {"about", concat("A miniature of ", model_path.string(), ".")},
       {"topology", {{"dp", job.dp()}, {"ranks_per_node", job.topology.ranks_per_node}}},
-      {"config", to_deepspeed_json(training)},
-      {"model", small.model},
-      {"program", program}};
+  };
+  miniature.scenario.update(scenario_keys(training));
+  miniature.scenario.update(Json{{"model", small.model}, {"program", program}});
+  const std::vector<std::string> changes =
+      scenarios::changes_between(Json::parse(training.written.json), miniature.scenario["config"]);
+  if (!changes.empty()) {
+    miniature.notes.push_back("changed in the miniature's configuration: " + join(changes));
+  }
   return miniature;
 }
 

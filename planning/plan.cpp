@@ -28,30 +28,19 @@ Json parameters_json(const Plan& plan) {
 }
 
 Json memory_json(const Plan& plan) {
-  Json memory{{"peak_bytes", plan.bytes_in(places[0])}, {"includes_activations", false}};
-  for (const std::string_view place : places) {
-    Json& kinds = memory[std::string(place)];
+  Json memory{{"peak_bytes", plan.memory[0].total_bytes()}, {"includes_activations", false}};
+  for (size_t place = 0; place < places.size(); ++place) {
+    Json& kinds = memory[std::string(places[place])];
     for (size_t i = 0; i < memory_kind_names.size(); ++i) {
-      const auto kind = static_cast<MemoryKind>(i);
       std::string key(memory_kind_names[i]);
       std::ranges::replace(key, ' ', '_');
-      kinds[key + "_bytes"] =
-          place_of(kind, plan.job.training) == place ? plan.forecast.memory[kind] : 0;
+      kinds[key + "_bytes"] = plan.memory[place].bytes_by_kind[i];
     }
   }
   return memory;
 }
 
 }  // namespace
-
-int64_t Plan::bytes_in(std::string_view place) const {
-  int64_t sum = 0;
-  for (size_t i = 0; i < memory_kind_names.size(); ++i) {
-    if (place_of(static_cast<MemoryKind>(i), job.training) == place)
-      sum += forecast.memory.bytes_by_kind[i];
-  }
-  return sum;
-}
 
 int64_t Plan::trainable_numel() const {
   int64_t sum = 0;
@@ -63,12 +52,13 @@ int64_t Plan::trainable_numel() const {
 Plan make_plan(Blueprint job, const std::filesystem::path& regressions) {
   Plan plan{std::move(job)};
   plan.forecast = forecast(plan.job);
+  plan.memory = place_memory(plan.job, plan.forecast);
   plan.hazards = find_hazards(plan.job, plan.forecast, regressions);
   plan.notes = plan.job.notes;
   plan.notes.emplace_back(
-      "memory excludes activations, gradients before their reduction, and the allocator's own "
-      "needs");
-  if (plan.bytes_in(places[0]) < plan.forecast.memory.total_bytes()) {
+      "memory excludes activations, gradients before their reduction, what the optimizer needs "
+      "during its step, and the allocator's own needs");
+  if (plan.memory[1].total_bytes() + plan.memory[2].total_bytes() > 0) {
     plan.notes.emplace_back(
         "offloaded state is counted where it is kept; traffic excludes copying it to and from the "
         "device");

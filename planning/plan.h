@@ -3,6 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "planning/hazards.h"
+#include "planning/placement.h"
 
 namespace shardsim::planning {
 
@@ -10,11 +11,10 @@ namespace shardsim::planning {
 struct Plan {
   Blueprint job;
   Forecast forecast;
+  Placement memory;
   std::vector<Hazard> hazards;
   std::vector<std::string> notes;
 
-  // On each rank. `place` is one of `places`.
-  int64_t bytes_in(std::string_view place) const;
   int64_t trainable_numel() const;
 };
 

@@ -1,10 +1,10 @@
 #include <cmath>
 #include <map>
 #include <numeric>
-#include <regex>
 #include <set>
 
 #include "formats/document.h"
+#include "formats/regex.h"
 #include "models/lora_spec.h"
 #include "planning/sizes.h"
 #include "planning/small_model.h"
@@ -25,10 +25,10 @@ constexpr std::array dimensions{
 // With targets that every layer has, since those that were chosen may be gone.
 Json lora_for_any_depth(const models::CausalLmSpec& model) {
   if (!model.lora) return nullptr;
-  static const std::regex layer(R"(^model\.layers\.[0-9]+\.)");
+  static const formats::Regex layer(R"(^model\.layers\.[0-9]+\.)");
   std::set<std::string> targets;
   for (const models::LmModule& module : model.modules) {
-    if (module.adapter) targets.insert(std::regex_replace(module.path, layer, ""));
+    if (module.adapter) targets.insert(layer.replace(module.path, ""));
   }
   Json lora = seeded_lora(model);
   for (const char* key : {"layers_to_transform", "layers_pattern", "exclude_modules"})
