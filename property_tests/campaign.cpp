@@ -1,8 +1,6 @@
 #include "property_tests/campaign.h"
 
-#include <atomic>
 #include <future>
-#include <mutex>
 
 #include "property_tests/generator.h"
 #include "property_tests/worker.h"
@@ -12,112 +10,107 @@
 namespace shardsim::fuzz {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Json = nlohmann::ordered_json;
 
 constexpr int64_t repeat_every = 50;
 
-class Hunt {
- public:
-  explicit Hunt(const CampaignOptions& options) : options_(options) {
-    for (const std::string& name : scenarios::declared_situations()) tally_.coverage[name] = 0;
-  }
+}  // namespace
 
-  void work() {
-    Worker worker(patience, options_.deepspeed);
-    for (int64_t index = next_++; !is_over(index); index = next_++) {
-      Json scenario =
-          generate_case(options_.seed, index, {!options_.deepspeed.empty(), options_.config});
-      const bool twice = index % repeat_every == repeat_every - 1;
-      Trial trial = worker.run(scenario, twice);
-      record(index, twice, {std::move(scenario), std::move(trial)});
-    }
-  }
+Campaign::Campaign(CampaignOptions options)
+    : options_(std::move(options)), triage_(options_.established) {
+  for (const std::string& name : scenarios::declared_situations()) tally_.coverage[name] = 0;
+}
 
-  Campaign finish() && {
-    Campaign campaign{std::move(tally_)};
-    for (auto& [cause, bug] : bugs_) campaign.bugs.push_back(std::move(bug));
-    std::ranges::sort(campaign.bugs, {}, &Bug::index);
-    return campaign;
+void Campaign::hunt(const Look& on_case, const Look& on_bugs) {
+  std::vector<std::future<void>> threads(options_.jobs);
+  for (std::future<void>& thread : threads) {
+    thread = std::async(std::launch::async, [&] { work(on_case, on_bugs); });
   }
+  for (std::future<void>& thread : threads) thread.get();
+}
 
- private:
-  bool is_over(int64_t index) const {
-    return (options_.cases && index >= *options_.cases) ||
-           (options_.time && Clock::now() - start_ >= *options_.time) ||
-           (options_.until_first_failure && has_failed_);
+// In rounds, since what one case is shrunk to may show that others have another cause.
+void Campaign::shrink_bugs(const Look& on_bugs) {
+  while (true) {
+    std::vector<const Bug*> waiting = triage_.bugs();
+    std::erase_if(waiting, [](const Bug* bug) { return bug->state != Bug::State::unshrunk; });
+    if (waiting.empty()) return;
+    std::vector<Failure> failures;
+    for (const Bug* bug : waiting) failures.push_back(bug->failure);
+    scenarios::ordered_loop(
+        std::ssize(waiting), options_.jobs, [&](int64_t i) { return shrunk(failures[i]); },
+        [&](int64_t i, const Failure& result) {
+          const std::scoped_lock lock(mutex_);
+          triage_.take_shrunk(*waiting[i], result);
+          on_bugs(tally_, triage_);
+        });
   }
+}
 
-  void record(int64_t index, bool twice, Failure result) {
-    const std::scoped_lock lock(mutex_);
-    Trial& trial = result.trial;
+void Campaign::look(const Look& at) const {
+  const std::scoped_lock lock(mutex_);
+  at(tally_, triage_);
+}
+
+void Campaign::work(const Look& on_case, const Look& on_bugs) {
+  Worker worker(patience, options_.deepspeed);
+  for (int64_t index = next_++; !is_over(index); index = next_++) {
+    Json scenario =
+        generate_case(options_.seed, index, {!options_.deepspeed.empty(), options_.config});
+    const bool twice = index % repeat_every == repeat_every - 1;
+    Trial trial = worker.run(scenario, twice);
     // A case that is refused has tested nothing, and must not count as if it had.
     if (trial.outcome == Trial::Outcome::invalid) {
       trial = {Trial::Outcome::fail, "generator", trial.message};
     }
-    tally_.elapsed = Clock::now() - start_;
-    ++tally_.cases;
-    tally_.repeated += twice ? 1 : 0;
-    if (trial.outcome == Trial::Outcome::inconclusive) {
-      ++tally_.inconclusive;
-      ++tally_
-            .obstacles[trial.message.empty() ? "the program does nothing to check" : trial.message];
-    }
-    for (const std::string& name : trial.situations) ++tally_.coverage.at(name);
+    const std::scoped_lock lock(mutex_);
+    count(trial, twice);
     if (trial.outcome == Trial::Outcome::fail) {
-      if (!options_.baseline.contains(trial.cause())) has_failed_ = true;
-      ++tally_.failures;
-      Bug& bug = bugs_[trial.cause()];
-      if (bug.cases++ == 0) bug.found_after = tally_.elapsed;
-      if (bug.cases == 1 || index < bug.index) {
-        bug.index = index;
-        bug.holds_config = options_.config.has_value();
-        bug.failure = std::move(result);
-      }
-      tally_.causes = std::ssize(bugs_);
+      const FeatureSet features = features_of(scenario);
+      const auto explains = [&](const Cause& it) { return it.explains(trial.symptom(), features); };
+      if (std::ranges::none_of(options_.baseline, explains)) has_failed_ = true;
+      const Bug& bug = triage_.add({index, tally_.elapsed, {scenario, trial}, features});
+      if (bug.cases[0].index == index) on_bugs(tally_, triage_);
     }
-    options_.on_case(tally_);
+    on_case(tally_, triage_);
   }
-
-  const CampaignOptions& options_;
-  const Clock::time_point start_ = Clock::now();
-  std::atomic<int64_t> next_ = 0;
-  std::atomic<bool> has_failed_ = false;
-  std::mutex mutex_;
-  Tally tally_;
-  std::map<std::string, Bug> bugs_;
-};
-
-}  // namespace
-
-Campaign run_campaign(const CampaignOptions& options) {
-  Hunt hunt(options);
-  std::vector<std::future<void>> threads(options.jobs);
-  for (std::future<void>& thread : threads) {
-    thread = std::async(std::launch::async, [&] { hunt.work(); });
-  }
-  for (std::future<void>& thread : threads) thread.get();
-  return std::move(hunt).finish();
 }
 
-void shrink_bugs(std::vector<Bug>& bugs, int jobs, const std::string& deepspeed, Duration limit,
-                 const std::function<void(const Bug&)>& on_shrunk) {
-  const auto shrink_one = [&](int64_t i) {
-    if (!bugs[i].wants_shrinking) return bugs[i].failure;
-    Worker worker(patience, deepspeed);
-    const bool twice = bugs[i].failure.trial.check == "determinism";
-    const Json config = bugs[i].failure.scenario.value("config", Json());
-    const auto run = [&](const Json& scenario) {
-      const bool is_barred = bugs[i].holds_config && scenario.value("config", Json()) != config;
-      return is_barred ? Trial() : worker.run(scenario, twice);
-    };
-    return shrink(bugs[i].failure, run, limit);
+bool Campaign::is_over(int64_t index) const {
+  return (options_.cases && index >= *options_.cases) ||
+         (options_.time && std::chrono::steady_clock::now() - start_ >= *options_.time) ||
+         (options_.until_first_failure && has_failed_);
+}
+
+void Campaign::count(const Trial& trial, bool twice) {
+  tally_.elapsed = std::chrono::steady_clock::now() - start_;
+  ++tally_.cases;
+  tally_.repeated += twice ? 1 : 0;
+  tally_.failures += trial.outcome == Trial::Outcome::fail ? 1 : 0;
+  if (trial.outcome == Trial::Outcome::inconclusive) {
+    ++tally_.inconclusive;
+    ++tally_.obstacles[trial.message.empty() ? "the program does nothing to check" : trial.message];
+  }
+  for (const std::string& name : trial.situations) ++tally_.coverage.at(name);
+}
+
+Failure Campaign::shrunk(Failure failure) const {
+  return shrink_in_worker(std::move(failure), options_.deepspeed, options_.shrinking_time,
+                          options_.config.has_value());
+}
+
+Failure shrink_in_worker(Failure failure, const std::string& deepspeed, Duration limit,
+                         bool holds_config) {
+  Worker worker(patience, deepspeed);
+  const bool twice = failure.trial.check == "determinism";
+  const Json first = failure.scenario;
+  const auto run = [&](const Json& scenario) {
+    for (const char* key : {"config", "config_from", "auto"}) {
+      if (holds_config && scenario.value(key, Json()) != first.value(key, Json())) return Trial();
+    }
+    return worker.run(scenario, twice);
   };
-  scenarios::ordered_loop(std::ssize(bugs), jobs, shrink_one,
-                          [&](int64_t i, const Failure& shrunk) {
-                            bugs[i].failure = shrunk;
-                            on_shrunk(bugs[i]);
-                          });
+  return shrink(std::move(failure), run, limit);
 }
 
 }  // namespace shardsim::fuzz

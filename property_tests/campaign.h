@@ -1,15 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <map>
+#include <mutex>
 #include <optional>
-#include <set>
 
-#include "property_tests/shrinker.h"
+#include "property_tests/triage.h"
 #include "scenarios/deepspeed_config.h"
 
 namespace shardsim::fuzz {
-
-using Duration = std::chrono::duration<double>;
 
 // How long one run may take, and the shrinking of one failure.
 inline constexpr std::chrono::seconds patience{300};
@@ -19,7 +18,6 @@ struct Tally {
   int64_t inconclusive = 0;
   int64_t repeated = 0;  // Run a second time, to test determinism.
   int64_t failures = 0;
-  int64_t causes = 0;
   std::map<std::string, int64_t>
       coverage;  // For every declared situation, the cases that reached it.
   std::map<std::string, int64_t>
@@ -27,40 +25,51 @@ struct Tally {
   Duration elapsed{};
 };
 
-// The failures with one cause.
-struct Bug {
-  Failure failure;  // The one with the lowest index.
-  int64_t index = 0;
-  int64_t cases = 0;
-  Duration found_after{};
-  bool wants_shrinking = true;
-  bool holds_config = false;  // Shrinking must leave that as it is.
-};
-
 struct CampaignOptions {
   uint64_t seed = 0;
   // It ends with the first of these.
   std::optional<int64_t> cases;
   std::optional<Duration> time;
-  bool until_first_failure = false;  // Whose cause is not in the baseline.
-  std::set<std::string> baseline;
+  bool until_first_failure = false;  // That the baseline does not explain.
+  std::vector<Cause> baseline;
+  std::vector<Cause> established;                   // Failures that these explain are not shrunk.
   std::string deepspeed;                            // As a Worker takes it.
   std::optional<scenarios::TrainingConfig> config;  // Of every case.
   int jobs = 1;
-  std::function<void(const Tally&)> on_case = [](const Tally&) {};
-};
-
-struct Campaign {
-  Tally tally;
-  std::vector<Bug> bugs;  // In the order of their first cases.
+  Duration shrinking_time = patience;  // For each bug.
 };
 
 // A case depends only on the seed and its index. The program must serve as a Worker.
-Campaign run_campaign(const CampaignOptions& options);
+class Campaign {
+ public:
+  // No two calls of any of these overlap.
+  using Look = std::function<void(const Tally&, const Triage&)>;
 
-// Shrinks each bug's failure for up to `limit`, `jobs` at a time, and calls `on_shrunk` for it, one
-// at a time.
-void shrink_bugs(std::vector<Bug>& bugs, int jobs, const std::string& deepspeed, Duration limit,
-                 const std::function<void(const Bug&)>& on_shrunk);
+  explicit Campaign(CampaignOptions options);
+
+  // `on_bugs` is called whenever a bug has been found or shrunk.
+  void hunt(const Look& on_case, const Look& on_bugs);
+  void shrink_bugs(const Look& on_bugs);
+  // From any thread, at any time.
+  void look(const Look& at) const;
+
+ private:
+  void work(const Look& on_case, const Look& on_bugs);
+  bool is_over(int64_t index) const;
+  void count(const Trial& trial, bool twice);
+  Failure shrunk(Failure failure) const;
+
+  CampaignOptions options_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::atomic<int64_t> next_ = 0;
+  std::atomic<bool> has_failed_ = false;
+  mutable std::mutex mutex_;
+  Tally tally_;
+  Triage triage_;
+};
+
+// In a worker, for up to `limit`. With `holds_config`, the configuration stays as it is.
+Failure shrink_in_worker(Failure failure, const std::string& deepspeed, Duration limit,
+                         bool holds_config = false);
 
 }  // namespace shardsim::fuzz

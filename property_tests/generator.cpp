@@ -59,7 +59,8 @@ Json draw_scenario(const Ground& ground) {
       {"dp", draft.dp},
       {"ranks_per_node", draft.is_short ? one_of({8, 16, 7}) : one_of({1, 2, 3, 4, 8})}};
   const Json model = draw_model(draft);
-  scenario["config"] = ground.config ? to_deepspeed_json(*ground.config) : draw_config(draft);
+  scenario.update(ground.config ? scenario_keys(*ground.config)
+                                : Json{{"config", draw_config(draft)}});
   scenario["model"] = model;
   if (draft.is_language_model) scenario["data"] = {{"sequence_length", between(2, 4)}};
   draw_program(draft, scenario);

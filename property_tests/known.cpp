@@ -1,17 +1,45 @@
 #include "property_tests/known.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
+#include "bridge/release.h"
 #include "formats/document.h"
 #include "formats/file.h"
 #include "scenarios/scenario.h"
 
 namespace shardsim::fuzz {
+namespace {
 
 namespace fs = std::filesystem;
 
-std::map<std::string, KnownFinding> read_known_findings(const fs::path& folder,
-                                                        const std::string& release) {
+bool was_last_seen_to_pass(std::span<const scenarios::Sighting> sightings, const std::string& by) {
+  std::pair<std::vector<int>, bool> last;
+  for (const scenarios::Sighting& sighting : sightings) {
+    for (const std::string& release : sighting.releases) {
+      const std::vector<int> numbers = bridge::numbers_of(release);
+      if (numbers <= bridge::numbers_of(by))
+        last = std::max(last, {numbers, sighting.cause.empty()});
+    }
+  }
+  return last.second;
+}
+
+// A report that does not say what a finding needs still names its scenario, which lies beside it.
+FeatureSet needs_of(const formats::Value& finding, const fs::path& folder) {
+  FeatureSet needs;
+  if (const formats::Value* stated = finding.find("needs")) {
+    for (const formats::Value& need : stated->items()) needs.insert(need.text());
+    return needs;
+  }
+  const fs::path file = folder / fs::path(finding.at("scenario").text()).filename();
+  if (fs::exists(file)) return features_of(formats::to_json(formats::read_document(file)));
+  return {"the lost " + file.string()};  // No case has that, so it excuses none.
+}
+
+}  // namespace
+
+std::vector<KnownFinding> read_known_findings(const fs::path& folder, const std::string& release) {
   // Of several scenarios with one cause, the one that was written for it has a script over Gloo.
   std::set<std::pair<bool, fs::path>> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -19,30 +47,29 @@ std::map<std::string, KnownFinding> read_known_findings(const fs::path& folder,
     const fs::path script = folder / "gloo" / file.filename().replace_extension(".py");
     if (file.extension() == ".yaml") files.emplace(!fs::exists(script), file);
   }
-  std::map<std::string, KnownFinding> known;
+  std::vector<KnownFinding> known;
   for (const auto& [lacks_script, file] : files) {
     const scenarios::Scenario scenario = scenarios::parse_scenario(formats::read_document(file));
-    const std::vector<scenarios::Sighting>& sightings = scenario.sightings;
-    const auto passes_here = [&](const scenarios::Sighting& sighting) {
-      return sighting.cause.empty() && std::ranges::count(sighting.releases, release) > 0;
-    };
-    if (std::ranges::any_of(sightings, passes_here)) continue;
-    for (const auto& [releases, cause] : sightings) {
-      if (!cause.empty()) known.try_emplace(cause, file.filename(), releases, scenario.about);
+    if (was_last_seen_to_pass(scenario.sightings, release)) continue;
+    for (const auto& [releases, symptom, needs] : scenario.sightings) {
+      if (symptom.empty()) continue;
+      known.push_back(
+          {{symptom, {needs.begin(), needs.end()}}, file.filename(), releases, scenario.about});
     }
   }
   return known;
 }
 
-std::set<std::string> read_baseline(const fs::path& report) {
+std::vector<Cause> read_baseline(const fs::path& report) {
   const formats::Value document =
       formats::parse_json(formats::read_text(report, formats::max_document_bytes), {report, 1});
   if (!document.is_map() || document.find("findings") == nullptr) {
     document.fail("a baseline is the report of a campaign, as `fuzz --out DIR` writes it");
   }
-  std::set<std::string> causes;
+  std::vector<Cause> causes;
   for (const formats::Value& finding : document.at("findings").items()) {
-    causes.insert(finding.at("cause").text());
+    causes.push_back({symptom_of(finding.at("check").text(), finding.at("message").text()),
+                      needs_of(finding, report.parent_path())});
   }
   return causes;
 }

@@ -1,26 +1,27 @@
-// Findings that have been seen before, which are told by their cause: see Trial::cause.
+// Causes that have been seen before.
 #pragma once
 
 #include <filesystem>
-#include <map>
-#include <set>
 #include <string>
 #include <vector>
+
+#include "property_tests/cause.h"
 
 namespace shardsim::fuzz {
 
 struct KnownFinding {
+  Cause cause;
   std::string regression;             // Its file's name.
   std::vector<std::string> releases;  // Of DeepSpeed, on which it fails so.
   std::string about;
 };
 
-// By cause, from the scenarios in the folder. One that is recorded to pass on `release` is left
-// out, since its cause would be news there. Throws InputError.
-std::map<std::string, KnownFinding> read_known_findings(const std::filesystem::path& folder,
-                                                        const std::string& release);
+// From the scenarios in the folder. One that passes on `release`, or on the last release before it
+// that it was tried on, is left out, since its cause would be news there. Throws InputError.
+std::vector<KnownFinding> read_known_findings(const std::filesystem::path& folder,
+                                              const std::string& release);
 
 // The causes in a campaign's report. Throws InputError.
-std::set<std::string> read_baseline(const std::filesystem::path& report);
+std::vector<Cause> read_baseline(const std::filesystem::path& report);
 
 }  // namespace shardsim::fuzz

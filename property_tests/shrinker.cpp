@@ -51,9 +51,9 @@ bool puts_the_model_at_fault(const Json& before, const Json& after) {
 Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
                std::chrono::duration<double> limit) {
   const auto start = std::chrono::steady_clock::now();
-  const std::string cause = failure.trial.cause();
+  const std::string symptom = failure.trial.symptom();
   const auto is_alike = [&](const Trial& trial) {
-    return trial.outcome == Trial::Outcome::fail && trial.cause() == cause;
+    return trial.outcome == Trial::Outcome::fail && trial.symptom() == symptom;
   };
   failure.reproduces = is_alike(run(failure.scenario));
   if (!failure.reproduces) return failure;
@@ -96,9 +96,8 @@ Json self_contained(const std::string& file) {
   if (const formats::Value* config = document.find("config");
       config != nullptr && config->is_scalar()) {
     const scenarios::Scenario parsed = scenarios::parse_scenario(document);
-    json["config"] = scenarios::to_deepspeed_json(
-        {parsed.job.config, parsed.job.micro_batch_size, parsed.dtype, parsed.zero_json});
     json.erase("auto");
+    json.update(scenario_keys(parsed.training(parsed.job)));
     if (parsed.job.sharded_init) json["model"]["sharded_init"] = true;
   }
   anchor(document.at("model").find("path"), json["model"]);

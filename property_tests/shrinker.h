@@ -14,7 +14,7 @@ struct Failure {
   bool is_minimal = false;  // No simplification of it fails in the same way.
 };
 
-// Simplifies the scenario for as long as `run` gives the same cause, or until the time is up.
+// Simplifies the scenario for as long as `run` gives the same symptom, or until the time is up.
 Failure shrink(Failure failure, const std::function<Trial(const nlohmann::ordered_json&)>& run,
                std::chrono::duration<double> limit);
 

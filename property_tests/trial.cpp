@@ -1,6 +1,6 @@
 #include "property_tests/trial.h"
 
-#include <regex>
+#include <system_error>
 
 #include "bridge/deepspeed_run.h"
 #include "formats/document.h"
@@ -14,6 +14,8 @@ namespace {
 using Outcome = Trial::Outcome;
 using scenarios::Report;
 using scenarios::Verdict;
+
+constexpr const char* too_large = "this machine has too little memory or too few threads for it";
 
 Report run_once(const scenarios::Scenario& scenario, int jobs, bridge::Host* host) {
   const TemporaryFolder out;
@@ -51,20 +53,6 @@ Trial judge(const Report& report) {
 
 }  // namespace
 
-std::string Trial::cause() const {
-  return cause_of(check, message);
-}
-
-std::string cause_of(std::string_view check, const std::string& message) {
-  // Numbers, lists of ranks, names and paths differ from case to case.
-  static const std::regex particulars(
-      R"('[^']*'|\(.*|ranks? [-0-9, ]+|\S*[0-9./]\S*|-?\b(nan|inf)\b,?)");
-  constexpr size_t max_gist = 70;
-  const std::string first_line = message.substr(0, std::min(message.find('\n'), 4 * max_gist));
-  return std::string(check) + ": " +
-         std::regex_replace(first_line, particulars, "#").substr(0, max_gist);
-}
-
 Trial run_trial(const nlohmann::ordered_json& scenario, bool twice, bridge::Host* host) {
   try {
     const scenarios::Scenario parsed = scenarios::parse_scenario(
@@ -82,6 +70,13 @@ Trial run_trial(const nlohmann::ordered_json& scenario, bool twice, bridge::Host
     if (differences.empty()) return trial;
     return {Outcome::fail, "determinism",
             "--jobs 1 and --jobs 3 give different reports\n" + differences[0].dump()};
+  } catch (const scenarios::TooLarge&) {
+    return {.outcome = Outcome::inconclusive, .message = too_large};
+  } catch (const std::bad_alloc&) {
+    return {.outcome = Outcome::inconclusive, .message = too_large};
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::resource_unavailable_try_again) throw;
+    return {.outcome = Outcome::inconclusive, .message = too_large};
   } catch (const formats::InputError& error) {
     return {.outcome = Outcome::invalid, .message = error.what()};
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bridge/host.h"
+#include "property_tests/cause.h"
 
 namespace shardsim::fuzz {
 
@@ -18,11 +19,8 @@ struct Trial {
   std::string message;  // Otherwise, anything that kept the run from failing.
   std::vector<std::string> situations;
 
-  // The check and the gist of the message. Failures that agree on it are taken to be one bug.
-  std::string cause() const;
+  std::string symptom() const { return symptom_of(check, message); }
 };
-
-std::string cause_of(std::string_view check, const std::string& message);
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, outcome, check, message, situations)
 

@@ -11,5 +11,9 @@ model:
 program:
   - train: 1
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
-    cause: "error: ZeroDivisionError in report_ipg_memory_usage: float floor division by "
+  - fails: [0.16.4]
+    cause: "error: ZeroDivisionError in report_ipg_memory_usage: float floor division by  at deepspeed/runtime/zero/stage3.py:report_ipg_memory_usage"
+    needs: []
+  - fails: [0.17.6, 0.18.0, 0.19.4, 0.19.5]
+    cause: "error: ZeroDivisionError in report_ipg_memory_usage: float floor division by  at deepspeed/runtime/base_optimizer.py:report_ipg_memory_usage"
+    needs: []

@@ -20,4 +20,5 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0]
     cause: "gradients: element # of the gradient is # expected # within #"
-  - passes: [0.19.4, 0.19.5, 0.20.3]
+    needs: ["16 bits", "a type for gradients", "several ranks"]
+  - passes: [0.19.4, 0.19.5, 0.20.4]

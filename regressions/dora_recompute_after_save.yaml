@@ -13,5 +13,9 @@ program:
   - save: start
   - train: 1
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
-    cause: "error: a parameter was read in the backward pass while released"
+  - fails: [0.16.4, 0.17.6, 0.18.0]
+    cause: "error: a parameter was read in the backward pass while released at peft/tuners/lora/dora.py:forward"
+    needs: ["a frozen parameter", "a language model", "add_lora", "recompute", "save"]
+  - fails: [0.19.4, 0.19.5, 0.20.4]
+    cause: "error: a parameter was read in the backward pass while released at peft/tuners/lora/dora.py:get_lora_weight"
+    needs: ["a frozen parameter", "a language model", "add_lora", "recompute", "save"]

@@ -14,5 +14,6 @@ program:
   - edit: {parameter: layer.weight, fill: 3}
   - train: 1
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "surgery: an edit did not reach the master weights, so the next step undoes it"
+    needs: ["16 bits", "edit"]

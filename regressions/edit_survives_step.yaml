@@ -19,4 +19,5 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "surgery: an edit did not reach the master weights, so the next step undoes it"
-  - passes: [0.20.3]
+    needs: ["edit"]
+  - passes: [0.20.4]

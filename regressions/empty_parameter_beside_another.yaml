@@ -10,5 +10,6 @@ model:
 program:
   - train: 1
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
-    cause: "error: ValueError in wait: # expected a non-empty list of Tensors"
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
+    cause: "error: ValueError in wait: # expected a non-empty list of Tensors at deepspeed/runtime/zero/partition_parameters.py:wait"
+    needs: ["an empty parameter", "several ranks"]

@@ -11,5 +11,6 @@ program:
   - export: model
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
-    cause: "error: TypeError in contiguous: unsupported operand type#"
-  - passes: [0.20.3]
+    cause: "error: TypeError in contiguous: unsupported operand type# at deepspeed/utils/zero_to_fp32.py:contiguous"
+    needs: ["an empty parameter", "export"]
+  - passes: [0.20.4]

@@ -22,6 +22,8 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0]
     cause: "gradients: element # of the gradient is # expected # within #"
+    needs: ["16 bits", "a type for gradients", "several ranks"]
   - fails: [0.19.4, 0.19.5]
     cause: "gradients: the gradient is wrong, of a parameter that the first micro-batch did n"
-  - passes: [0.20.3]
+    needs: ["a layer that does not always run", "accumulation"]
+  - passes: [0.20.4]

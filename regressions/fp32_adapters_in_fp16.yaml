@@ -19,6 +19,7 @@ program:
   - add_lora: {r: 1}
   - train: 1
 deepspeed:
-  - passes: [0.16.4, 0.17.6, 0.18.0, 0.20.3]
+  - passes: [0.16.4, 0.17.6, 0.18.0, 0.20.4]
   - fails: [0.19.4, 0.19.5]
     cause: "update: the configured loss scale is not in use"
+    needs: ["16 bits", "a frozen parameter", "a language model", "add_lora", "fp16", "sharded_init"]

@@ -17,5 +17,6 @@ program:
   - restart: {}
   - train: 1
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "weights: on #element # is # expected # which its primary shard gives"
+    needs: ["a frozen parameter", "a released parameter", "edit", "hpZ", "restart", "save", "several ranks"]

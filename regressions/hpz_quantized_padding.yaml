@@ -17,8 +17,11 @@ program:
   - train: 3
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4]
-    cause: "error: IndexError in _partition_param_sec: start out of range #"
+    cause: "error: IndexError in _partition_param_sec: start out of range # at deepspeed/runtime/zero/partition_parameters.py:_partition_param_sec"
+    needs: ["hpZ", "several ranks"]
   - fails: [0.19.5]
-    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei"
-  - fails: [0.20.3]
-    cause: "error: AssertionError in quantize: Quantized weight requires the number of we"
+    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei at deepspeed/runtime/zero/partition_parameters.py:quantize"
+    needs: ["qwZ", "several ranks"]
+  - fails: [0.20.4]
+    cause: "error: AssertionError in quantize: Quantized weight requires the number of we at deepspeed/runtime/zero/weight_quantizer.py:quantize"
+    needs: ["qwZ", "several ranks"]

@@ -20,4 +20,5 @@ faults:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "recovery: a gradient was not finite, but the step was not skipped"
-  - passes: [0.20.3]
+    needs: ["nonfinite_gradient"]
+  - passes: [0.20.4]

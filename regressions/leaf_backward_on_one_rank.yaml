@@ -14,8 +14,11 @@ program:
   - train: 1
 deepspeed:
   - fails: [0.16.4, 0.17.6]
-    cause: "error: RuntimeError in forward_post_hook: A module cannot be set as a leaf mo"
+    cause: "error: RuntimeError in forward_post_hook: A module cannot be set as a leaf mo at deepspeed/runtime/zero/stage3.py:forward_post_hook"
+    needs: ["a leaf"]
   - fails: [0.18.0]
     cause: "collectives: no rank can run"
-  - fails: [0.19.4, 0.19.5, 0.20.3]
+    needs: ["a layer that does not always run", "a leaf", "several ranks"]
+  - fails: [0.19.4, 0.19.5, 0.20.4]
     cause: "collectives: the members of a group started different collectives"
+    needs: ["a layer that does not always run", "a leaf", "several ranks"]

@@ -11,5 +11,6 @@ program:
   - train: 1
 deepspeed:
   - passes: [0.16.4, 0.17.6]
-  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.3]
-    cause: "error: AssertionError in __reduce_and_partition_ipg_grads"
+  - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.4]
+    cause: "error: AssertionError in __reduce_and_partition_ipg_grads at deepspeed/runtime/zero/stage3.py:__reduce_and_partition_ipg_grads"
+    needs: ["a leaf", "a repeated layer"]

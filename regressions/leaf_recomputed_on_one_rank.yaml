@@ -12,5 +12,6 @@ model:
 program:
   - train: 1
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "collectives: the ranks did not use the same parameters; code that differs by rank m"
+    needs: ["a layer that does not always run", "a leaf", "recompute", "several ranks"]

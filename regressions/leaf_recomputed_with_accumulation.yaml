@@ -15,5 +15,7 @@ program:
 deepspeed:
   - fails: [0.16.4]
     cause: "collectives: the ranks did not use the same parameters; code that differs by rank m"
-  - fails: [0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
-    cause: "error: RuntimeError in assert_lst_len_same_as_other_ranks: Detected a disagre"
+    needs: ["a layer that does not always run", "a leaf", "accumulation", "recompute", "several ranks"]
+  - fails: [0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
+    cause: "error: RuntimeError in assert_lst_len_same_as_other_ranks: Detected a disagre at deepspeed/runtime/zero/utils.py:assert_lst_len_same_as_other_ranks"
+    needs: ["a layer that does not always run", "a leaf", "accumulation", "recompute", "several ranks"]

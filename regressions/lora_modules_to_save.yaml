@@ -14,6 +14,7 @@ program:
   - add_lora: {r: 4, lora_alpha: 16, target_modules: [q_proj, k_proj, v_proj, o_proj], modules_to_save: [lm_head]}
   - train: 3
 deepspeed:
-  - passes: [0.16.4, 0.19.4, 0.19.5, 0.20.3]
+  - passes: [0.16.4, 0.19.4, 0.19.5, 0.20.4]
   - fails: [0.17.6, 0.18.0]
-    cause: "error: AttributeError in forward: # object has no attribute #"
+    cause: "error: AttributeError in forward: # object has no attribute # at deepspeed/runtime/zero/parameter_offload.py:forward"
+    needs: ["a frozen parameter", "a language model", "add_lora"]

@@ -24,5 +24,9 @@ program:
   - restart: {from: a}
   - train: 3
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
-    cause: "error: a parameter that a module borrows was read in the backward pass while "
+  - fails: [0.16.4, 0.17.6, 0.18.0]
+    cause: "error: a parameter that a module borrows was read in the backward pass while  at deepspeed/runtime/fp16/loss_scaler.py:backward"
+    needs: ["a borrowed parameter", "save"]
+  - fails: [0.19.4, 0.19.5, 0.20.4]
+    cause: "error: a parameter that a module borrows was read in the backward pass while  at deepspeed/runtime/engine.py:backward"
+    needs: ["a borrowed parameter", "save"]

@@ -23,6 +23,8 @@ program:
 deepspeed:
   - passes: [0.16.4]
   - fails: [0.17.6, 0.18.0]
-    cause: "error: RuntimeError in fetch_sub_module: tracing error at step #"
-  - fails: [0.19.4, 0.19.5, 0.20.3]
-    cause: "error: RuntimeError in _fetch_sub_module_impl: tracing error at step #"
+    cause: "error: RuntimeError in fetch_sub_module: tracing error at step # at deepspeed/runtime/zero/partitioned_param_coordinator.py:fetch_sub_module"
+    needs: ["a frozen parameter", "a language model", "accumulation", "add_lora", "save"]
+  - fails: [0.19.4, 0.19.5, 0.20.4]
+    cause: "error: RuntimeError in _fetch_sub_module_impl: tracing error at step # at deepspeed/runtime/zero/partitioned_param_coordinator.py:_fetch_sub_module_impl"
+    needs: ["a frozen parameter", "a language model", "accumulation", "add_lora", "save"]

@@ -1,8 +1,8 @@
 format: 1
 about: |
   DeepSpeed doubles the loss scale before it unscales the gradients that were computed with the old
-  one, so the step on which the scale grows is half as long. There is no upstream report; the link
-  is to the code.
+  one, so the step on which the scale grows is half as long. Upstream reports are of other stages;
+  the link is to the code.
   https://github.com/deepspeedai/DeepSpeed/blob/edaa7221/deepspeed/runtime/zero/stage3.py
 topology: {dp: 2}
 config:
@@ -17,5 +17,6 @@ model:
 program:
   - train: 6
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "update: the gradients were unscaled by the next step's loss scale"
+    needs: ["16 bits", "fp16"]

@@ -18,4 +18,4 @@ program:
   - edit: {parameter: lm_head.weight, fill: 0.02}
   - train: 2
 deepspeed:
-  - passes: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - passes: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]

@@ -16,4 +16,5 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "gradients: the gradient is wrong, of a parameter that the last micro-batch did no"
-  - passes: [0.20.3]
+    needs: ["a layer that does not always run", "accumulation", "offload_optimizer"]
+  - passes: [0.20.4]

@@ -19,6 +19,8 @@ program:
   - train: 2
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
-    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei"
-  - fails: [0.20.3]
-    cause: "error: AssertionError in quantize: Quantized weight requires the number of we"
+    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei at deepspeed/runtime/zero/partition_parameters.py:quantize"
+    needs: ["evaluate", "qwZ", "several ranks"]
+  - fails: [0.20.4]
+    cause: "error: AssertionError in quantize: Quantized weight requires the number of we at deepspeed/runtime/zero/weight_quantizer.py:quantize"
+    needs: ["evaluate", "qwZ", "several ranks"]

@@ -13,4 +13,5 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "weights: on #a weight is further off than quantization can explain"
-  - passes: [0.20.3]
+    needs: ["qwZ", "several ranks"]
+  - passes: [0.20.4]

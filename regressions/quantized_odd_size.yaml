@@ -13,6 +13,8 @@ program:
   - train: 1
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
-    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei"
-  - fails: [0.20.3]
-    cause: "error: AssertionError in quantize: Quantized weight requires the number of we"
+    cause: "error: AssertionError in quantize: Qantized weight requires the number of wei at deepspeed/runtime/zero/partition_parameters.py:quantize"
+    needs: ["qwZ", "several ranks"]
+  - fails: [0.20.4]
+    cause: "error: AssertionError in quantize: Quantized weight requires the number of we at deepspeed/runtime/zero/weight_quantizer.py:quantize"
+    needs: ["qwZ", "several ranks"]

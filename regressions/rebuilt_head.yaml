@@ -18,8 +18,10 @@ program:
   - add_lora: {r: 8, lora_alpha: 16, target_modules: [q_proj, v_proj], modules_to_save: [lm_head]}
   - train: 3
 deepspeed:
-  - passes: [0.16.4, 0.20.3]
+  - passes: [0.16.4, 0.20.4]
   - fails: [0.17.6, 0.18.0]
-    cause: "error: AttributeError in forward: # object has no attribute #"
+    cause: "error: AttributeError in forward: # object has no attribute # at deepspeed/runtime/zero/parameter_offload.py:forward"
+    needs: ["a frozen parameter", "a language model", "add_lora"]
   - fails: [0.19.4, 0.19.5]
-    cause: "error: AssertionError in defragment"
+    cause: "error: AssertionError in defragment at deepspeed/runtime/zero/utils.py:defragment"
+    needs: ["16 bits", "a frozen parameter", "a language model", "add_lora", "sharded_init"]

@@ -20,4 +20,5 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0]
     cause: "error: CheckpointError in backward: # Recomputed values for the following ten"
-  - passes: [0.19.4, 0.19.5, 0.20.3]
+    needs: ["a frozen parameter", "a language model", "add_lora", "recompute"]
+  - passes: [0.19.4, 0.19.5, 0.20.4]

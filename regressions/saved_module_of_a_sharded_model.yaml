@@ -17,6 +17,7 @@ program:
   - add_lora: {r: 2, modules_to_save: [lm_head, input_layernorm]}
   - train: 2
 deepspeed:
-  - passes: [0.16.4, 0.19.4, 0.19.5, 0.20.3]
+  - passes: [0.16.4, 0.19.4, 0.19.5, 0.20.4]
   - fails: [0.17.6, 0.18.0]
-    cause: "error: AttributeError in forward: # object has no attribute #"
+    cause: "error: AttributeError in forward: # object has no attribute # at deepspeed/runtime/zero/parameter_offload.py:forward"
+    needs: ["a frozen parameter", "a language model", "add_lora"]

@@ -19,6 +19,7 @@ program:
   - train: 1
   - export: model
 deepspeed:
-  - passes: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.19.6, 0.19.7, 0.19.9, 0.20.2, 0.20.3]
+  - passes: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.19.6, 0.19.7, 0.19.9, 0.20.2, 0.20.4]
   - fails: [0.19.8]
-    cause: "error: RuntimeError in _broadcast_model: # cannot be # to view Float as Byte "
+    cause: "error: RuntimeError in _broadcast_model: # cannot be # to view Float as Byte  at deepspeed/runtime/engine.py:_broadcast_model"
+    needs: ["a scalar"]

@@ -19,5 +19,6 @@ program:
   - train: 2
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4]
-    cause: "error: IndexError in _partition_param_sec: start out of range #"
-  - passes: [0.19.5, 0.20.3]
+    cause: "error: IndexError in _partition_param_sec: start out of range # at deepspeed/runtime/zero/partition_parameters.py:_partition_param_sec"
+    needs: ["hpZ", "several ranks"]
+  - passes: [0.19.5, 0.20.4]

@@ -16,7 +16,7 @@ program:
   - add_lora: {r: 1, modules_to_save: [embed_tokens], ensure_weight_tying: true}
   - train: 1
 deepspeed:
-  - fails: [0.16.4, 0.19.4, 0.19.5, 0.20.3]
-    cause: "gradients: before any reduction, a rank's pass is not that of unsharded training"
-  - fails: [0.17.6, 0.18.0]
-    cause: "error: AttributeError in forward: # object has no attribute #"
+  - fails: [0.18.0]
+    cause: "error: AttributeError in forward: # object has no attribute # at deepspeed/runtime/zero/parameter_offload.py:forward"
+    needs: ["a frozen parameter", "a language model", "add_lora"]
+  - passes: [0.19.4, 0.19.5, 0.20.4]

@@ -17,4 +17,4 @@ program:
   - train: 1
 expect: {finding: collectives}
 deepspeed:
-  - passes: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - passes: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]

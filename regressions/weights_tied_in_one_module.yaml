@@ -10,5 +10,6 @@ model:
 program:
   - export: model
 deepspeed:
-  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.3]
+  - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "error: ValueError: # lost a tensor's shape"
+    needs: ["a tie", "export"]

@@ -125,6 +125,9 @@ def use_plain_quantizer() -> None:
             return codes.view(values.shape), steps.flatten()
 
         def dequantize(self, codes: Tensor, steps: Tensor, groups: int, *_: Any) -> Tensor:
-            return (codes.view(groups, -1) * steps.view(groups, 1)).half().view(codes.shape)
+            # The kernel takes 8 elements at a time, with the step of the first one's group.
+            group = torch.arange(codes.numel()) // 8 * 8 // (codes.numel() // groups)
+            assert group[-1] < groups, "the kernel would read a step past the last one"
+            return (codes.flatten() * steps[group]).half().view(codes.shape)
 
     op_builder.QuantizerBuilder = Quantizer

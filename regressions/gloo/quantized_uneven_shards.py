@@ -1,4 +1,4 @@
-"""qwZ asks for 15 elements to be dequantized as 2 equal blocks."""
+"""qwZ asks for 63 elements to be dequantized as 8 equal blocks."""
 
 import job
 
@@ -6,7 +6,7 @@ import job
 def main() -> None:
     job.use_plain_quantizer()
     fp16 = {"enabled": True, "loss_scale": 1}
-    job.train(job.engine_of(job.Scale(15), {"zero_quantized_weights": True}, fp16=fp16))
+    job.train(job.engine_of(job.Scale(63), {"zero_quantized_weights": True}, fp16=fp16))
 
 
-job.run(main)
+job.run(main, ranks=8)

@@ -40,7 +40,7 @@ def settings(*, names_optimizer: bool = True, **zero: int) -> Any:
 
 def llama() -> Any:
     set_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    sizes: dict[str, Any] = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
     config = LlamaConfig(vocab_size=VOCABULARY, num_hidden_layers=2, **sizes)
     return AutoModelForCausalLM.from_config(config)
 

@@ -1,0 +1,31 @@
+// What tells one bug from another.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace shardsim::fuzz {
+
+// What a scenario has beyond the defaults, such as "hpZ", "a leaf" or "restart".
+using FeatureSet = std::set<std::string>;
+
+// Empty if the document is not a valid scenario.
+FeatureSet features_of(const nlohmann::ordered_json& scenario);
+
+FeatureSet common_to(const FeatureSet& a, const FeatureSet& b);
+
+// The check, the message's first line without names and numbers, and where its error arose.
+std::string symptom_of(std::string_view check, const std::string& message);
+
+struct Cause {
+  std::string symptom;
+  FeatureSet needs;  // What the smallest case that shows it still has.
+
+  // Whether a case with these features that fails so may be put down to this cause.
+  bool explains(const std::string& other_symptom, const FeatureSet& features) const;
+  std::string text() const;
+};
+
+}  // namespace shardsim::fuzz
