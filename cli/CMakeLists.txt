@@ -2,12 +2,13 @@ shardsim_layer(cli
   SOURCES
     reports/case.cpp reports/charts.cpp reports/junit.cpp reports/markup.cpp reports/page.cpp
     reports/rank_map.cpp reports/shard_picture.cpp reports/trace.cpp
-    arguments.cpp child.cpp command.cpp fuzz_command.cpp interrupt.cpp launch_command.cpp main.cpp
+    arguments.cpp campaign_report.cpp child.cpp own_files.cpp
+    command.cpp fuzz_command.cpp interrupt.cpp launch_command.cpp main.cpp
     mpirun.cpp own_job.cpp plan_command.cpp progress_bar.cpp run_command.cpp scenario_files.cpp
     shipped_files.cpp summary.cpp sweep_command.cpp validate_command.cpp validate_news.cpp
     validate_output.cpp validate_work.cpp
   LAYERS fuzz planning validation
-  PRIVATE CLI11::CLI11)
+  PRIVATE CLI11::CLI11 PkgConfig::xxhash)
 target_compile_definitions(shardsim_cli PRIVATE SHARDSIM_VERSION="${PROJECT_VERSION}")
 shardsim_program(shardsim LIBRARIES shardsim::cli ${SHARDSIM_GPUS})
 if(TARGET gpu_doubles)

@@ -8,12 +8,14 @@
 #include "bridge/host.h"
 #include "cli/fuzz_command.h"
 #include "cli/launch_command.h"
+#include "cli/own_files.h"
 #include "cli/plan_command.h"
 #include "cli/run_command.h"
 #include "cli/shipped_files.h"
 #include "cli/sweep_command.h"
 #include "cli/validate_command.h"
 #include "formats/input_error.h"
+#include "formats/regex.h"
 #include "sim/cluster.h"
 #include "support/text.h"
 
@@ -52,8 +54,9 @@ void describe_common(CLI::App& command, CommonArguments& common) {
                   runs ? "Folder for the reports (JSON, JUnit, HTML, trace), and for other files "
                          "in place of out/"
                        : "Folder for report.json")
+      ->check([](const std::string& path) { return path.empty() ? "expected a folder" : ""; })
       ->type_name("DIR");
-  if (runs) describe_target(command, common.target);
+  describe_target(command, common.target);
   command.add_flag("--json", common.json, "Print only the report, as JSON");
 }
 
@@ -224,6 +227,9 @@ void describe_launch(CLI::App& command, LaunchArguments& arguments) {
       ->check(count)
       ->type_name("STEP");
   describe_reach(command, launch.reach);
+  command.add_flag("--allow-writes", launch.allows_writes, "Let the script change the real files");
+  command.add_flag("--allow-network", launch.allows_network,
+                   "Let it use the network; hubs and trackers still get nothing");
   command
       .add_option("--timeout", launch.timeout_seconds,
                   "How long a rank may compute between collectives (default: 10m)")
@@ -232,6 +238,40 @@ void describe_launch(CLI::App& command, LaunchArguments& arguments) {
       ->type_name("TIME");
   command.footer(
       "Then come the script and its own arguments: shardsim launch --dp 64 train.py --lr 0.1");
+}
+
+// CLI11 would read 064 as octal.
+void read_integers_as_decimal(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_type_name().find("INT") == std::string::npos) continue;
+    option->transform([](const std::string& text) {
+      static const formats::Regex zeros(R"(^(\s*[-+]?)0+(?=[0-9]))");
+      return zeros.replace(text, "$1");
+    });
+  }
+}
+
+// From the words themselves, since a parse that fails may not have got as far. Empty if absent.
+std::string value_of(std::string_view flag, std::span<char*> words) {
+  std::string value;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string_view word = words[i];
+    if (word == flag && i + 1 < words.size()) value = words[i + 1];
+    if (word.starts_with(concat(flag, "="))) value = word.substr(flag.size() + 1);
+  }
+  return value;
+}
+
+ExitCode with_results(const CommonArguments& common, const std::function<ExitCode()>& command) {
+  require_room_for_reports(common);
+  try {
+    const ExitCode code = command();
+    settle_claims(common.folder());
+    return code;
+  } catch (...) {
+    settle_claims(common.folder());
+    throw;
+  }
 }
 
 // Where the script stands among the arguments. All from there on is its own, whatever it looks
@@ -275,9 +315,12 @@ ExitCode dispatch(int argc, char** argv) {
     CLI::App& subcommand = *app.add_subcommand(name, summary);
     describe(subcommand, *arguments);
     describe_common(subcommand, common);
+    read_integers_as_decimal(subcommand);
     subcommand.callback([&, arguments, command, name] {
       common.command = name;
-      chosen = [&, arguments, command] { return command(common, *arguments); };
+      chosen = [&, arguments, command] {
+        return with_results(common, [&] { return command(common, *arguments); });
+      };
     });
   };
   add("run", "Run scenarios, or a miniature of your own job, under every check", describe_run,
@@ -310,16 +353,21 @@ ExitCode dispatch(int argc, char** argv) {
     const int script = script_position(*app.get_subcommand("launch"), std::span(argv, argc));
     const bool has_dashes = script < argc && argv[script] == std::string_view("--");
     common.passed_on.assign(argv + script + (has_dashes ? 1 : 0), argv + argc);
+    common.given.assign(argv + 1, argv + script);
     argc = script;
   }
+  std::string complaint;
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
     app.exit(request);
     return ExitCode::pass;
   } catch (const CLI::ParseError& error) {
-    return fail(ExitCode::bad_input, std::string(error.what()) + "; see --help");
+    complaint = error.what();
   }
+  const std::span words(argv, argc);
+  remove_old_reports({.out = value_of("--out", words)}, value_of("--baseline", words));
+  if (!complaint.empty()) return fail(ExitCode::bad_input, complaint + "; see --help");
   if (!chosen) {
     return fail(ExitCode::bad_input, "expected a command, such as 'run'; see --help");
   }

@@ -19,7 +19,7 @@
 namespace shardsim::cli {
 namespace {
 
-constexpr std::array ending_signals{SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+constexpr std::array ending_signals{SIGINT, SIGTERM, SIGHUP};
 constexpr Seconds time_to_end{10};
 
 std::array<int, 2> new_pipe() {

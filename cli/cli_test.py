@@ -150,6 +150,13 @@ class TestModelFiles:
         path.write_text(path.read_text().replace(old, new, 1))
         assert message in shardsim.refusal("run", "scenario.yaml")
 
+    def test_a_row_of_the_stated_length_is_read_with_its_labels(self, shardsim):
+        ids = [1] * (1 << 20)
+        row = {"input_ids": ids, "labels": ids, "attention_mask": ids}
+        (shardsim.folder / "tokens.jsonl").write_text(json.dumps(row))
+        name = shardsim.scenario(data={"tokens": "tokens.jsonl"}, topology={"dp": 1})
+        assert shardsim.report(name)["verdict"] == "pass"
+
     def test_truncated_weights(self, shardsim):
         os.truncate(shardsim.folder / "model/model.safetensors", 20_000)
         assert "model.safetensors: is truncated inside" in shardsim.refusal("run", "scenario.yaml")

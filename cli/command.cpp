@@ -1,21 +1,43 @@
 #include "cli/command.h"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cctype>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "cli/own_files.h"
 #include "formats/document.h"
 #include "formats/file.h"
 
 namespace shardsim::cli {
+namespace {
+
+// The JSON comes first.
+std::vector<std::filesystem::path> report_files(const CommonArguments& arguments) {
+  std::vector<std::filesystem::path> files;
+  for (const char* name : {"report.json", "junit.xml", "report.html", "trace.json"}) {
+    files.push_back(arguments.folder() / name);
+  }
+  return files;
+}
+
+// As `head` does, once it has all that it wants.
+bool has_reader_left() {
+  pollfd output{STDOUT_FILENO, POLLOUT, 0};
+  return poll(&output, 1, 0) == 1 && (output.revents & POLLERR) != 0;
+}
+
+}  // namespace
 
 std::string shell_word(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
            std::string_view("_-./=@,").find(static_cast<char>(c)) != std::string_view::npos;
   };
-  if (std::ranges::all_of(word, is_plain)) return word;
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
   std::string quoted = "'";
   for (const char letter : word) {
     quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
@@ -27,24 +49,49 @@ std::string target_flag(const CommonArguments& arguments) {
   return arguments.on_engine() ? "" : " --target " + shell_word(arguments.target);
 }
 
-void deliver(const CommonArguments& arguments, const nlohmann::ordered_json& report) {
-  const std::string json = formats::format_json(report);
-  if (arguments.json) std::cout << json;
-  if (arguments.out) {
-    formats::write_text(std::filesystem::path(*arguments.out) / "report.json", json);
+void remove_old_reports(const CommonArguments& arguments, const std::filesystem::path& input) {
+  if (arguments.out.value_or("").empty()) return;
+  const std::vector<std::filesystem::path> files = report_files(arguments);
+  remove_own_files(*arguments.out, [&](const std::filesystem::path& file) {
+    std::error_code ignored;
+    return std::ranges::count(files, file) > 0 &&
+           !std::filesystem::equivalent(file, input, ignored);
+  });
+}
+
+void require_room_for_reports(const CommonArguments& arguments) {
+  if (!arguments.out) return;
+  formats::require_writable_folder(*arguments.out);
+  require_replaceable(*arguments.out, report_files(arguments));
+}
+
+void write_reports(const CommonArguments& arguments, const nlohmann::ordered_json& report,
+                   std::span<const FinishedRun> runs) {
+  if (!arguments.out) return;
+  const std::vector<std::filesystem::path> files = report_files(arguments);
+  claim_files(*arguments.out, files);
+  formats::write_text(files[0], formats::format_json(report));
+  if (arguments.command != "plan") {
+    const std::vector<Case> cases = cases_of(arguments.command, report, runs);
+    formats::write_text(files[1], junit_xml(arguments.command, cases));
+    formats::write_text(files[2], html_page(arguments.command, cases));
   }
-  if (!std::cout.flush()) throw formats::InputError({"standard output"}, "cannot be written");
+  if (!runs.empty()) formats::write_text(files[3], trace_json(runs));
+}
+
+FinishedRun interrupted_run(const std::string& name, int dp) {
+  return {{.scenario = name,
+           .dp = dp,
+           .depth = scenarios::Depth::errors_perforce,
+           .notes = {interrupted_note}}};
 }
 
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
                   scenarios::Verdict verdict, std::span<const FinishedRun> runs) {
-  deliver(arguments, report);
-  if (arguments.out) {
-    const std::filesystem::path out = *arguments.out;
-    const std::vector<Case> cases = cases_of(arguments.command, report, runs);
-    formats::write_text(out / "junit.xml", junit_xml(arguments.command, cases));
-    formats::write_text(out / "report.html", html_page(arguments.command, cases));
-    if (!runs.empty()) formats::write_text(out / "trace.json", trace_json(runs));
+  write_reports(arguments, report, runs);
+  if (arguments.json) std::cout << formats::format_json(report);
+  if (!std::cout.flush() && !has_reader_left()) {
+    throw formats::InputError({"standard output"}, "cannot be written");
   }
   if (verdict == scenarios::Verdict::fail) return ExitCode::finding;
   return verdict == scenarios::Verdict::pass ? ExitCode::pass : ExitCode::inconclusive;

@@ -1,6 +1,7 @@
 // What the commands share.
 #pragma once
 
+#include <filesystem>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
@@ -22,6 +23,8 @@ struct CommonArguments {
   std::vector<std::string> given;      // The command and its arguments, up to a "--".
   std::vector<std::string> passed_on;  // What follows that: for mpirun, or a script with its own.
 
+  // For what is written with or without --out.
+  std::filesystem::path folder() const { return out.value_or("out"); }
   bool on_engine() const { return target.empty() || target == "engine"; }
 };
 
@@ -31,11 +34,24 @@ std::string target_flag(const CommonArguments& arguments);
 // Quoted, if a shell would need that.
 std::string shell_word(const std::string& word);
 
-// Prints the report under --json, and writes it under --out. Throws InputError if either is lost.
-void deliver(const CommonArguments& arguments, const nlohmann::ordered_json& report);
+// Removes the reports of an earlier command from --out, which could be taken for this one's, but
+// for one that is this one's `input`.
+void remove_old_reports(const CommonArguments& arguments, const std::filesystem::path& input = {});
 
-// The same, with the other report files. `runs` is empty, or has one for each object of the report.
+// Throws InputError if --out cannot be written, or has a report that is not ours.
+void require_room_for_reports(const CommonArguments& arguments);
+
+// Writes the reports under --out. `runs` is empty, or has one for each object of the report.
+void write_reports(const CommonArguments& arguments, const nlohmann::ordered_json& report,
+                   std::span<const FinishedRun> runs = {});
+
+// The same, and then prints the report under --json. Throws InputError if any of it is lost.
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
                   scenarios::Verdict verdict, std::span<const FinishedRun> runs = {});
+
+// For a scenario or a script that a signal has cut short.
+FinishedRun interrupted_run(const std::string& name, int dp);
+
+inline constexpr const char* interrupted_note = "it was interrupted before its end";
 
 }  // namespace shardsim::cli

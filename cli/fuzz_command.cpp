@@ -1,19 +1,18 @@
 #include "cli/fuzz_command.h"
 
-#include <iomanip>
 #include <iostream>
 
 #include "bridge/resources.h"
+#include "cli/campaign_report.h"
 #include "cli/interrupt.h"
+#include "cli/own_job.h"
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
-#include "cli/summary.h"
 #include "formats/document.h"
 #include "formats/file.h"
 #include "property_tests/campaign.h"
 #include "property_tests/known.h"
 #include "property_tests/worker.h"
-#include "scenarios/deepspeed_writer.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -32,56 +31,20 @@ struct Quarry {
   std::string deepspeed;  // As a Worker takes it.
   std::string release;
 
-  // Installs the release, and shows that it can be loaded, before any worker needs it.
-  explicit Quarry(const CommonArguments& common) {
+  // Installs the release, and shows that it can be loaded and takes the configuration, before any
+  // worker needs it.
+  explicit Quarry(const CommonArguments& common,
+                  const std::optional<scenarios::TrainingConfig>& config = std::nullopt) {
     if (common.on_engine()) return;
     deepspeed = common.target;
     bridge::Host host(deepspeed);
     host.import({"deepspeed"});
+    if (config) require_accepted(host, *config);
     release = host.version_of("deepspeed");
   }
 
   std::string name() const { return deepspeed.empty() ? "engine" : "deepspeed " + release; }
 };
-
-// Null if the file is not a valid scenario.
-Json size_of(const fs::path& file) {
-  try {
-    const scenarios::Scenario scenario = scenarios::parse_scenario(formats::read_document(file));
-    return {{"ranks", scenarios::largest_dp(scenario)},
-            {"parameters", scenario.job.parameters().size()},
-            {"operations", scenario.program.size()}};
-  } catch (const formats::InputError&) {
-    return nullptr;
-  }
-}
-
-// Writes the scenario, prints the finding, and returns its entry in a report.
-Json present(const CommonArguments& common, const fuzz::Failure& failure, const std::string& stem,
-             const std::string& origin, std::string_view label = "FAIL") {
-  const std::string text = formats::format_yaml(failure.scenario);
-  const fs::path file = write_scenario(common.out.value_or("out"), stem, text);
-  const std::string replay =
-      concat(shell_word(common.program), " run ", shell_word(file), target_flag(common));
-  const char* caveat =
-      failure.reproduces ? "; shrinking ran out of time" : "; it did not fail so again";
-  if (!common.json) {
-    const bool is_brief = label != "FAIL";
-    std::cout << label << " " << failure.trial.check << "  " << origin
-              << (failure.is_minimal || is_brief ? "" : caveat) << "\n"
-              << indented(failure.trial.message, 2) << (is_brief ? "" : indented(text, 4))
-              << "  replay: " << replay << "\n"
-              << std::flush;
-  }
-  return {{"check", failure.trial.check},
-          {"message", failure.trial.message},
-          {"cause", failure.trial.cause()},
-          {"scenario", file},
-          {"replay", replay},
-          {"size", size_of(file)},
-          {"reproduces", failure.reproduces},
-          {"minimal", failure.is_minimal}};
-}
 
 std::optional<scenarios::TrainingConfig> held_config(const FuzzArguments& arguments) {
   if (!arguments.config) return std::nullopt;
@@ -96,157 +59,125 @@ std::optional<scenarios::TrainingConfig> held_config(const FuzzArguments& argume
                                             .needs_stage = true});
 }
 
-fuzz::Campaign hunt(const CommonArguments& common, const FuzzArguments& arguments,
-                    const Quarry& quarry, const std::set<std::string>& baseline,
-                    const std::optional<scenarios::TrainingConfig>& config) {
+fuzz::CampaignOptions options_of(const CommonArguments& common, const FuzzArguments& arguments) {
   fuzz::CampaignOptions options{.seed = arguments.seed,
                                 .cases = arguments.cases,
                                 .until_first_failure = arguments.until_first_failure,
-                                .baseline = baseline,
-                                .deepspeed = quarry.deepspeed,
-                                .config = config,
+                                .config = held_config(arguments),
                                 .jobs = common.jobs};
   if (arguments.seconds || !arguments.cases) {
     options.time = fuzz::Duration(arguments.seconds.value_or(default_seconds));
   }
+  if (arguments.baseline)
+    options.established = options.baseline = fuzz::read_baseline(*arguments.baseline);
+  if (!common.on_engine()) {
+    options.deepspeed = common.target;
+    options.shrinking_time = shrinking_on_deepspeed;
+  }
+  return options;
+}
+
+CampaignReport::Context context_of(const CommonArguments& common,
+                                   const fuzz::CampaignOptions& options) {
+  const Quarry quarry(common, options.config);
+  CampaignReport::Context context{.target = quarry.name()};
+  if (!common.on_engine()) {
+    context.known = fuzz::read_known_findings(bridge::resource("regressions"), quarry.release);
+  }
+  if (!options.config) return context;
+  context.notes = options.config->notes;
+  if (common.on_engine()) {
+    ask_deepspeed(common, *options.config, context.notes);
+    context.notes.emplace_back(
+        "the cases run on shardsim's own engine, which proves nothing about DeepSpeed; see "
+        "--target");
+  }
+  return context;
+}
+
+void hunt(fuzz::Campaign& campaign, const fuzz::CampaignOptions& options,
+          const fuzz::Campaign::Look& on_bugs) {
   ProgressBar progress("", ticks);
-  options.on_case = [&](const fuzz::Tally& tally) {
+  const auto on_case = [&](const fuzz::Tally& tally, const fuzz::Triage& triage) {
     const double by_cases =
         options.cases ? static_cast<double>(tally.cases) / static_cast<double>(*options.cases) : 0;
     progress.update(ticks * std::max(by_cases, options.time ? tally.elapsed / *options.time : 0),
-                    concat(count_of(tally.cases, "case"), ", ", count_of(tally.causes, "finding")));
+                    concat(count_of(tally.cases, "case"), ", ",
+                           count_of(std::ssize(triage.bugs()), "finding")));
   };
-  return fuzz::run_campaign(options);
-}
-
-void print_tally(const fuzz::Tally& tally, const std::vector<std::string>& unreached,
-                 bool holds_config, Verdict verdict) {
-  const double seconds = tally.elapsed.count();
-  std::cout << std::fixed << std::setprecision(0) << count_of(tally.cases, "case") << " in "
-            << seconds << " s (" << 60 * static_cast<double>(tally.cases) / std::max(seconds, 1e-3)
-            << " a minute): " << tally.failures << " failed, " << tally.inconclusive
-            << " could not be judged, " << tally.repeated << " were run twice\n"
-            << tally.coverage.size() - unreached.size() << " of " << tally.coverage.size()
-            << " situations reached\n";
-  for (const std::string& name : unreached) {
-    // One configuration rules out most of them.
-    if (!holds_config) std::cout << "  never reached: " << name << "\n";
-  }
-  for (const auto& [reason, cases] : tally.obstacles) {
-    std::cout << "  " << count_of(cases, "case") << " not judged: " << reason << "\n";
-  }
-  std::cout << shout(verdict) << "\n";
-}
-
-void print_notes(const std::vector<std::string>& notes) {
-  for (const std::string& note : notes) std::cout << "note: " << note << "\n";
+  campaign.hunt(on_case, on_bugs);
 }
 
 }  // namespace
 
 ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& arguments) {
-  formats::require_writable_folder(common.out.value_or("out"));
-  std::set<std::string> baseline;
-  if (arguments.baseline) baseline = fuzz::read_baseline(*arguments.baseline);
-  const std::optional<scenarios::TrainingConfig> config = held_config(arguments);
-  const std::vector<std::string> notes = config ? config->notes : std::vector<std::string>();
-  if (!common.json) print_notes(notes);
+  formats::require_writable_folder(common.folder());
+  fuzz::CampaignOptions options = options_of(common, arguments);
+  CampaignReport::Context context = context_of(common, options);
+  for (const std::string& note : context.notes) {
+    if (!common.json) std::cout << "note: " << note << "\n";
+  }
+  for (const fuzz::KnownFinding& known : context.known) {
+    if (!arguments.baseline) options.established.push_back(known.cause);
+  }
+  CampaignReport report(common, options, std::move(context));
+  fuzz::Campaign campaign(options);
   const Scratch scratch;
-  const Quarry quarry(common);
-  std::map<std::string, fuzz::KnownFinding> known;
-  if (!common.on_engine())
-    known = fuzz::read_known_findings(bridge::resource("regressions"), quarry.release);
-
-  auto [tally, bugs] = hunt(common, arguments, quarry, baseline, config);
-  for (fuzz::Bug& bug : bugs) {
-    const std::string cause = bug.failure.trial.cause();
-    bug.wants_shrinking =
-        !baseline.contains(cause) && (arguments.baseline || !known.contains(cause));
-  }
-  if (const int64_t count = std::ranges::count_if(bugs, &fuzz::Bug::wants_shrinking);
-      count > 0 && has_terminal()) {
-    std::cerr << "shrinking " << count_of(count, "finding") << "\n";
-  }
-  Json findings = Json::array();
-  bool has_new = false;
-  const auto take = [&](const fuzz::Bug& bug) {
-    const std::string cause = bug.failure.trial.cause();
-    const auto record = known.find(cause);
-    std::string origin =
-        concat(count_of(bug.cases, "case"), ", the first of them number ", bug.index);
-    if (record != known.end()) {
-      origin += concat("; regressions/", record->second.regression, " fails so on ",
-                       join(record->second.releases));
-    }
-    const bool is_new = !baseline.contains(cause);
-    has_new = has_new || is_new;
-    Json finding = present(common, bug.failure, bug.failure.trial.check, origin,
-                           bug.wants_shrinking ? "FAIL" : "KNOWN");
-    finding.update(
-        Json{{"cases", bug.cases},
-             {"first_case", bug.index},
-             {"seconds", bug.found_after.count()},
-             {"known",
-              record == known.end() ? Json() : Json("regressions/" + record->second.regression)},
-             {"new", is_new}});
-    findings.push_back(std::move(finding));
+  // The lock is held while the reports are written, and nothing may write them again afterwards.
+  bool has_concluded = false;
+  ExitCode code = ExitCode::inconclusive;
+  const auto finish = [&](bool is_interrupted) {
+    campaign.look([&](const fuzz::Tally& tally, const fuzz::Triage& triage) {
+      if (!std::exchange(has_concluded, true))
+        code = report.conclude(tally, triage, is_interrupted);
+    });
   };
-  fuzz::shrink_bugs(bugs, common.jobs, quarry.deepspeed,
-                    common.on_engine() ? fuzz::patience : shrinking_on_deepspeed, take);
-
-  std::vector<std::string> unreached;
-  for (const auto& [name, cases] : tally.coverage) {
-    if (cases == 0) unreached.push_back(name);
-  }
-  Verdict verdict = tally.cases > tally.inconclusive ? Verdict::pass : Verdict::inconclusive;
-  if (has_new) verdict = Verdict::fail;
-  if (!common.json) print_tally(tally, unreached, config.has_value(), verdict);
-  return conclude(common,
-                  {{"format", 1},
-                   {"verdict", name_of(verdict)},
-                   {"target", quarry.name()},
-                   {"seed", arguments.seed},
-                   {"cases", tally.cases},
-                   {"inconclusive", tally.inconclusive},
-                   {"obstacles", tally.obstacles},
-                   {"repeated", tally.repeated},
-                   {"seconds", tally.elapsed.count()},
-                   {"coverage", tally.coverage},
-                   {"unreached", unreached},
-                   {"config", config ? to_deepspeed_json(*config) : Json()},
-                   {"notes", notes},
-                   {"findings", findings}},
-                  verdict);
+  const auto on_bugs = [&](const fuzz::Tally& tally, const fuzz::Triage& triage) {
+    if (!has_concluded) report.write(tally, triage);
+  };
+  const OnInterrupt on_interrupt(common, [&] {
+    finish(/*is_interrupted=*/true);
+    scratch.remove();
+  });
+  hunt(campaign, options, on_bugs);
+  campaign.look([](const fuzz::Tally& tally, const fuzz::Triage& /*triage*/) {
+    if (tally.failures > 0 && has_terminal()) std::cerr << "shrinking\n";
+  });
+  campaign.shrink_bugs(on_bugs);
+  finish(/*is_interrupted=*/false);
+  return code;
 }
 
 ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& arguments) {
-  formats::require_writable_folder(common.out.value_or("out"));
+  formats::require_writable_folder(common.folder());
   const Scratch scratch;
+  const OnInterrupt on_interrupt(common, [&] { scratch.remove(); });
   scenarios::parse_scenario(
       formats::read_document(arguments.path));  // For errors with its own lines.
   const Quarry quarry(common);
-  std::vector<fuzz::Bug> bugs(1);
-  fuzz::Failure& failure = bugs[0].failure;
-  failure.scenario = fuzz::self_contained(arguments.path);
-  failure.trial =
-      fuzz::Worker(fuzz::patience, quarry.deepspeed).run(failure.scenario, /*twice=*/true);
+  const Json scenario = fuzz::self_contained(arguments.path);
+  const fuzz::Trial trial =
+      fuzz::Worker(fuzz::patience, quarry.deepspeed).run(scenario, /*twice=*/true);
   // Any scenario that does nothing would lack the expected finding too.
-  const fuzz::Trial& trial = failure.trial;
   if (trial.outcome != fuzz::Trial::Outcome::fail || trial.check == "expect") {
     throw formats::InputError({arguments.path},
                               (trial.message.empty() ? "does not fail" : trial.message) +
                                   ", so there is nothing to shrink");
   }
-  Json findings = Json::array();
-  fuzz::shrink_bugs(bugs, 1, quarry.deepspeed, fuzz::patience, [&](const fuzz::Bug& bug) {
-    findings.push_back(present(
-        common, bug.failure, fs::path(arguments.path).stem().string() + "-shrunk", arguments.path));
-  });
+  const fuzz::Failure shrunk =
+      fuzz::shrink_in_worker({scenario, trial}, quarry.deepspeed, fuzz::patience);
+  const fs::path file =
+      write_scenario(common.folder(), fs::path(arguments.path).stem().string() + "-shrunk",
+                     formats::format_yaml(shrunk.scenario));
+  const fuzz::Cause cause{trial.symptom(), fuzz::common_to(fuzz::features_of(scenario),
+                                                           fuzz::features_of(shrunk.scenario))};
+  const Json finding = finding_json(common, shrunk, cause, file);
+  if (!common.json) print_finding(finding, shrunk, arguments.path);
   return conclude(common,
                   {{"format", 1},
                    {"verdict", "fail"},
-                   {"scenario", findings[0]["scenario"]},
-                   {"findings", findings}},
+                   {"scenario", file},
+                   {"findings", Json::array({finding})}},
                   Verdict::fail);
 }
 

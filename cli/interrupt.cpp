@@ -4,8 +4,10 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <iostream>
 #include <string_view>
 
+#include "cli/own_files.h"
 #include "cli/progress_bar.h"
 
 namespace shardsim::cli {
@@ -16,22 +18,9 @@ namespace {
   _exit(128 + SIGINT);
 }
 
-sigset_t endings() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  return signals;
-}
-
-void mask_endings(int how) {
-  const sigset_t signals = endings();
-  pthread_sigmask(how, &signals, nullptr);
-}
-
 }  // namespace
 
-void exit_on_interrupt() {
+void handle_signals() {
   struct sigaction action{};
   if (has_terminal()) {
     action.sa_handler = [](int) { exit_saying("\r\x1b[Kshardsim: interrupted\n"); };
@@ -39,31 +28,54 @@ void exit_on_interrupt() {
     action.sa_handler = [](int) { exit_saying("shardsim: interrupted\n"); };
   }
   sigaction(SIGINT, &action, nullptr);
+  // Not SIG_IGN, which the programs that this one starts would inherit.
+  action.sa_handler = [](int) {};
+  sigaction(SIGPIPE, &action, nullptr);
+}
+
+OnInterrupt::OnInterrupt(const CommonArguments& common, std::function<void()> last_act)
+    : results_(common.folder()), last_act_(std::move(last_act)) {
+  sigemptyset(&signals_);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);  // As under nohup.
+  }
+  pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+}
+
+OnInterrupt::~OnInterrupt() {
+  watcher_ = {};
+  pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+}
+
+void OnInterrupt::watch(const std::stop_token& stop) const {
+  const timespec interval{.tv_nsec = 20'000'000};
+  while (!stop.stop_requested()) {
+    const int signal = sigtimedwait(&signals_, nullptr, &interval);
+    if (signal < 0) continue;
+    // From here on, a second signal ends the process at once.
+    pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+    try {
+      last_act_();
+      settle_claims(results_);
+    } catch (const std::exception& error) {
+      std::cerr << "shardsim: " << error.what() << "\n";
+    }
+    raise(signal);
+  }
 }
 
 Scratch::Scratch() {
   setenv("TMPDIR", folder_.path().c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread.
-  mask_endings(SIG_BLOCK);
-  watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
 
-Scratch::~Scratch() {
-  mask_endings(SIG_UNBLOCK);
-}
-
-void Scratch::watch(const std::stop_token& stop) const {
-  const sigset_t signals = endings();
-  const timespec interval{.tv_nsec = 50'000'000};
-  while (!stop.stop_requested()) {
-    const int signal = sigtimedwait(&signals, nullptr, &interval);
-    if (signal < 0) continue;
-    // Workers may still be adding to it.
-    std::error_code error;
-    for (int tries = 0; tries < 10 && std::filesystem::exists(folder_.path(), error); ++tries) {
-      std::filesystem::remove_all(folder_.path(), error);
-    }
-    mask_endings(SIG_UNBLOCK);
-    raise(signal);
+void Scratch::remove() const {
+  // Workers may still be adding to it.
+  std::error_code error;
+  for (int tries = 0; tries < 10 && std::filesystem::exists(folder_.path(), error); ++tries) {
+    std::filesystem::remove_all(folder_.path(), error);
   }
 }
 

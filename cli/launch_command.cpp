@@ -5,11 +5,12 @@
 #include <iostream>
 
 #include "bridge/resources.h"
+#include "cli/interrupt.h"
+#include "cli/own_files.h"
 #include "cli/summary.h"
 #include "formats/document.h"
 #include "formats/file.h"
 #include "property_tests/known.h"
-#include "property_tests/trial.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -17,7 +18,7 @@ namespace {
 
 using bridge::Json;
 using formats::InputError;
-using Known = std::map<std::string, fuzz::KnownFinding>;
+using Known = std::map<std::string, fuzz::KnownFinding>;  // By symptom.
 
 // Each is a scenario's, with or without its braces.
 scenarios::Faults parse_faults(std::span<const std::string> texts, int dp) {
@@ -45,7 +46,7 @@ bridge::Launch complete(const CommonArguments& common, const LaunchArguments& ar
   launch.arguments.assign(common.passed_on.begin() + 1, common.passed_on.end());
   launch.faults = parse_faults(arguments.faults, launch.topology.ranks);
   launch.jobs = common.jobs;
-  launch.logs = std::filesystem::path(common.out.value_or("out")) / "logs";
+  launch.logs = common.folder() / "logs";
   launch.keeps_stdout_clear = common.json;
   if (launch.resume_at && !launch.faults.list.empty()) {
     throw InputError({"--resume-at"}, "compares with an undisturbed run, so it takes no --fault");
@@ -60,8 +61,8 @@ void print_coverage(const bridge::ScriptReport& report) {
   std::vector<std::string_view> made;
   std::map<std::string, std::vector<std::string_view>> by_obstacle;
   for (size_t i = 0; i < report.coverage.size(); ++i) {
-    const auto& [was_made, obstacle] = report.coverage[i];
-    if (was_made) made.push_back(bridge::value_check_names[i]);
+    const std::string& obstacle = report.coverage[i].obstacle;
+    if (report.coverage[i].is_whole()) made.push_back(bridge::value_check_names[i]);
     if (!obstacle.empty()) by_obstacle[obstacle].push_back(bridge::value_check_names[i]);
   }
   if (!made.empty()) print_row(std::cout, "values", join(made));
@@ -70,7 +71,8 @@ void print_coverage(const bridge::ScriptReport& report) {
   }
 }
 
-void print(const bridge::ScriptReport& report, const Known& known, double seconds) {
+void print(const bridge::ScriptReport& report, const Known& known, const std::string& replay,
+           double seconds) {
   const scenarios::Report& run = report.run;
   std::cout << "\n" << run.scenario << "\n";
   print_row(std::cout, "target", run.target);
@@ -81,14 +83,46 @@ void print(const bridge::ScriptReport& report, const Known& known, double second
   print_row(std::cout, "logs", report.logs);
   for (const scenarios::Finding& finding : run.ledger.findings) {
     std::cout << describe(finding, "FAIL");
-    const auto record = known.find(fuzz::cause_of(name_of(finding.check), finding.message));
+    const auto record = known.find(fuzz::symptom_of(name_of(finding.check), finding.message));
     if (record == known.end()) continue;
     std::cout << "  compare regressions/" << record->second.regression << ", which fails so on "
               << join(record->second.releases) << "\n"
               << indented(record->second.about, 4);
   }
+  if (!run.ledger.findings.empty()) std::cout << "  replay: " << replay << "\n";
   std::cout << shout(run.verdict()) << " in " << std::fixed << std::setprecision(1) << seconds
             << " s\n";
+}
+
+void replace_logs(const CommonArguments& common, const bridge::Launch& launch) {
+  const std::vector<std::filesystem::path> files = log_files(launch);
+  require_replaceable(common.folder(), files);
+  remove_own_files(common.folder(), [&](const std::filesystem::path& file) {
+    return file.parent_path() == launch.logs;
+  });
+  claim_files(common.folder(), files);
+}
+
+std::string command_line_of(const CommonArguments& common) {
+  std::string line = shell_word(common.program);
+  for (const std::string& word : common.given) line += " " + shell_word(word);
+  if (common.passed_on[0].starts_with('-')) line += " --";
+  for (const std::string& word : common.passed_on) line += " " + shell_word(word);
+  return line;
+}
+
+// A script has no features to tell by, so a regression is only a hint.
+Known similar_regressions(const bridge::Host& host) {
+  Known known;
+  for (const fuzz::KnownFinding& each :
+       fuzz::read_known_findings(bridge::resource("regressions"), host.version_of("deepspeed"))) {
+    // These two say the same of any bug, and a script's own is likelier than DeepSpeed's.
+    const std::string& symptom = each.cause.symptom;
+    if (!symptom.starts_with("collectives") && !symptom.starts_with("weights")) {
+      known.try_emplace(symptom, each);
+    }
+  }
+  return known;
 }
 
 }  // namespace
@@ -96,30 +130,31 @@ void print(const bridge::ScriptReport& report, const Known& known, double second
 ExitCode launch_command(const CommonArguments& common, const LaunchArguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
   const bridge::Launch launch = complete(common, arguments);
+  const std::string replay = command_line_of(common);
+  const OnInterrupt on_interrupt(common, [&] {
+    const FinishedRun run = interrupted_run(launch.script, launch.topology.ranks);
+    conclude(common,
+             to_json(bridge::ScriptReport{.run = run.report, .arguments = launch.arguments}),
+             scenarios::Verdict::inconclusive);
+  });
   bridge::Host host(common.target.empty() ? "python" : common.target);
+  replace_logs(common, launch);
   const bridge::ScriptReport report = run_script(host, launch);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
-  Known known;
-  if (!report.run.ledger.findings.empty()) {
-    known =
-        fuzz::read_known_findings(bridge::resource("regressions"), host.version_of("deepspeed"));
-  }
-  // These two say the same of any bug, and a script's own is likelier than DeepSpeed's.
-  std::erase_if(known, [](const auto& each) {
-    return each.first.starts_with("collectives") || each.first.starts_with("weights");
-  });
-  if (!common.json) print(report, known, elapsed.count());
+  Known known = report.run.ledger.findings.empty() ? Known() : similar_regressions(host);
+  if (!common.json) print(report, known, replay, elapsed.count());
   Json json = to_json(report);
+  json["replay"] = replay;
   for (Json& finding : json["findings"]) {
     const std::string cause =
-        fuzz::cause_of(finding["check"].get<std::string>(), finding["message"]);
+        fuzz::symptom_of(finding["check"].get<std::string>(), finding["message"]);
     finding["cause"] = cause;
     finding["known"] =
         known.contains(cause) ? Json("regressions/" + known[cause].regression) : Json();
   }
   return conclude(common, json, report.run.verdict(),
-                  std::array{FinishedRun{report.run, elapsed.count()}});
+                  std::array{FinishedRun{report.run, elapsed.count(), replay}});
 }
 
 }  // namespace shardsim::cli

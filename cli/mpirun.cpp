@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <regex>
 
 #include "cli/child.h"
 #include "engine/mpi/stopwatch.h"
+#include "formats/regex.h"
 #include "support/temporary_folder.h"
 
 namespace shardsim::cli {
@@ -57,10 +57,10 @@ std::optional<int> find_frozen(const Child& mpirun, Seconds overdue, bool has_st
 }  // namespace
 
 bool MpirunOptions::is_local() const {
-  static const std::regex names_hosts(
+  static const formats::Regex names_hosts(
       "--?(H|host|hostfile|machinefile|default-hostfile|rankfile|rf)(=.*)?");
   return !hostfile && std::ranges::none_of(extra, [](const std::string& argument) {
-    return std::regex_match(argument, names_hosts);
+    return names_hosts.matches(argument);
   });
 }
 
@@ -87,10 +87,10 @@ MpirunEnd run_under_mpirun(const MpirunOptions& options, const std::vector<std::
     end.frozen_rank = find_frozen(mpirun, silence.read() - options.timeout, has_started);
   }
   end.status = mpirun.finish();
-  static const std::regex died(
+  static const formats::Regex died(
       R"(process rank (\d{1,6}) with PID|Process name: \[\[[\d,]+\],(\d{1,6})\])");
-  if (std::smatch match; std::regex_search(end.diagnostics, match, died)) {
-    end.dead_rank = std::stoi(match[match[1].matched ? 1 : 2]);
+  if (const std::vector<std::string> match = died.find(end.diagnostics); !match.empty()) {
+    end.dead_rank = std::stoi(match[1] + match[2]);
   }
   return end;
 }

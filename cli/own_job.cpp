@@ -9,12 +9,34 @@
 
 namespace shardsim::cli {
 
-Task prepare_own_job(const CommonArguments& common, const planning::JobFiles& files,
-                     const scenarios::Overrides& overrides) {
-  const planning::Blueprint job = read_blueprint(files, overrides);
+std::unique_ptr<bridge::Host> start_accepting_host(const CommonArguments& common,
+                                                   const scenarios::TrainingConfig& training) {
+  if (common.target == "engine") return nullptr;
+  auto host = std::make_unique<bridge::Host>(common.target.empty() ? "default" : common.target);
+  require_accepted(*host, training);
+  return host;
+}
+
+void ask_deepspeed(const CommonArguments& common, const scenarios::TrainingConfig& training,
+                   std::vector<std::string>& notes) {
+  try {
+    if (const auto host = start_accepting_host(common, training)) {
+      notes.push_back(concat("DeepSpeed ", host->version_of("deepspeed"),
+                             " raised no objection to the configuration"));
+    }
+  } catch (const formats::InputError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    if (!common.target.empty()) throw;
+    notes.push_back(concat("no DeepSpeed could be asked about the configuration: ", error.what()));
+  }
+}
+
+Task prepare_own_job(const CommonArguments& common, const planning::Blueprint& job,
+                     const planning::JobFiles& files, const scenarios::Overrides& overrides) {
   planning::Miniature miniature = make_miniature(job, files.model);
   if (overrides.seed) miniature.scenario["seed"] = *overrides.seed;
-  const std::string folder = common.out.value_or("out");
+  const std::filesystem::path folder = common.folder();
   formats::require_writable_folder(folder);
   const std::string file =
       write_scenario(folder, "miniature", formats::format_yaml(miniature.scenario));
@@ -36,11 +58,10 @@ Task prepare_own_job(const CommonArguments& common, const planning::JobFiles& fi
 std::string engine_caveat(const CommonArguments& common, const planning::JobFiles& files,
                           const scenarios::Overrides& overrides) {
   return concat(
-      "this ran on shardsim's own engine, and proves nothing about DeepSpeed. To test the "
-      "installed release (or add ==VERSION): ",
+      "this ran on shardsim's own engine, and proves nothing about DeepSpeed. To test that: ",
       shell_word(common.program), " run --config ", shell_word(files.config), " --model ",
       shell_word(files.model), files.lora.empty() ? "" : " --lora " + shell_word(files.lora),
-      files.recompute ? " --recompute" : "", flags_of(overrides), " --target deepspeed");
+      files.recompute ? " --recompute" : "", flags_of(overrides));
 }
 
 }  // namespace shardsim::cli

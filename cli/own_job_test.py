@@ -21,6 +21,10 @@ def own(config, *flags, dp=4, model=JOB):
     return ["--config", config, "--model", model, "--dp", dp, *flags]
 
 
+def on_engine(shardsim, *arguments):
+    return shardsim.report("--target=engine", *arguments)
+
+
 def miniature_of(shardsim, report):
     return yaml.safe_load((shardsim.folder / report["scenario"]).read_text())
 
@@ -31,25 +35,24 @@ def note_with(report, text):
 
 
 def test_it_trains_saves_resumes_and_says_what_a_pass_is_worth(shardsim):
-    report = shardsim.report(*own(JOB / "ds_config.json", "--seed", 3, dp=32))
+    report = on_engine(shardsim, *own(JOB / "ds_config.json", "--seed", 3, dp=32))
     assert (report["verdict"], report["dp"], report["hpz"], report["seed"]) == ("pass", 32, 16, 3)
     assert {"weights", "gradients", "update", "resume", "memory", "export"} <= set(report["checks"])
     assert "layers 32 to 2" in note_with(report, "scaled down")
     assert shardsim.report(report["scenario"])["digest"] == report["digest"]
 
     command = note_with(report, "proves nothing about DeepSpeed").rpartition(": ")[2]
-    assert command.endswith(" --target deepspeed")
-    on_deepspeed = [*shlex.split(command + "==0.19.5")[2:], "--dp=2", "--hpz=2"]
-    on_deepspeed[on_deepspeed.index("--dp") : on_deepspeed.index("--dp") + 2] = []
-    report = shardsim.outcome("run", *on_deepspeed, exit_code=0)
-    assert report["target"] == "deepspeed 0.19.5"
+    report = shardsim.outcome(
+        "run", *shlex.split(command.replace("--dp 32", "--dp 2"))[2:], exit_code=0
+    )
+    assert report["target"].startswith("deepspeed")
     assert not any("proves nothing" in note for note in report["notes"])
 
 
 @pytest.mark.parametrize("dp", [6, 48, 200])
 def test_a_parameter_is_smaller_than_dp_just_if_the_full_one_is(shardsim, dp):
     config = write(shardsim, ZERO)
-    model = miniature_of(shardsim, shardsim.report(*own(config, dp=dp)))["model"]["config"]
+    model = miniature_of(shardsim, on_engine(shardsim, *own(config, dp=dp)))["model"]["config"]
     small, full = (
         {it["name"]: it for it in shardsim.plan(*own(config, dp=dp, model=each))["parameters"]}
         for each in (write(shardsim, model, "small.json"), JOB)
@@ -60,7 +63,7 @@ def test_a_parameter_is_smaller_than_dp_just_if_the_full_one_is(shardsim, dp):
 
 
 def test_adapters_train_and_are_exported(shardsim):
-    report = shardsim.report(*own(JOB / "ds_config.json", "--lora", JOB, "--recompute"))
+    report = on_engine(shardsim, *own(JOB / "ds_config.json", "--lora", JOB, "--recompute"))
     exported = json.loads(
         (shardsim.folder / report["exports"][0] / "adapter_config.json").read_text()
     )
@@ -69,7 +72,7 @@ def test_adapters_train_and_are_exported(shardsim):
 
 def test_an_architecture_that_is_not_built_in_runs_as_a_probe(shardsim):
     model = write(shardsim, {"model_type": "gpt2"}, "gpt2.json")
-    report = shardsim.report(*own(write(shardsim, ZERO), model=model, dp=12))
+    report = on_engine(shardsim, *own(write(shardsim, ZERO), model=model, dp=12))
     assert "a probe stands for" in note_with(report, "scaled down")
 
 
@@ -124,7 +127,7 @@ deepspeed_config: {%s}
         ("a.json", "// a\n" + STRICT.replace("}", ", /* b */ }")),
         ("a.json", STRICT.replace("bf16", "bfloat16").replace("stage3_", "")),
         ("a.json", STRICT.replace('"offload_optimizer": {"device": "cpu"}', '"cpu_offload": true')),
-        ("a.yaml", ACCELERATE % "deepspeed_config_file: strict.json"),
+        ("a.yaml", "deepspeed_config: {deepspeed_config_file: strict.json}"),
     ],
 )
 def test_a_spelling_changes_nothing(shardsim, name, text):
@@ -136,7 +139,7 @@ def test_a_spelling_changes_nothing(shardsim, name, text):
 
 def test_accelerates_own_keys_make_a_configuration(shardsim):
     keys = "zero_stage: 3, gradient_accumulation_steps: 2, gradient_clipping: 0.5"
-    report = shardsim.report(*own(write(shardsim, ACCELERATE % keys, "a.yaml")))
+    report = on_engine(shardsim, *own(write(shardsim, ACCELERATE % keys, "a.yaml")))
     config = miniature_of(shardsim, report)["config"]
     assert (config["gradient_accumulation_steps"], config["gradient_clipping"]) == (2, 0.5)
     assert config["bf16"] == {"enabled": True}
@@ -154,7 +157,7 @@ def test_accelerates_own_keys_make_a_configuration(shardsim):
     ],
 )
 def test_what_is_not_modelled_is_named(shardsim, setting, named):
-    report = shardsim.report(*own(write(shardsim, ZERO | setting)))
+    report = on_engine(shardsim, *own(write(shardsim, ZERO | setting)))
     assert named in note_with(report, "not modelled")
 
 
@@ -165,7 +168,15 @@ def test_what_is_not_modelled_is_named(shardsim, setting, named):
         ("a.json", '{"bf16": {"enabled": true}}', "runs ZeRO-3 only"),
         ("a.yaml", ACCELERATE % "zero_stage: 2", "a.yaml:3: 'zero_stage' must be 3"),
         ("a.yaml", "distributed_type: FSDP", "must be DEEPSPEED"),
-        ("a.yaml", ACCELERATE % "deepspeed_config_file: absent.json", "absent.json"),
+        ("a.yaml", "deepspeed_config: {deepspeed_config_file: absent.json}", "absent.json"),
+        (
+            "a.yaml",
+            ACCELERATE % f"deepspeed_config_file: {JOB}/ds_config.json",
+            "accelerate refuses",
+        ),
+        ("a.yaml", ACCELERATE.replace("sion", "son") % "zero_stage: 3", "mean 'mixed_precision'"),
+        ("a.json", STRICT.replace('"device"', '"Device"'), "did you mean 'device'"),
+        ("a.json", STRICT.replace("clipping", "cliping"), "did you mean 'gradient_clipping'"),
         ("a.json", "[" * 200 + "]" * 200, "deep"),
         (
             "a.yaml",
@@ -179,6 +190,70 @@ def test_refusals(shardsim, name, text, message):
     assert not (shardsim.folder / "out").exists()
 
 
+def test_deepspeed_trains_with_the_files_own_optimizer_and_scheduler(shardsim, checkout):
+    target = checkout(
+        """\
+        import json
+        _initialize = initialize
+        def initialize(**options):
+            engine, *rest = _initialize(**options)
+            parts = (engine.basic_optimizer, engine.lr_scheduler)
+            with open("got.json", "w") as file:
+                json.dump([[type(it).__name__ for it in parts], options["config"]], file)
+            return engine, *rest
+        """,
+        "0.20.4",
+    )
+    written = ZERO | {
+        "optimizer": {"type": "Adam", "params": {"lr": "auto"}},
+        "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": "auto"}},
+        "steps_per_print": 77,
+        "tensorboard": {"enabled": True, "output_path": "boards"},
+    }
+    report = shardsim.outcome("run", *own(write(shardsim, written), target, dp=1), exit_code=0)
+    names, config = json.loads((shardsim.folder / "got.json").read_text())
+    assert names == ["FusedAdam", "WarmupLR"]
+    assert (config["steps_per_print"], config["scheduler"]["params"]["warmup_num_steps"]) == (77, 1)
+    assert 'warmup_num_steps "auto" to 1' in note_with(report, "changed in the miniature")
+    assert "tensorboard.enabled true to false" in note_with(report, "that DeepSpeed got")
+    assert not (shardsim.folder / "boards").exists()
+
+
+def test_a_setting_that_the_reference_lacks_is_no_finding(shardsim):
+    cycle = {"type": "OneCycle", "params": {"cycle_min_lr": 0.1, "cycle_max_lr": 0.2}}
+    config = write(shardsim, ZERO | {"scheduler": cycle})
+    report = shardsim.outcome("run", *own(config, shardsim.newest, dp=2), exit_code=3)
+    assert "lacks the scheduler type: OneCycle" in report["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("setting", "commands"),
+    [
+        ({"amp": {"enabled": True}}, ["plan", "run", "fuzz", "launch", "scenario"]),
+        ({"sparse_gradients": True}, ["run"]),
+        ({"zero_optimization": {"stage": 3, "invented": 1}}, ["run"]),
+        ({"optimizer": {"type": "SGD", "params": {"lr": 0.1}}}, ["run"]),
+    ],
+)
+def test_what_deepspeed_refuses_gets_one_answer(shardsim, setting, commands):
+    config = write(shardsim, ZERO | {"train_micro_batch_size_per_gpu": 1} | setting)
+    script = """\
+        import deepspeed, torch
+        deepspeed.initialize(model=torch.nn.Linear(1, 1), config="ds.json")
+        """
+    lines = {
+        "plan": ["plan", shardsim.newest, *own(config)],
+        "run": ["run", shardsim.newest, *own(config)],
+        "fuzz": ["fuzz", shardsim.newest, "--config", config],
+        "launch": ["launch", shardsim.newest, "--dp", 2, "--json", shardsim.script(script)],
+        "scenario": ["run", shardsim.newest, shardsim.scenario(config=config)],
+    }
+    results = [shardsim(*lines[command]) for command in commands]
+    assert {(it.returncode, it.stdout) for it in results} == {(2, "")}
+    (answer,) = {it.stderr.splitlines()[-1].split(": ", 2)[2] for it in results}
+    assert answer.startswith("DeepSpeed 0.20.4 refuses the configuration: ")
+
+
 def test_flags_that_go_together(shardsim):
     assert "--config requires --dp" in shardsim.refusal("run", "--config", "a", "--model", "b")
     assert "expected a scenario FILE, or --config" in shardsim.refusal("run")
@@ -187,7 +262,9 @@ def test_flags_that_go_together(shardsim):
 def test_a_campaign_holds_the_configuration(shardsim):
     zero = {"stage": 3, "zero_hpz_partition_size": 2, "stage3_param_persistence_threshold": 0}
     config = write(shardsim, {"zero_optimization": zero, "fp16": {"enabled": True}})
-    report = shardsim.outcome("fuzz", "--config", config, "--cases", 100, exit_code=0)
+    report = shardsim.outcome(
+        "fuzz", "--config", config, "--target=engine", "--cases", 100, exit_code=0
+    )
     reached = {name for name, cases in report["coverage"].items() if cases}
     assert len(reached) > 15
     assert not any("qwZ" in name or "quantiz" in name for name in reached)

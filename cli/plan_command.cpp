@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "bridge/resources.h"
+#include "cli/own_job.h"
 #include "cli/summary.h"
-#include "formats/file.h"
 #include "planning/plan.h"
 #include "support/text.h"
 
@@ -26,20 +26,20 @@ void print_amount(std::string_view label, const std::string& amount, const std::
 
 void print_memory(const Plan& plan) {
   std::cout << "\nMemory on each rank, without activations\n";
-  for (size_t i = 0; i < memory_kind_names.size(); ++i) {
-    const auto kind = static_cast<MemoryKind>(i);
-    if (plan.forecast.memory[kind] == 0) continue;
-    const std::string_view place = planning::place_of(kind, plan.job.training);
-    std::string remark = place == planning::places[0] ? "" : concat("offloaded: ", place);
-    if (kind == MemoryKind::communication) remark = "at most";
-    if (kind == MemoryKind::gathered)
-      remark =
-          concat("at most, of which ", bytes(plan.forecast.persistent_bytes), " is persistent");
-    print_amount(memory_kind_names[i], bytes(plan.forecast.memory[kind]), remark);
-  }
-  for (const std::string_view place : planning::places) {
-    if (plan.bytes_in(place) > 0)
-      print_amount(concat("total: ", place), bytes(plan.bytes_in(place)), "");
+  for (size_t place = 0; place < planning::places.size(); ++place) {
+    const sim::MemoryUsage& usage = plan.memory[place];
+    for (size_t i = 0; i < memory_kind_names.size(); ++i) {
+      const auto kind = static_cast<MemoryKind>(i);
+      std::string remark = place == 0 ? "" : concat("offloaded: ", planning::places[place]);
+      if (kind == MemoryKind::communication) remark = "at most";
+      if (kind == MemoryKind::gathered) {
+        remark =
+            concat("at most, of which ", bytes(plan.forecast.persistent_bytes), " is persistent");
+      }
+      if (usage[kind] > 0) print_amount(memory_kind_names[i], bytes(usage[kind]), remark);
+    }
+    if (usage.total_bytes() == 0) continue;
+    print_amount(concat("total: ", planning::places[place]), bytes(usage.total_bytes()), "");
   }
 }
 
@@ -79,12 +79,11 @@ void print(const std::string& model, const Plan& plan) {
 }  // namespace
 
 ExitCode plan_command(const CommonArguments& common, const PlanArguments& arguments) {
-  if (common.out) formats::require_writable_folder(*common.out);
-  const Plan plan = make_plan(read_blueprint(arguments.files, arguments.overrides),
-                              bridge::resource("regressions"));
+  Plan plan = make_plan(read_blueprint(arguments.files, arguments.overrides),
+                        bridge::resource("regressions"));
+  ask_deepspeed(common, plan.job.training, plan.notes);
   if (!common.json) print(arguments.files.model, plan);
-  deliver(common, to_json(plan));
-  return ExitCode::pass;
+  return conclude(common, to_json(plan), scenarios::Verdict::pass);
 }
 
 }  // namespace shardsim::cli

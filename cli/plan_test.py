@@ -19,6 +19,7 @@ LLAMA_8B = {
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
 }
+BLOCKS = {"target_modules_bd_a": ["q_proj"], "target_modules_bd_b": ["v_proj"], "nblocks": 4}
 
 
 def plan(shardsim, model, *flags, dp=8, zero=(), **config):
@@ -30,11 +31,9 @@ def plan(shardsim, model, *flags, dp=8, zero=(), **config):
     return shardsim.plan("--config", "ds.json", "--model", model, "--dp", dp, *flags)
 
 
-def built(config):
+def built(config, kind=transformers.AutoModelForCausalLM):
     with torch.device("meta"):
-        return transformers.AutoModelForCausalLM.from_config(
-            transformers.AutoConfig.for_model(**config)
-        )
+        return kind.from_config(transformers.AutoConfig.for_model(**config))
 
 
 def shapes_of(report):
@@ -77,7 +76,12 @@ def test_the_shapes_are_those_of_transformers(shardsim, config):
     [
         (LLAMA_8B, {"r": 8, "target_modules": "all-linear", "modules_to_save": ["lm_head"]}),
         ({"model_type": "gpt2"}, {"r": 4}),
-        ({"model_type": "mixtral", "num_hidden_layers": 2}, {"target_modules": ["w1", "q_proj"]}),
+        (
+            {"model_type": "mixtral", "num_hidden_layers": 2},
+            {"target_modules": ["w1", "w3", "gate"]},
+        ),
+        ({"model_type": "mixtral", "num_hidden_layers": 2}, {"target_modules": "all-linear"}),
+        (LLAMA_8B, {"r": 8, "use_bdlora": BLOCKS}),
     ],
 )
 def test_adapters_are_those_of_peft(shardsim, config, lora):
@@ -85,6 +89,105 @@ def test_adapters_are_those_of_peft(shardsim, config, lora):
     report = plan(shardsim, config, "--lora", ".")
     model = get_peft_model(built(config), LoraConfig(**lora))
     assert (report["trainable_numel"], report["numel"]) == model.get_nb_trainable_parameters()
+
+
+@pytest.mark.parametrize("config", [LLAMA_8B | {"num_labels": 3}, {"model_type": "gpt2"}])
+def test_an_adapter_that_classifies_has_a_head_of_scores(shardsim, config):
+    lora = {"r": 4, "task_type": "SEQ_CLS", "target_modules": "all-linear"}
+    (shardsim.folder / "adapter_config.json").write_text(json.dumps(lora))
+    report = plan(shardsim, config, "--lora", ".")
+    base = built(config, transformers.AutoModelForSequenceClassification)
+    model = get_peft_model(base, LoraConfig(**lora))
+    assert (report["trainable_numel"], report["numel"]) == model.get_nb_trainable_parameters()
+
+
+@pytest.mark.parametrize(
+    "lora",
+    [{"init_lora_weights": "pissa_niter_4"}, {"task_type": "SEQ_CLS"}, {"use_bdlora": BLOCKS}],
+)
+def test_such_adapters_have_a_miniature(shardsim, lora):
+    (shardsim.folder / "adapter_config.json").write_text(json.dumps(lora | {"r": 4}))
+    job = ["--config", JOB / "ds_config.json", "--model", JOB, "--lora", ".", "--dp", 4]
+    assert "update" in shardsim.report(*job, "--target=engine")["checks"]
+
+
+def test_a_pattern_that_backtracks_is_answered(shardsim):
+    (shardsim.folder / "adapter_config.json").write_text('{"target_modules": "(.*)+q_porj"}')
+    job = ["--config", JOB / "ds_config.json", "--model", JOB, "--lora", ".", "--dp", 4]
+    assert shardsim.refusal("plan", *job, timeout=60).startswith("./adapter_config.json:1: ")
+
+
+def test_a_number_that_is_not_finite_may_stand_in_a_models_configuration(shardsim):
+    odd = LLAMA_8B | {"unused": float("nan"), "limits": [0.0, float("inf")]}
+    assert plan(shardsim, odd) == plan(shardsim, LLAMA_8B)
+
+
+HELD_BY_DEEPSPEED = """\
+    import collections, json, deepspeed, torch
+    from deepspeed.accelerator import get_accelerator
+    from safetensors.torch import load_file
+
+    # Both are the CPU here, so only by its type can the device be told from the host.
+    class Device(str):
+        pass
+
+    get_accelerator().device_name = lambda *_: Device("cpu")
+    weights = load_file("model.safetensors").values()
+    layers = [torch.nn.Linear(*reversed(it.shape), bias=False) for it in weights]
+    model = torch.nn.Sequential(*layers)
+    config = json.load(open("ds.json")) | {"train_micro_batch_size_per_gpu": 1}
+    engine, *_ = deepspeed.initialize(None, model, None, model.parameters(), config=config)
+    for step in range(2):
+        engine.backward(engine(torch.ones(16, dtype=layers[0].weight.dtype)).sum())
+        if step == 0:
+            engine.step()
+
+    held, seen, zero = collections.Counter(), set(), engine.optimizer
+
+    def count(kind, is_on_host, *tensors):
+        for storage in (it.untyped_storage() for it in tensors if it is not None):
+            if storage.data_ptr() not in seen:
+                seen.add(storage.data_ptr())
+                held[f"{'host' if is_on_host else 'device'} {kind}_bytes"] += storage.nbytes()
+
+    for each in model.parameters():
+        count("primary_shards", zero.offload_param, each.ds_tensor)
+        count("secondary_shards", zero.offload_param, each.ds_secondary_tensor)
+    count("gradient_shards", zero.offload_optimizer, *zero.grad_partitions_flat_buffers.values())
+    for i, masters in enumerate(zero.fp32_partitioned_groups_flat):
+        is_on_host = zero.offload_optimizer and type(zero.subgroup_to_device[i]) is str
+        state = zero.optimizer.state[masters] or zero.backup_optimizer.state[masters]
+        count("optimizer_state", is_on_host, masters, state["exp_avg"], state["exp_avg_sq"])
+        count("gradient_shards", is_on_host, masters.grad)
+    print("held", json.dumps(held))
+    """
+BF16 = {"bf16": {"enabled": True}}
+
+
+@pytest.mark.parametrize(
+    ("config", "zero"),
+    [
+        ({}, {}),
+        (BF16, {"zero_hpz_partition_size": 2, "zero_quantized_weights": True}),
+        (BF16, {"offload_optimizer": {"device": "cpu"}, "offload_param": {"device": "cpu"}}),
+        (BF16, {"offload_optimizer": {"device": "cpu", "ratio": 0.3}, "sub_group_size": 64}),
+    ],
+)
+def test_the_state_is_what_deepspeed_holds(shardsim, config, zero):
+    weights = {f"{i}.weight": torch.zeros(16, 16) for i in range(4)}
+    save_file(weights, shardsim.folder / "model.safetensors")
+    zero = zero | {"stage3_param_persistence_threshold": 0}
+    memory = plan(shardsim, ".", dp=4, zero=zero, optimizer={"type": "AdamW"}, **config)["memory"]
+    planned = {
+        f"{place} {kind}": size
+        for place in ("device", "host", "nvme")
+        for kind, size in memory[place].items()
+        if size and not kind.startswith(("gathered", "communication"))
+    }
+    script = shardsim.script(HELD_BY_DEEPSPEED)
+    result = shardsim("launch", "--dp", 4, "--errors-only", shardsim.newest, script)
+    assert result.returncode == 0, result.stdout
+    assert planned == json.loads(result.stdout.partition("held ")[2].splitlines()[0])
 
 
 def test_llama_8b_on_2048_ranks(shardsim):
@@ -98,15 +201,6 @@ def test_llama_8b_on_2048_ranks(shardsim):
     assert report["memory"]["peak_bytes"] == sum(device.values())
     assert [it["kind"] for it in report["hazards"]] == ["hpz_spans_nodes"]
     assert not plan(shardsim, LLAMA_8B, "--hpz", 16, "--ranks-per-node", 16, dp=2048)["hazards"]
-
-
-def test_offloaded_state_is_counted_on_the_host(shardsim):
-    offload = {"offload_optimizer": {"device": "cpu"}, "offload_param": {"device": "cpu"}}
-    kept, moved = (plan(shardsim, JOB, zero=zero)["memory"] for zero in ({}, offload))
-    assert not any(kept["host"].values())
-    for kind in ("primary_shards_bytes", "gradient_shards_bytes", "optimizer_state_bytes"):
-        assert (moved["device"][kind], moved["host"][kind]) == (0, kept["device"][kind])
-    assert moved["peak_bytes"] == kept["peak_bytes"] - sum(moved["host"].values())
 
 
 def test_a_small_parameter_is_a_hazard_where_deepspeed_fails(shardsim):

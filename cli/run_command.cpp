@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <mutex>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "cli/interrupt.h"
 #include "cli/own_job.h"
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
 #include "models/determinism.h"
-#include "property_tests/trial.h"
+#include "property_tests/cause.h"
 #include "scenarios/runner.h"
 #include "support/text.h"
 #include "validation/gpus.h"
@@ -36,10 +38,15 @@ scenarios::Report run_with_progress(const Task& task, int threads, Device* gpu, 
       {threads, task.out, tick});
 }
 
-// Only a run shows that a fault never fires. Among several scenarios, that must not cost the others
-// their results.
-bool refuse_unfired(const Task& task, scenarios::Report& report) {
+// Only a run shows that a fault never fires, or that the target refuses the configuration. Among
+// several scenarios, that must not cost the others their results.
+bool is_bad_input(const Task& task, scenarios::Report& report) {
   try {
+    if (report.is_config_refused) {
+      const std::string& file = task.scenario.written_config.file;
+      throw formats::InputError({file.empty() ? task.scenario.file : file},
+                                report.ledger.undecided);
+    }
     scenarios::require_fired(task.scenario, report);
     return false;
   } catch (const formats::InputError& error) {
@@ -55,28 +62,22 @@ void require_fitting_flags(const CommonArguments& common, const RunArguments& ar
     throw formats::InputError(
         {"run"}, "expected a scenario FILE, or --config, --model and --dp; see --help");
   }
-  if (!common.on_engine() && arguments.device == "cuda") {
-    throw formats::InputError({"--device"}, "DeepSpeed's ranks run only on the CPU");
+  const bool on_engine = arguments.paths.empty() ? common.target == "engine" : common.on_engine();
+  if (!on_engine && arguments.device == "cuda") {
+    throw formats::InputError({"--device"},
+                              "DeepSpeed's ranks run only on the CPU; add --target engine");
   }
-  if (common.on_engine() && (!arguments.reach.ranks.empty() || arguments.reach.errors_only)) {
+  if (on_engine && (!arguments.reach.ranks.empty() || arguments.reach.errors_only)) {
     throw formats::InputError(
         {arguments.reach.errors_only ? "--errors-only" : "--ranks"},
         "is for --target deepspeed; on the engine, every rank runs and is checked");
   }
 }
 
-// Null on the engine. It refuses a wrong --ranks first, since a host takes seconds to start.
-std::unique_ptr<bridge::Host> start_host(const CommonArguments& common, const bridge::Reach& reach,
-                                         const std::vector<Task>& tasks) {
-  if (common.on_engine()) return nullptr;
-  for (const Task& task : tasks) bridge::named_ranks(reach.ranks, task.scenario.job.dp());
-  return std::make_unique<bridge::Host>(common.target);
-}
-
 nlohmann::ordered_json json_with_causes(const scenarios::Report& report) {
   nlohmann::ordered_json json = to_json(report);
   for (auto& finding : json["findings"]) {
-    finding["cause"] = fuzz::cause_of(finding["check"].get<std::string>(), finding["message"]);
+    finding["cause"] = fuzz::symptom_of(finding["check"].get<std::string>(), finding["message"]);
   }
   return json;
 }
@@ -89,52 +90,110 @@ std::string replay_of(const scenarios::Report& report, const CommonArguments& co
                 flags_of(arguments.reach), arguments.device == "cuda" ? " --device cuda" : "");
 }
 
+// The runs so far. Any thread may write their reports.
+class Results {
+ public:
+  explicit Results(const CommonArguments& common) : common_(common) {}
+
+  void expect(std::span<const Task> tasks) {
+    const std::scoped_lock lock(mutex_);
+    for (const Task& task : tasks) {
+      runs_.push_back(interrupted_run(task.scenario.file, task.scenario.job.dp()));
+    }
+  }
+
+  // A failure is written at once.
+  void add(FinishedRun run) {
+    const std::scoped_lock lock(mutex_);
+    if (!common_.out) run.report.episodes.clear();
+    const bool has_failed = run.report.verdict() == Verdict::fail;
+    runs_.at(finished_++) = std::move(run);
+    if (has_failed && finished_ < runs_.size()) write_reports(common_, json(), runs_);
+  }
+
+  ExitCode conclude() {
+    const std::scoped_lock lock(mutex_);
+    if (runs_.empty()) return ExitCode::inconclusive;
+    std::multiset<Verdict> verdicts;
+    for (const FinishedRun& run : runs_) verdicts.insert(run.report.verdict());
+    if (!common_.json && runs_.size() > 1) {
+      std::cout << "\n"
+                << verdicts.count(Verdict::pass) << " of " << runs_.size() << " scenarios passed\n";
+    }
+    return cli::conclude(common_, json(),
+                         verdicts.contains(Verdict::fail) ? Verdict::fail : *verdicts.rbegin(),
+                         runs_);
+  }
+
+ private:
+  nlohmann::ordered_json json() const {
+    nlohmann::ordered_json reports = nlohmann::ordered_json::array();
+    for (const FinishedRun& run : runs_) reports.push_back(json_with_causes(run.report));
+    return runs_.size() == 1 ? reports[0] : reports;
+  }
+
+  const CommonArguments& common_;
+  std::mutex mutex_;
+  std::vector<FinishedRun> runs_;
+  size_t finished_ = 0;
+};
+
+struct Work {
+  std::vector<Task> tasks;
+  std::unique_ptr<bridge::Host> host;  // Null on the engine.
+};
+
+// It refuses what it can before it starts a host, which takes seconds. That settles the target.
+Work prepare_work(CommonArguments& common, const RunArguments& arguments) {
+  Work work;
+  if (arguments.paths.empty()) {
+    const planning::Blueprint job = read_blueprint(arguments.files, arguments.overrides);
+    bridge::named_ranks(arguments.reach.ranks, job.dp());
+    work.host = start_accepting_host(common, job.training);
+    if (work.host) common.target = work.host->target();
+    work.tasks = {prepare_own_job(common, job, arguments.files, arguments.overrides)};
+    return work;
+  }
+  work.tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
+  if (common.on_engine()) return work;
+  for (const Task& task : work.tasks)
+    bridge::named_ranks(arguments.reach.ranks, task.scenario.job.dp());
+  work.host = std::make_unique<bridge::Host>(common.target);
+  return work;
+}
+
 }  // namespace
 
-ExitCode run_command(const CommonArguments& common, const RunArguments& arguments) {
-  require_fitting_flags(common, arguments);
-  const bool is_own = arguments.paths.empty();
-  std::vector<Task> tasks =
-      is_own ? std::vector{prepare_own_job(common, arguments.files, arguments.overrides)}
-             : prepare_tasks(common, arguments.paths, arguments.overrides);
-  const std::unique_ptr<bridge::Host> host = start_host(common, arguments.reach, tasks);
+ExitCode run_command(const CommonArguments& given, const RunArguments& arguments) {
+  require_fitting_flags(given, arguments);
+  CommonArguments common = given;
+  Results results(given);
+  const OnInterrupt on_interrupt(given, [&] { results.conclude(); });
+  auto [tasks, host] = prepare_work(common, arguments);
   std::unique_ptr<Device> gpu;
   if (arguments.device == "cuda") {
     models::compute_deterministically();
     gpu = validation::open_gpu();
     for (Task& task : tasks) task.scenario.job.device = gpu->name();
   }
-  nlohmann::ordered_json reports = nlohmann::ordered_json::array();
-  std::multiset<Verdict> verdicts;
-  std::vector<FinishedRun> runs;
+  results.expect(tasks);
   bool refused = false;
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
     scenarios::Report report =
         run_with_progress(task, common.jobs, gpu.get(), host.get(), arguments.reach);
-    refused = refuse_unfired(task, report) || refused;
+    refused = is_bad_input(task, report) || refused;
     if (refused && tasks.size() == 1) return ExitCode::bad_input;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    if (is_own && common.on_engine() && report.verdict() == Verdict::pass) {
+    if (arguments.paths.empty() && !host && report.verdict() == Verdict::pass) {
       report.notes.push_back(engine_caveat(common, arguments.files, arguments.overrides));
     }
     const std::string replay = replay_of(report, common, arguments);
-    if (!common.json) {
-      std::cout << (reports.empty() ? "" : "\n")
-                << summarise(task.scenario, report, replay, elapsed.count()) << std::flush;
-    }
-    reports.push_back(json_with_causes(report));
-    verdicts.insert(report.verdict());
-    if (common.out) runs.push_back({std::move(report), elapsed.count(), replay});
+    const std::string summary = summarise(task.scenario, report, replay, elapsed.count());
+    results.add({std::move(report), elapsed.count(), replay});
+    if (!common.json) std::cout << (&task == tasks.data() ? "" : "\n") << summary << std::flush;
   }
-
-  if (!common.json && tasks.size() > 1) {
-    std::cout << "\n"
-              << verdicts.count(Verdict::pass) << " of " << tasks.size() << " scenarios passed\n";
-  }
-  const ExitCode code =
-      conclude(common, tasks.size() == 1 ? reports[0] : reports,
-               verdicts.contains(Verdict::fail) ? Verdict::fail : *verdicts.rbegin(), runs);
+  const ExitCode code = results.conclude();
   return refused ? ExitCode::bad_input : code;
 }
 

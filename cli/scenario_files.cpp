@@ -1,7 +1,9 @@
 #include "cli/scenario_files.h"
 
+#include <iostream>
 #include <set>
 
+#include "cli/own_files.h"
 #include "formats/document.h"
 #include "formats/file.h"
 #include "scenarios/footprint.h"
@@ -13,24 +15,46 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::string bytes_in(const fs::path& file) {
+  std::ostringstream bytes;
+  bytes << formats::open_for_reading(file).rdbuf();
+  return std::move(bytes).str();
+}
+
 // Other JSON and YAML files lie beside scenarios: configurations, models, reports. A file is taken
 // if it mentions a scenario's own keys, so that a broken scenario is reported and not passed over.
-bool looks_like_scenario(const fs::directory_entry& entry) {
-  const fs::path extension = entry.path().extension();
-  if (!entry.is_regular_file() ||
-      (extension != ".yaml" && extension != ".yml" && extension != ".json")) {
-    return false;
-  }
-  if (entry.file_size() > formats::max_document_bytes) return false;
-  const std::string text = formats::read_text(entry.path(), formats::max_document_bytes);
+bool looks_like_scenario(const fs::path& file) {
+  const std::string extension = formats::extension_of(file);
+  if (extension != ".yaml" && extension != ".yml" && extension != ".json") return false;
+  if (!fs::exists(file)) return true;  // A link that leads nowhere.
+  if (!fs::is_regular_file(file)) return false;
+  // Whatever its size and encoding: in UTF-16, the keys have nulls between their letters.
+  std::string text = bytes_in(file);
+  std::erase(text, '\0');
   const auto mentions = [&](std::string_view key) {
     for (size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
-      const size_t next = text.find_first_not_of("\"' \t\n", at + key.size());
+      const size_t next = text.find_first_not_of("\"' \t\r\n", at + key.size());
       if (next != std::string::npos && text[next] == ':') return true;
     }
     return false;
   };
   return mentions("topology") || (mentions("program") && mentions("format"));
+}
+
+// Follows links, and searches each folder once.
+void search(const fs::path& folder, std::set<fs::path>& searched, std::set<fs::path>& found) {
+  if (!searched.insert(fs::canonical(folder)).second) return;
+  const fs::directory_iterator entries(folder);
+  for (const fs::path& path : std::set<fs::path>(begin(entries), end(entries))) {
+    std::error_code ignored;
+    if (fs::is_directory(path, ignored)) {
+      search(path, searched, found);
+    } else if (looks_like_scenario(path)) {
+      found.insert(path);
+    } else if (formats::extension_of(path) == ".yaml" || formats::extension_of(path) == ".yml") {
+      std::cerr << "shardsim: " << path.string() << " is no scenario, and was passed over\n";
+    }
+  }
 }
 
 std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
@@ -41,10 +65,9 @@ std::vector<fs::path> find_scenarios(const std::vector<std::string>& paths) {
       files.emplace_back(path);
       continue;
     }
+    std::set<fs::path> searched;
     std::set<fs::path> found;
-    for (const auto& entry : fs::recursive_directory_iterator(path)) {
-      if (looks_like_scenario(entry)) found.insert(entry.path());
-    }
+    search(path, searched, found);
     if (found.empty()) {
       throw formats::InputError({path}, "holds no scenario (.yaml, .yml or .json)");
     }
@@ -60,13 +83,12 @@ std::vector<Task> prepare_tasks(const CommonArguments& common,
                                 const scenarios::Overrides& overrides,
                                 std::span<const std::string_view> subfolders) {
   const std::vector<fs::path> files = find_scenarios(paths);
-  if (common.out) formats::require_writable_folder(*common.out);
   std::vector<Task> tasks;
   std::set<std::string> names;
+  std::vector<fs::path> exports;
   for (const fs::path& file : files) {
-    Task& task =
-        tasks.emplace_back(Task{scenarios::parse_scenario(formats::read_document(file), overrides),
-                                common.out.value_or("out")});
+    Task& task = tasks.emplace_back(
+        Task{scenarios::parse_scenario(formats::read_document(file), overrides), common.folder()});
     // Several scenarios get a folder each, so that their exports cannot collide.
     std::string name = file.stem();
     for (int copy = 2; !names.insert(name).second; ++copy) {
@@ -76,18 +98,21 @@ std::vector<Task> prepare_tasks(const CommonArguments& common,
     if (common.on_engine()) {
       scenarios::require_fit(task.scenario, common.jobs, scenarios::available_memory_bytes());
     }
-    if (subfolders.empty()) scenarios::require_exportable(task.scenario, task.out);
-    for (const std::string_view each : subfolders) {
-      scenarios::require_exportable(task.scenario, task.out / each);
-    }
+    const auto export_to = [&](const fs::path& folder) {
+      scenarios::require_exportable(task.scenario, folder);
+      std::ranges::copy(exported_files(task.scenario, folder), std::back_inserter(exports));
+    };
+    if (subfolders.empty()) export_to(task.out);
+    for (const std::string_view each : subfolders) export_to(task.out / each);
   }
+  claim_files(common.folder(), exports);
   return tasks;
 }
 
 fs::path write_scenario(const fs::path& folder, const std::string& stem, const std::string& text) {
   fs::path file = folder / (stem + ".yaml");
-  for (int copy = 2;
-       fs::exists(file) && formats::read_text(file, formats::max_document_bytes) != text; ++copy) {
+  for (int copy = 2; fs::exists(fs::symlink_status(file)); ++copy) {
+    if (fs::is_regular_file(file) && bytes_in(file) == text) return file;
     file = folder / concat(stem, "-", copy, ".yaml");
   }
   formats::write_text(file, text);

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <iostream>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/summary.h"
 #include "formats/document.h"
-#include "formats/file.h"
 #include "scenarios/footprint.h"
 #include "scenarios/sweep.h"
 #include "sim/cluster.h"
@@ -21,6 +21,17 @@ using scenarios::Sweep;
 
 constexpr size_t max_shown = 5;
 
+void print_misses(const Sweep::Result& result) {
+  for (const Sweep::Miss& miss :
+       std::span(result.misses).first(std::min(result.misses.size(), max_shown))) {
+    std::cout << describe(miss.finding, shout(miss.verdict)) << "  replay it with: faults: ["
+              << scenarios::format_fault(miss.fault) << "]\n";
+  }
+  if (result.misses.size() > max_shown) {
+    std::cout << "and " << result.misses.size() - max_shown << " more, which the report lists\n";
+  }
+}
+
 void print(const Sweep::Result& result) {
   std::cout << result.undisturbed.scenario << "\n  " << name_of(result.kind) << " at "
             << count_of(result.points, "point") << ", of which " << result.stops
@@ -30,21 +41,13 @@ void print(const Sweep::Result& result) {
   } else if (result.points == 0) {
     std::cout << "  the program makes no call that this fault can strike\n";
   }
-  for (const Sweep::Miss& miss :
-       std::span(result.misses).first(std::min(result.misses.size(), max_shown))) {
-    std::cout << describe(miss.finding, shout(miss.verdict)) << "  replay it with: faults: ["
-              << scenarios::format_fault(miss.fault) << "]\n";
-  }
-  if (result.misses.size() > max_shown) {
-    std::cout << "and " << result.misses.size() - max_shown << " more, which the report lists\n";
-  }
+  print_misses(result);
   std::cout << shout(result.verdict()) << "\n";
 }
 
 }  // namespace
 
 ExitCode sweep_command(const CommonArguments& common, const SweepArguments& arguments) {
-  if (common.out) formats::require_writable_folder(*common.out);
   const scenarios::Scenario scenario =
       scenarios::parse_scenario(formats::read_document(arguments.path), arguments.overrides);
   const int dp = scenarios::largest_dp(scenario);
@@ -57,14 +60,35 @@ ExitCode sweep_command(const CommonArguments& common, const SweepArguments& argu
                                double{sim::max_ranks} / dp);
 
   const Scratch scratch;
+  std::mutex mutex;
+  Sweep::Result so_far{.undisturbed = {.scenario = scenario.file}};
+  const auto unfinished = [&] {
+    nlohmann::ordered_json report = to_json(so_far);
+    if (so_far.verdict() != scenarios::Verdict::fail) report["verdict"] = "inconclusive";
+    report["notes"] = {interrupted_note};
+    return report;
+  };
+  const OnInterrupt on_interrupt(common, [&] {
+    const std::scoped_lock lock(mutex);
+    if (!common.json) print_misses(so_far);
+    conclude(common, unfinished(), scenarios::Verdict::inconclusive);
+    scratch.remove();
+  });
   const auto kind = static_cast<sim::FaultKind>(
       std::ranges::find(sim::fault_names, arguments.fault) - sim::fault_names.begin());
   const Sweep sweep(scenario, kind, arguments.ranks, common.jobs);
   std::optional<ProgressBar> progress(
       std::in_place, concat(count_of(sweep.points(), "run"), " with ", arguments.fault),
       static_cast<double>(sweep.points()));
+  const auto on_progress = [&](const Sweep::Result& result) {
+    progress->tick();
+    const std::scoped_lock lock(mutex);
+    if (result.misses.size() == so_far.misses.size()) return;
+    so_far = result;
+    if (result.misses.size() <= max_shown) write_reports(common, unfinished());
+  };
   const Sweep::Result result =
-      sweep.run(std::clamp(static_cast<int>(room), 1, common.jobs), [&] { progress->tick(); });
+      sweep.run(std::clamp(static_cast<int>(room), 1, common.jobs), on_progress);
   progress.reset();
   if (!common.json) print(result);
   return conclude(common, to_json(result), result.verdict());

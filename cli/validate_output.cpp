@@ -2,10 +2,9 @@
 
 #include <iostream>
 
+#include "cli/own_files.h"
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
-#include "formats/document.h"
-#include "formats/file.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -18,11 +17,7 @@ void ValidateOutput::show(const News& news) {
   if (news.contains("report")) {
     show_result(news);
     // In case this process does not live to conclude.
-    if (common_.out) {
-      const News so_far = report_of(count("fail") > 0 ? Verdict::fail : Verdict::inconclusive);
-      formats::write_text(std::filesystem::path(*common_.out) / "report.json",
-                          formats::format_json(so_far));
-    }
+    write_reports(common_, report_of(count("fail") > 0 ? Verdict::fail : Verdict::inconclusive));
   }
   if (news.contains("end") && !has_ended()) end_ = news;
 }
@@ -40,7 +35,7 @@ void ValidateOutput::show_result(const News& news) {
   if (!news.contains("yaml")) {
     reports_.push_back(report);
   } else if (fails) {
-    file = write_scenario(common_.out.value_or("out"), "validate", news["yaml"]);
+    file = write_scenario(common_.folder(), "validate", news["yaml"]);
     findings_.push_back(report);
     findings_.back().update(News{{"scenario", file}, {"replay", replay_of(news, file)}});
   } else {
@@ -119,6 +114,7 @@ ExitCode ValidateOutput::conclude(bool may_write) {
   CommonArguments where = common_;
   if (!may_write) where.out.reset();
   const ExitCode code = cli::conclude(where, report_of(verdict), verdict);
+  settle_claims(common_.folder());  // Under mpirun, the process may end without returning.
   return refused_ || end == "refusal" ? ExitCode::bad_input : code;
 }
 

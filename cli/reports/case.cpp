@@ -1,7 +1,9 @@
 #include "cli/reports/case.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
 
+#include "cli/command.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -44,6 +46,25 @@ void add_problems(const Json& report, const std::string& replay, std::vector<Pro
   }
 }
 
+void add_script_facts(const Json& report, Case& result) {
+  std::vector<std::string> arguments = report.at("arguments");
+  for (std::string& argument : arguments) argument = shell_word(argument);
+  const auto add = [&](const char* label, const std::string& text) {
+    if (!text.empty()) result.facts.emplace_back(label, text);
+  };
+  add("arguments", join(arguments, " "));
+  add("values", join(report.at("checks_made").get<std::vector<std::string>>()));
+  std::map<std::string, std::vector<std::string>> by_reason;
+  for (const auto& [check, reason] : report.at("checks_not_made").items()) {
+    by_reason[reason].push_back(check);
+  }
+  for (const auto& [reason, checks] : by_reason)
+    add("unchecked", concat(join(checks), ": ", reason));
+  for (const Json& change : report.at("accommodations")) add("changed", change);
+  add("logs", text_of(report, "logs"));
+  add("replay", text_of(report, "replay"));
+}
+
 Case case_of(const std::string& command, const Json& report, const FinishedRun* run) {
   Case result{.name = text_of(report, "scenario") + text_of(report, "script"),
               .verdict = report.at("verdict"),
@@ -64,6 +85,7 @@ Case case_of(const std::string& command, const Json& report, const FinishedRun* 
   for (const Json& stop : report.value("stops", Json::array())) {
     result.facts.emplace_back("stop", concat(text_of(stop, "cause"), ": ", place_of(stop)));
   }
+  if (report.contains("script")) add_script_facts(report, result);
   add_problems(report, run != nullptr ? run->replay : "", result.problems);
   return result;
 }

@@ -7,8 +7,8 @@
 namespace shardsim::cli {
 namespace {
 
-constexpr double margin = 120;
-constexpr double bar_width = picture_width - margin - 10;
+constexpr double name_width = 120;
+constexpr double bar_width = picture_width - name_width - 10;
 constexpr double row_height = 62;
 
 // The padded parameter, cut in equal parts.
@@ -27,16 +27,16 @@ std::string bar(const Cut& cut, int64_t numel, double y) {
       padded == 0 ? 0 : bar_width * static_cast<double>(numel) / static_cast<double>(padded);
   if (numel < padded) real = std::clamp(real, 2.0, bar_width - 2);
   const double part = bar_width / cut.parts;
-  std::string body = label(margin - 10, y + 18, "end", cut.name) +
-                     rectangle("padding", margin, y, bar_width, 26) +
-                     rectangle("values", margin, y, real, 26);
+  std::string body = label(name_width - 10, y + 18, "end", cut.name) +
+                     rectangle("padding", name_width, y, bar_width, 26) +
+                     rectangle("values", name_width, y, real, 26);
   for (int i = 0; i < cut.parts; ++i) {
-    if (i > 0 && part >= 4) body += rectangle("divider", margin + i * part - 0.5, y, 1, 26);
+    if (i > 0 && part >= 4) body += rectangle("divider", name_width + i * part - 0.5, y, 1, 26);
     const bool is_named = part >= 22 || i % std::max(1, cut.parts / 8) == 0;
-    if (is_named) body += label(margin + (i + 0.5) * part, y + 48, "middle", concat(i));
+    if (is_named) body += label(name_width + (i + 0.5) * part, y + 48, "middle", concat(i));
   }
   for (const int i : cut.blamed)
-    body += rectangle("culprit", margin + i * part, y + 28, std::max(part, 2.0), 6);
+    body += rectangle("culprit", name_width + i * part, y + 28, std::max(part, 2.0), 6);
   return body + "\n";
 }
 
