@@ -10,6 +10,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,16 @@ def read_inputs(build: Path) -> dict[Path, list[Path]]:
     return inputs
 
 
+def for_analysis(entry: dict[str, str]) -> dict[str, str]:
+    """Clang's analyzer looks into the files that a source includes only if it has such a name."""
+    source = Path(entry["file"])
+    if source.parent.name != "Unity":
+        return entry
+    copy = source.with_name(f"UnifiedSource-{source.name}")
+    copy.write_text(re.sub(r"(?m)^#include .*", r"\g<0>  // NOLINT", source.read_text()))
+    return {key: value.replace(str(source), str(copy)) for key, value in entry.items()}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tool", required=True)
@@ -53,13 +64,18 @@ def main() -> int:
     def passes(entry: dict[str, str]) -> bool:
         source = Path(entry["file"]).resolve()
         key = hashlib.sha256(settings + entry["command"].replace(str(ROOT), "").encode())
-        for path in inputs[source]:
+        # A unity file only lists the others, by their absolute paths.
+        is_unity = source.parent.name == "Unity"
+        for path in inputs[source][is_unity:]:
             key.update(content_hash(path))
         stamp = cache / key.hexdigest()
         if stamp.exists():
             return True
         result = subprocess.run(
-            [tool, "--quiet", "-p", database, source], capture_output=True, text=True, check=False
+            [tool, "--quiet", "-p", database, for_analysis(entry)["file"]],
+            capture_output=True,
+            text=True,
+            check=False,
         )
         print(f"clang-tidy {source.relative_to(ROOT)}", flush=True)
         if result.returncode != 0:
@@ -76,7 +92,7 @@ def main() -> int:
         }.values()
     )
     database.mkdir(exist_ok=True)
-    (database / "compile_commands.json").write_text(json.dumps(entries))
+    (database / "compile_commands.json").write_text(json.dumps(list(map(for_analysis, entries))))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(passes, entries)).count(False)
     print(f"clang-tidy: {len(entries)} files, {failures} with warnings")

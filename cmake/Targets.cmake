@@ -3,7 +3,8 @@
 function(shardsim_compile_options target)
   # No fused multiply-add: every machine and instruction set must give the same bits.
   target_compile_options(${target} PRIVATE
-    -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)
+    -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off
+    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 endfunction()
 
 # Sets `layer` to the nearest folder above the file that has a CMakeLists.txt.
@@ -46,6 +47,8 @@ function(shardsim_layer name)
   add_library(shardsim::${name} ALIAS ${target})
   shardsim_compile_options(${target})
   target_compile_features(${target} PUBLIC cxx_std_20)
+  # Reading LibTorch's and nlohmann's headers is most of a file's time, so files share it.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 24)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(${target} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 

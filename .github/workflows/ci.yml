@@ -23,6 +23,7 @@ jobs:
           path: ~/.cache/shardsim
           key: change-${{ github.sha }}
           restore-keys: change-
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
       - uses: actions/upload-artifact@v4
         if: failure()
@@ -37,9 +38,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [campaign, validation, deepspeed, mutants, asan, ubsan, tsan]
+        part: [tests, campaign, validation, deepspeed, mutants, asan, ubsan, tsan]
     steps:
       - uses: actions/checkout@v4
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: ci/nightly ${{ matrix.part }}
       - uses: actions/upload-artifact@v4
         if: failure()

@@ -2,6 +2,8 @@ shardsim_layer(mpi
   SOURCES blame.cpp meetings.cpp mpi_communicator.cpp mpi_platform.cpp world.cpp
   LAYERS engine
   PRIVATE MPI::MPI_CXX)
+# Its state has members of types from its own unnamed namespace.
+set_property(SOURCE world.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 shardsim_test(blame_test SOURCES blame_test.cpp LIBRARIES shardsim::mpi)
 if(SHARDSIM_TESTS)
