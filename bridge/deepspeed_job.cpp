@@ -235,8 +235,9 @@ Json describe_change(const models::Change& change, const models::Plan& plan, boo
     order["writer"] = edit->rank;
   } else if (const auto* resize = std::get_if<models::ResizeEmbeddings>(&change.what)) {
     order.update(Json{{"kind", "resize_embeddings"}, {"vocabulary", resize->vocabulary}});
-  } else if (const auto* lora = std::get_if<models::AddLora>(&change.what)) {
-    order.update(Json{{"kind", "add_lora"}, {"settings", lora->config->json}});
+  } else if (std::holds_alternative<models::AddLora>(change.what)) {
+    const auto& adapted = std::get<models::CausalLmSpec>(plan.after);
+    order.update(Json{{"kind", "add_lora"}, {"settings", adapted.lora->json}});
   } else if (std::holds_alternative<models::RebuildHead>(change.what)) {
     order["kind"] = "rebuild_head";
   } else {

@@ -260,8 +260,10 @@ def test_another_architecture_is_read_from_the_headers_of_its_files(shardsim):
     )
     model.save_pretrained(shardsim.folder / "neox", max_shard_size="2KB")
     report = plan(shardsim, "neox")
+    # transformers 5 calls the head by another name in memory than in its files.
     assert sorted(shapes_of(report)) == sorted(
-        (name, list(it.shape)) for name, it in model.named_parameters()
+        (name.replace("lm_head", "embed_out"), list(it.shape))
+        for name, it in model.named_parameters()
     )
     assert any("in the order of the files" in note for note in report["notes"])
 

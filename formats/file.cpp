@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
-#include <rapidjson/stringbuffer.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,13 +28,16 @@ std::string decoded(const std::string& bytes, const std::filesystem::path& path)
   const std::string padded = bytes + std::string(4, ' ');
   rapidjson::MemoryStream source(padded.data(), padded.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> stream(source);
-  rapidjson::StringBuffer text;
+  struct {
+    std::string text;
+    void Put(char byte) { text += byte; }  // NOLINT(readability-identifier-naming)
+  } sink;
   while (source.Tell() <= bytes.size()) {
-    if (Decoder::Transcode(stream, text)) continue;
-    const auto breaks = std::count(text.GetString(), text.GetString() + text.GetSize(), '\n');
+    if (Decoder::Transcode(stream, sink)) continue;
+    const auto breaks = std::ranges::count(sink.text, '\n');
     throw InputError({path, static_cast<int>(breaks) + 1}, "is not valid UTF-8 or UTF-16");
   }
-  return {text.GetString(), text.GetSize()};
+  return std::move(sink.text);
 }
 
 void normalise_line_ends(std::string& text) {

@@ -34,6 +34,7 @@ class JsonEvents : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonEv
     return std::move(builder_).finish();
   }
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): RapidJSON's way to override.
   bool Null() { return scalar(Value::Kind::null, "null"); }
   bool Bool(bool truth) { return scalar(Value::Kind::plain, truth ? "true" : "false"); }
   bool RawNumber(const char* text, size_t size, bool /*copy*/) {
@@ -49,6 +50,7 @@ class JsonEvents : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonEv
     builder_.close();
     return true;
   }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   // Offsets only grow.

@@ -148,10 +148,9 @@ Value parse_yaml(const std::string& text, const std::string& file) {
   silent.fp = nullptr;
   const Owned<fy_diag> errors(fy_diag_create(&silent), fy_diag_destroy);
   fy_diag_set_collect_errors(errors.get(), true);
+  constexpr int flags = FYPCF_QUIET | FYPCF_JSON_NONE | FYPCF_SLOPPY_FLOW_INDENTATION;
   // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): these are bits.
-  const auto flags =
-      fy_parse_cfg_flags(FYPCF_QUIET | FYPCF_JSON_NONE | FYPCF_SLOPPY_FLOW_INDENTATION);
-  const fy_parse_cfg settings{.flags = flags, .diag = errors.get()};
+  const fy_parse_cfg settings{.flags = fy_parse_cfg_flags(flags), .diag = errors.get()};
   const Owned<fy_parser> parser(fy_parser_create(&settings), fy_parser_destroy);
   fy_parser_set_string(parser.get(), text.data(), text.size());
 

@@ -32,13 +32,14 @@ std::string in_flow_style(const Json& json) {
 
 // From its first character on, whose column is the length of `margin`.
 std::string in_block_style(const Json& json, const std::string& margin) {
+  const std::string deeper = margin + "  ";
   std::vector<std::string> parts;
   for (const auto& item : json.items()) {
     const Json& value = item.value();
     const bool fits = !value.is_structured() || compact(value).size() <= max_flow_length;
     const std::string lead =
-        json.is_object() ? in_flow_style(item.key()) + (fits ? ": " : ":\n  " + margin) : "- ";
-    parts.push_back(lead + (fits ? in_flow_style(value) : in_block_style(value, margin + "  ")));
+        json.is_object() ? in_flow_style(item.key()) + (fits ? ": " : ":\n" + deeper) : "- ";
+    parts.push_back(lead + (fits ? in_flow_style(value) : in_block_style(value, deeper)));
   }
   return join(parts, "\n" + margin);
 }

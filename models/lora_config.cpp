@@ -125,6 +125,12 @@ Number first_match(const std::vector<std::pair<ModulePattern, Number>>& patterns
   return fallback;
 }
 
+bool is_from_peft_22_on(const Value& config) {
+  static const formats::Regex version(R"((0\.(2[2-9]|[3-9][0-9])|[1-9][0-9]*)(\..*)?)");
+  const Value* written = config.find("peft_version");
+  return written != nullptr && version.matches(written->text());
+}
+
 void parse_targets(const Value& config, LoraConfig& lora) {
   const Value* targets = config.find("target_modules");
   lora.targets_location = (targets != nullptr ? *targets : config).location();
@@ -199,6 +205,7 @@ LoraConfig parse_lora_config(const Value& config, bool written_by_hand) {
       .rank_stabilised = flag("use_rslora"),
       .decomposed = flag("use_dora"),
       .lora_bias = flag("lora_bias"),
+      .saves_by_whole_names = is_from_peft_22_on(config),
       .ensure_weight_tying = flag("ensure_weight_tying"),
       .unknown_keys = std::move(unknown_keys)};
   if (const Value* rank = config.find("r")) lora.rank = read_rank(*rank);

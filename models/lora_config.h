@@ -51,6 +51,8 @@ struct LoraConfig {
   ModuleSelector excluded;
   std::vector<int64_t> layers;  // Empty means all.
   std::vector<std::string> modules_to_save;
+  // Before PEFT 0.22 they are plain endings, so that "norm" is also "input_layernorm".
+  bool saves_by_whole_names = false;
   bool ensure_weight_tying = false;
 
   std::vector<std::string> unknown_keys;  // Those that are set.

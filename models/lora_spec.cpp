@@ -1,9 +1,11 @@
 #include "models/lora_spec.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
+#include "formats/document.h"
 #include "formats/regex.h"
 #include "support/text.h"
 
@@ -28,6 +30,10 @@ std::string first_number_in(const std::string& path) {
   static const formats::Regex number(R"(\.([0-9]+)\.)");
   const std::vector<std::string> match = number.find(path);
   return match.empty() ? "" : match[1];
+}
+
+bool ends_in_whole(const std::string& path, const std::string& name) {
+  return ModuleSelector{.endings = {name}}.selects(path);
 }
 
 class Attachment {
@@ -72,8 +78,31 @@ class Attachment {
     return unmatched;
   }
 
+  // A module to save is spelled out where releases of PEFT would read its name differently.
+  std::string json_for_any_peft() const {
+    std::vector<std::string> names;
+    for (const std::string& name : config_.modules_to_save) {
+      std::set<std::string> paths;
+      bool is_ambiguous = false;
+      for (const LmModule& module : spec_.modules) {
+        for (const std::string& path : lineage_of(module)) {
+          if (saves(name, path)) paths.insert(path);
+          is_ambiguous = is_ambiguous || path.ends_with(name) != ends_in_whole(path, name);
+        }
+      }
+      if (!is_ambiguous) paths = {name};
+      names.insert(names.end(), paths.begin(), paths.end());
+    }
+    auto json = nlohmann::ordered_json::parse(config_.json);
+    if (names != config_.modules_to_save) json["modules_to_save"] = names;
+    return formats::format_json(json);
+  }
+
  private:
-  // PEFT takes these as plain endings, so "norm" is also "input_layernorm".
+  bool saves(const std::string& name, const std::string& path) const {
+    return config_.saves_by_whole_names ? ends_in_whole(path, name) : path.ends_with(name);
+  }
+
   bool is_saved(const LmModule& module) {
     for (const std::string& ending : config_.targets.endings) {
       for (const std::string& path : module.fused_from) {
@@ -83,11 +112,12 @@ class Attachment {
     bool saved = false;
     for (const std::string& path : lineage_of(module)) {
       for (const std::string& ending : config_.modules_to_save) {
-        if (path.ends_with(ending)) matched_.insert(ending);
-        saved = saved || path.ends_with(ending);
+        if (!saves(ending, path)) continue;
+        matched_.insert(ending);
+        saved = true;
       }
       for (const std::string& ending : config_.targets.endings) {
-        if (ModuleSelector{.endings = {ending}}.selects(path)) matched_.insert(ending);
+        if (ends_in_whole(path, ending)) matched_.insert(ending);
       }
     }
     return saved;
@@ -206,7 +236,9 @@ class Attachment {
 std::vector<std::string> attach_lora(CausalLmSpec& spec, const LoraConfig& config) {
   Attachment attachment(spec, config);
   spec.parameters = attachment.parameters();
-  spec.lora = std::make_shared<const LoraConfig>(config);
+  auto attached = std::make_shared<LoraConfig>(config);
+  attached->json = attachment.json_for_any_peft();
+  spec.lora = std::move(attached);
   link_modules(spec);
   return attachment.notes();
 }

@@ -14,6 +14,7 @@
 namespace shardsim::sim {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only where the simulator breaks its own rules.
 void run_task(const std::function<void(const Platform&)>& task, Endpoint& endpoint,
               const ClusterOptions& options) noexcept {
   endpoint.trace().clear();

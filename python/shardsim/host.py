@@ -66,7 +66,7 @@ class Host:
             os.dup2(nowhere.fileno(), 1)
             os.dup2(nowhere.fileno(), 2)
         if deepspeed_folder:
-            sys.path.insert(0, deepspeed_folder)
+            releases.put_on_path(Path(deepspeed_folder), Path(self.scratch))
         from shardsim.libraries import Libraries
 
         libraries = Libraries(self.scratch)

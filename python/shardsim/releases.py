@@ -80,8 +80,7 @@ def once(folder: Path, what: str, fill: Callable[[], object]) -> None:
 
 
 def libraries_for(version: str) -> list[str]:
-    """A version without numbers counts as the newest."""
-    minor = tuple(map(int, re.findall(r"\d+", version)[:2])) or max(LIBRARIES)
+    minor = tuple(map(int, re.findall(r"\d+", version)[:2]))
     return LIBRARIES[max((it for it in LIBRARIES if it <= minor), default=min(LIBRARIES))]
 
 
@@ -125,13 +124,27 @@ def with_release(version: str) -> Environment:
     return Environment(python, folder)
 
 
+def version_of(checkout: Path) -> str:
+    record = checkout / "version.txt"
+    return record.read_text().strip() if record.exists() else f"{NEWEST_TESTED}+unknown"
+
+
 def with_checkout(path: str) -> Environment:
     folder = Path(path).expanduser().absolute()
     if not (folder / "deepspeed/__init__.py").is_file():
         message = f"{path} is not a checkout of DeepSpeed: it has no deepspeed/__init__.py"
         raise SetupError(message, is_bad_input=True)
-    record = folder / "version.txt"
-    return Environment(python_with_libraries(record.read_text() if record.exists() else ""), folder)
+    return Environment(python_with_libraries(version_of(folder)), folder)
+
+
+def put_on_path(deepspeed: Path, scratch: Path) -> None:
+    """A checkout that was never installed lacks the record by which transformers finds it."""
+    sys.path.insert(0, str(deepspeed))
+    if not any(deepspeed.glob("deepspeed*-info")):
+        record = scratch / "records/deepspeed.dist-info/METADATA"
+        record.parent.mkdir(parents=True)
+        record.write_text(f"Name: deepspeed\nVersion: {version_of(deepspeed)}\n")
+        sys.path.insert(1, str(record.parents[1]))
 
 
 def python_that_has(module: str) -> str | None:

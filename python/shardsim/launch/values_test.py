@@ -218,13 +218,13 @@ def test_a_use_after_an_edit_is_checked_too(shardsim):
     before = """\
         def before_step(step):
             if step == 1:
-                with deepspeed.zero.GatheredParameters(model.last.bias, modifier_rank=0):
-                    model.last.bias.data.fill_(3)
-                deepspeed.utils.safe_set_full_fp32_param(model.last.bias, torch.full([1], 3.0))
-                spoil = lambda last, _: last.bias.data.add_(rank == 1) is None or None
+                with deepspeed.zero.GatheredParameters(model.last.weight, modifier_rank=0):
+                    model.last.weight.data.fill_(3)
+                deepspeed.utils.safe_set_full_fp32_param(model.last.weight, torch.full([4], 3.0))
+                spoil = lambda last, _: last.weight.data.add_(rank == 1) is None or None
                 model.last._forward_pre_hooks[-1] = spoil
                 for key in list(model.last._forward_pre_hooks)[-2:-1]:
                     model.last._forward_pre_hooks.move_to_end(key)
         """
     finding = finding_of(shardsim, before)
-    assert (*gist_of(finding), finding["ranks"]) == ("weights", 1, "last.bias", [1])
+    assert (*gist_of(finding), finding["ranks"]) == ("weights", 1, "last.weight", [1])

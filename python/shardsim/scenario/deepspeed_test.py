@@ -3,6 +3,8 @@
 import json
 
 FAILING, PASSING = "--target=deepspeed==0.18.0", "--target=deepspeed==0.19.5"
+SIZES = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 16, "num_hidden_layers": 1}
+LLAMA = {"kind": "causal_lm", "config": SIZES | {"model_type": "llama", "num_attention_heads": 2}}
 
 
 def run(shardsim, *arguments, exit_code):
@@ -96,14 +98,15 @@ def test_a_small_gradient_cannot_hide_beside_large_ones(shardsim, checkout):
             return _initialize(model=model, **options)
         """
     )
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 16, "num_hidden_layers": 1}
-    model = {
-        "kind": "causal_lm",
-        "config": sizes | {"model_type": "llama", "num_attention_heads": 2},
-    }
-    file = shardsim.scenario(model=model, topology={"dp": 2}, config={"bf16": {"enabled": True}})
+    file = shardsim.scenario(model=LLAMA, topology={"dp": 2}, config={"bf16": {"enabled": True}})
     report = run(shardsim, file, target, exit_code=1)
     assert gist_of(report) == ("gradients", 0, "model.layers.0.self_attn.q_proj.weight")
+
+
+def test_the_newest_peft_saves_the_modules_that_the_scenario_means(shardsim):
+    program = [{"add_lora": {"r": 1, "modules_to_save": ["norm"]}}, {"train": 2}]
+    file = shardsim.scenario(model=LLAMA, topology={"dp": 2}, program=program)
+    assert len(run(shardsim, file, shardsim.newest, exit_code=0)["steps"]) == 2
 
 
 def test_a_quantized_weight_cannot_hide_beside_a_large_one_of_another_block(shardsim, checkout):
@@ -150,9 +153,11 @@ def test_a_new_bug_with_an_old_message_fails_a_campaign(shardsim, checkout):
     baseline = {"findings": [old["findings"][0] | {"needs": ["16 bits", "fp16"]}]}
     (shardsim.folder / "old.json").write_text(json.dumps(baseline))
     (shardsim.folder / "ds.json").write_text('{"zero_optimization": {"stage": 3}}')
-    campaign = ["--config", "ds.json", "--cases", 6, "--fail-fast", "--jobs", 1]
+    campaign = ["--config", "ds.json", "--cases", 1, "--seed", 1]
     report = shardsim.outcome("fuzz", target, *campaign, "--baseline", "old.json", exit_code=1)
-    assert [(it["known"], it["new"]) for it in report["findings"]] == [(None, True)]
+    (finding,) = report["findings"]
+    assert finding["cause"].startswith(old["findings"][0]["cause"])
+    assert (finding["known"], finding["new"]) == (None, True)
 
 
 def test_a_campaign_labels_known_findings_and_fails_only_on_those_beyond_its_baseline(shardsim):
