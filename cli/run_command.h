@@ -18,6 +18,6 @@ struct RunArguments {
 };
 
 // Every scenario is read and validated before the first one runs. Throws InputError.
-ExitCode run_command(const CommonArguments& common, const RunArguments& arguments);
+ExitCode run_command(const CommonArguments& given, const RunArguments& arguments);
 
 }  // namespace shardsim::cli

@@ -38,7 +38,7 @@ TEST(Document, ErrorsNameTheLineAndTheKey) {
   EXPECT_EQ(error_of([] { yaml("a: 1\nsede: 2").allow_only({"a", "seed"}); }),
             "f.yaml:2: unknown key 'sede'; did you mean 'seed'?");
   EXPECT_THAT(error_of([] { json("{\n\"a\": 1\n\"b\": 2}"); }),
-              HasSubstr("f.json:3: invalid JSON"));
+              HasSubstr("f.json:3: invalid JSON at \"b\":"));
   EXPECT_THAT(error_of([] { yaml("a: 1\nb: [2}"); }), HasSubstr("f.yaml:2: invalid YAML"));
 }
 

@@ -70,7 +70,10 @@ class JsonEvents : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonEv
     return true;
   }
   [[noreturn]] void fail(size_t offset, std::string_view cause) {
-    throw InputError({where_.file, line_at(offset)}, concat("invalid JSON: ", cause));
+    static const Regex word(R"(^[!-~]{1,20})");
+    const auto found = word.find(std::string(text_.substr(std::min(offset, text_.size()), 20)));
+    throw InputError({where_.file, line_at(offset)},
+                     concat("invalid JSON", found.empty() ? "" : " at " + found[0], ": ", cause));
   }
 
   std::string_view text_;

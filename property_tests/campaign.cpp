@@ -36,6 +36,7 @@ void Campaign::shrink_bugs(const Look& on_bugs) {
     std::erase_if(waiting, [](const Bug* bug) { return bug->state != Bug::State::unshrunk; });
     if (waiting.empty()) return;
     std::vector<Failure> failures;
+    failures.reserve(waiting.size());
     for (const Bug* bug : waiting) failures.push_back(bug->failure);
     scenarios::ordered_loop(
         std::ssize(waiting), options_.jobs, [&](int64_t i) { return shrunk(failures[i]); },
