@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import textwrap
 from pathlib import Path
@@ -129,6 +130,11 @@ class Cluster:
     def process_of(self, rank):
         (process,) = self.survivors(f"OMPI_COMM_WORLD_RANK={rank}")
         return process
+
+
+def pytest_configure():
+    # Under nohup, the programs that the tests hang up on would ignore the signal too.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):
