@@ -177,7 +177,7 @@ class Gate:
         reports = self.shardsim("validate", *SCENARIOS, *backend, *size, "--processes", dp)
         reports = reports if isinstance(reports, list) else [reports]
         wrong = [report for report in reports if report["verdict"] != "pass"]
-        # At this size, a fault may have nowhere to strike, or the expected finding no cause.
+        # At this size, a fault may have nowhere to fire, or the expected finding no cause.
         unsuited = [
             report
             for report in wrong

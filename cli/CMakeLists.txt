@@ -5,7 +5,7 @@ shardsim_layer(cli
     arguments.cpp campaign_report.cpp child.cpp own_files.cpp
     command.cpp fuzz_command.cpp interrupt.cpp launch_command.cpp main.cpp
     mpirun.cpp own_job.cpp plan_command.cpp progress_bar.cpp run_command.cpp scenario_files.cpp
-    shipped_files.cpp summary.cpp sweep_command.cpp validate_command.cpp validate_news.cpp
+    shipped_files.cpp summary.cpp sweep_command.cpp validate_command.cpp validate_events.cpp
     validate_output.cpp validate_work.cpp
   LAYERS fuzz planning validation
   PRIVATE CLI11::CLI11 PkgConfig::xxhash)

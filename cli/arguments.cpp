@@ -5,7 +5,6 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "bridge/host.h"
 #include "cli/fuzz_command.h"
 #include "cli/launch_command.h"
 #include "cli/own_files.h"
@@ -14,9 +13,10 @@
 #include "cli/shipped_files.h"
 #include "cli/sweep_command.h"
 #include "cli/validate_command.h"
-#include "formats/input_error.h"
-#include "formats/regex.h"
+#include "harness/targets/python/fork_server.h"
 #include "sim/cluster.h"
+#include "support/formats/input_error.h"
+#include "support/formats/regex.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -38,8 +38,9 @@ void describe_target(CLI::App& command, std::string& target) {
           : concat(takes_engine ? "engine, " : "",
                    "deepspeed (the installed one), deepspeed==VERSION or deepspeed@CHECKOUT");
   command.add_option("--target", target, choices)->check([=](const std::string& given) {
-    const bool fits =
-        given == "engine" ? takes_engine : takes_deepspeed && bridge::names_deepspeed(given);
+    const bool fits = given == "engine"
+                          ? takes_engine
+                          : takes_deepspeed && harness::python::names_deepspeed(given);
     return fits ? "" : concat("expected ", choices, ", found ", given);
   });
 }
@@ -103,7 +104,7 @@ void describe_overrides(CLI::App& command, scenarios::Overrides& overrides) {
   describe_auto(command, overrides.trainer);
 }
 
-void describe_reach(CLI::App& command, bridge::Reach& reach) {
+void describe_reach(CLI::App& command, harness::python::RankSelection& reach) {
   command.add_option("--ranks", reach.ranks, "Really run only these and rank 0, such as 15,2047")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -145,7 +146,7 @@ void describe_sweep(CLI::App& sweep, SweepArguments& arguments) {
       ->required()
       ->check(CLI::IsMember(
           std::vector<std::string>(sim::fault_names.begin(), sim::fault_names.end())));
-  sweep.add_option("--ranks", arguments.ranks, "Strike only these, such as 0,37")
+  sweep.add_option("--ranks", arguments.ranks, "Inject it only on these, such as 0,37")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(0, sim::max_ranks - 1));
@@ -207,7 +208,7 @@ void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
 }
 
 void describe_launch(CLI::App& command, LaunchArguments& arguments) {
-  bridge::Launch& launch = arguments.launch;
+  harness::python::Launch& launch = arguments.launch;
   const CLI::Range ranks(1, sim::max_ranks);
   const CLI::Validator count = CLI::Range(int64_t{0}, formats::Value::max_integer).description("");
   command.add_option("--dp", launch.topology.ranks, "Number of ranks")->required()->check(ranks);
@@ -330,7 +331,7 @@ ExitCode dispatch(int argc, char** argv) {
   add("fuzz", "Generate, run and shrink scenarios", describe_fuzz, fuzz_command);
   add("shrink", "Reduce a failing scenario to a smallest one that fails the same way",
       describe_shrink, shrink_command);
-  add("sweep", "Inject a fault at every point where it can strike, one run each", describe_sweep,
+  add("sweep", "Inject a fault at every point where it can fire, one run each", describe_sweep,
       sweep_command);
   add("validate", "Run scenarios on real processes, and compare them with the simulator",
       describe_validate, validate_command);

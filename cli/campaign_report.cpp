@@ -5,8 +5,8 @@
 
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
-#include "formats/document.h"
 #include "scenarios/deepspeed_writer.h"
+#include "support/formats/document.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
-using scenarios::Verdict;
+using harness::Verdict;
 
 // Null if the file is not a valid scenario.
 Json size_of(const fs::path& file) {
@@ -97,7 +97,7 @@ ExitCode CampaignReport::conclude(const fuzz::Tally& tally, const fuzz::Triage& 
                     bug->state == fuzz::Bug::State::established);
     }
     print_tally(tally, report["unreached"], options_.config.has_value());
-    std::cout << shout(verdict) << "\n";
+    std::cout << upper_case(verdict) << "\n";
   }
   return cli::conclude(common_, report, verdict);
 }

@@ -124,13 +124,13 @@ Child::~Child() {
   for (const Stream& stream : streams_) close(stream.descriptor);
 }
 
-std::optional<std::vector<Child::Line>> Child::read(std::chrono::milliseconds patience) {
+std::optional<std::vector<Child::Line>> Child::read(std::chrono::milliseconds time_limit) {
   // Before the poll, so that its last words are not lost.
   const bool has_ended = reap({});
   std::array<pollfd, 2> sources{
       {{streams_[0].descriptor, POLLIN, 0}, {streams_[1].descriptor, POLLIN, 0}}};
   const int ready =
-      poll(sources.data(), sources.size(), has_ended ? 0 : static_cast<int>(patience.count()));
+      poll(sources.data(), sources.size(), has_ended ? 0 : static_cast<int>(time_limit.count()));
   if (ready == 0 && has_ended) return std::nullopt;
   std::vector<Line> lines;
   for (size_t i = 0; i < streams_.size(); ++i) {
@@ -169,13 +169,13 @@ int Child::finish() {
   return status_.value_or(128 + SIGKILL);
 }
 
-bool Child::reap(Seconds patience) {
+bool Child::reap(Seconds time_limit) {
   constexpr std::chrono::milliseconds interval{10};
   for (Seconds waited{}; !status_; waited += interval) {
     int status = 0;
     if (waitpid(process_, &status, WNOHANG) > 0) {
       status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    } else if (waited >= patience) {
+    } else if (waited >= time_limit) {
       return false;
     } else {
       std::this_thread::sleep_for(interval);

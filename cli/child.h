@@ -43,7 +43,7 @@ class Child {
 
   // Waits no longer than this for output, and gives the whole lines that have come. Nothing once it
   // has ended and all is read.
-  std::optional<std::vector<Line>> read(std::chrono::milliseconds patience);
+  std::optional<std::vector<Line>> read(std::chrono::milliseconds time_limit);
   // The value of this variable in one of its own children that a signal has stopped.
   std::optional<std::string> variable_of_stopped(std::string_view name) const;
   // Ends it, if it still runs. Returns its exit code, or 128 and the signal that ended it.
@@ -55,7 +55,7 @@ class Child {
     std::string unread;
   };
 
-  bool reap(Seconds patience);
+  bool reap(Seconds time_limit);
 
   pid_t process_ = -1;
   std::optional<int> status_;

@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/own_files.h"
-#include "formats/document.h"
-#include "formats/file.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 
 namespace shardsim::cli {
 namespace {
@@ -82,19 +82,19 @@ void write_reports(const CommonArguments& arguments, const nlohmann::ordered_jso
 FinishedRun interrupted_run(const std::string& name, int dp) {
   return {{.scenario = name,
            .dp = dp,
-           .depth = scenarios::Depth::errors_perforce,
+           .depth = harness::Depth::errors_perforce,
            .notes = {interrupted_note}}};
 }
 
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
-                  scenarios::Verdict verdict, std::span<const FinishedRun> runs) {
+                  harness::Verdict verdict, std::span<const FinishedRun> runs) {
   write_reports(arguments, report, runs);
   if (arguments.json) std::cout << formats::format_json(report);
   if (!std::cout.flush() && !has_reader_left()) {
     throw formats::InputError({"standard output"}, "cannot be written");
   }
-  if (verdict == scenarios::Verdict::fail) return ExitCode::finding;
-  return verdict == scenarios::Verdict::pass ? ExitCode::pass : ExitCode::inconclusive;
+  if (verdict == harness::Verdict::fail) return ExitCode::finding;
+  return verdict == harness::Verdict::pass ? ExitCode::pass : ExitCode::inconclusive;
 }
 
 }  // namespace shardsim::cli

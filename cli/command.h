@@ -47,7 +47,7 @@ void write_reports(const CommonArguments& arguments, const nlohmann::ordered_jso
 
 // The same, and then prints the report under --json. Throws InputError if any of it is lost.
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
-                  scenarios::Verdict verdict, std::span<const FinishedRun> runs = {});
+                  harness::Verdict verdict, std::span<const FinishedRun> runs = {});
 
 // For a scenario or a script that a signal has cut short.
 FinishedRun interrupted_run(const std::string& name, int dp);

@@ -2,17 +2,17 @@
 
 #include <iostream>
 
-#include "bridge/resources.h"
 #include "cli/campaign_report.h"
 #include "cli/interrupt.h"
 #include "cli/own_job.h"
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
-#include "formats/document.h"
-#include "formats/file.h"
+#include "harness/targets/python/resources.h"
 #include "property_tests/campaign.h"
 #include "property_tests/known.h"
 #include "property_tests/worker.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -20,24 +20,24 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
-using scenarios::Verdict;
+using harness::Verdict;
 
 constexpr double default_seconds = 60;
 constexpr double ticks = 1000;
 // A trial there takes half a second, and a campaign may have dozens of findings.
 constexpr fuzz::Duration shrinking_on_deepspeed{60};
 
-struct Quarry {
+struct CampaignTarget {
   std::string deepspeed;  // As a Worker takes it.
   std::string release;
 
   // Installs the release, and shows that it can be loaded and takes the configuration, before any
   // worker needs it.
-  explicit Quarry(const CommonArguments& common,
-                  const std::optional<scenarios::TrainingConfig>& config = std::nullopt) {
+  explicit CampaignTarget(const CommonArguments& common,
+                          const std::optional<scenarios::TrainingConfig>& config = std::nullopt) {
     if (common.on_engine()) return;
     deepspeed = common.target;
-    bridge::Host host(deepspeed);
+    harness::python::ForkServer host(deepspeed);
     host.import({"deepspeed"});
     if (config) require_accepted(host, *config);
     release = host.version_of("deepspeed");
@@ -79,10 +79,11 @@ fuzz::CampaignOptions options_of(const CommonArguments& common, const FuzzArgume
 
 CampaignReport::Context context_of(const CommonArguments& common,
                                    const fuzz::CampaignOptions& options) {
-  const Quarry quarry(common, options.config);
-  CampaignReport::Context context{.target = quarry.name()};
+  const CampaignTarget target(common, options.config);
+  CampaignReport::Context context{.target = target.name()};
   if (!common.on_engine()) {
-    context.known = fuzz::read_known_findings(bridge::resource("regressions"), quarry.release);
+    context.known =
+        fuzz::read_known_findings(harness::python::resource("regressions"), target.release);
   }
   if (!options.config) return context;
   context.notes = options.config->notes;
@@ -154,10 +155,10 @@ ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& ar
   const OnInterrupt on_interrupt(common, [&] { scratch.remove(); });
   scenarios::parse_scenario(
       formats::read_document(arguments.path));  // For errors with its own lines.
-  const Quarry quarry(common);
+  const CampaignTarget target(common);
   const Json scenario = fuzz::self_contained(arguments.path);
   const fuzz::Trial trial =
-      fuzz::Worker(fuzz::patience, quarry.deepspeed).run(scenario, /*twice=*/true);
+      fuzz::Worker(fuzz::time_limit, target.deepspeed).run(scenario, /*twice=*/true);
   // Any scenario that does nothing would lack the expected finding too.
   if (trial.outcome != fuzz::Trial::Outcome::fail || trial.check == "expect") {
     throw formats::InputError({arguments.path},
@@ -165,7 +166,7 @@ ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& ar
                                   ", so there is nothing to shrink");
   }
   const fuzz::Failure shrunk =
-      fuzz::shrink_in_worker({scenario, trial}, quarry.deepspeed, fuzz::patience);
+      fuzz::shrink_in_worker({scenario, trial}, target.deepspeed, fuzz::time_limit);
   const fs::path file =
       write_scenario(common.folder(), fs::path(arguments.path).stem().string() + "-shrunk",
                      formats::format_yaml(shrunk.scenario));

@@ -26,10 +26,10 @@ def test_a_sweep_stops_the_job_at_every_point_and_loses_nothing(shardsim, kind):
     assert report["stopped"] == report["cases"] > 30
 
 
-def test_a_sweep_with_nowhere_to_strike_is_inconclusive(shardsim):
+def test_a_sweep_with_nowhere_to_fire_is_inconclusive(shardsim):
     result = shardsim("sweep", shardsim.scenario(), "--fault", "disk_full")
     assert result.returncode == 3
-    assert "makes no call that this fault can strike" in result.stdout
+    assert "makes no call at which this fault can fire" in result.stdout
 
 
 def test_a_stop_is_reported(shardsim):

@@ -4,20 +4,20 @@
 #include <iomanip>
 #include <iostream>
 
-#include "bridge/resources.h"
 #include "cli/interrupt.h"
 #include "cli/own_files.h"
 #include "cli/summary.h"
-#include "formats/document.h"
-#include "formats/file.h"
+#include "harness/targets/python/resources.h"
 #include "property_tests/known.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
 namespace {
 
-using bridge::Json;
 using formats::InputError;
+using harness::python::Json;
 using Known = std::map<std::string, fuzz::KnownFinding>;  // By symptom.
 
 // Each is a scenario's, with or without its braces.
@@ -30,18 +30,18 @@ scenarios::Faults parse_faults(std::span<const std::string> texts, int dp) {
       formats::parse_yaml(concat("[", join(items, ",\n"), "]"), "--fault"), dp, std::nullopt);
   for (size_t i = 0; i < faults.list.size(); ++i) {
     const sim::FaultKind kind = faults.list[i].kind;
-    if (strikes_only_files(kind) || kind == sim::FaultKind::power_loss) {
+    if (affects_only_files(kind) || kind == sim::FaultKind::power_loss) {
       throw InputError(
           faults.locations[i],
-          concat(name_of(kind), " strikes the simulated disk, and a script writes to a real one"));
+          concat(name_of(kind), " needs the simulated disk, and a script writes to a real one"));
     }
   }
   return faults;
 }
 
-bridge::Launch complete(const CommonArguments& common, const LaunchArguments& arguments) {
+harness::python::Launch complete(const CommonArguments& common, const LaunchArguments& arguments) {
   if (common.passed_on.empty()) throw InputError({"launch"}, "expected a script; see --help");
-  bridge::Launch launch = arguments.launch;
+  harness::python::Launch launch = arguments.launch;
   launch.script = common.passed_on[0];
   launch.arguments.assign(common.passed_on.begin() + 1, common.passed_on.end());
   launch.faults = parse_faults(arguments.faults, launch.topology.ranks);
@@ -53,17 +53,17 @@ bridge::Launch complete(const CommonArguments& common, const LaunchArguments& ar
   }
   formats::open_for_reading(launch.script);
   formats::require_writable_folder(launch.logs);
-  bridge::named_ranks(launch.reach.ranks, launch.topology.ranks);
+  harness::python::named_ranks(launch.reach.ranks, launch.topology.ranks);
   return launch;
 }
 
-void print_coverage(const bridge::ScriptReport& report) {
+void print_coverage(const harness::python::ScriptReport& report) {
   std::vector<std::string_view> made;
   std::map<std::string, std::vector<std::string_view>> by_obstacle;
   for (size_t i = 0; i < report.coverage.size(); ++i) {
     const std::string& obstacle = report.coverage[i].obstacle;
-    if (report.coverage[i].is_whole()) made.push_back(bridge::value_check_names[i]);
-    if (!obstacle.empty()) by_obstacle[obstacle].push_back(bridge::value_check_names[i]);
+    if (report.coverage[i].is_whole()) made.push_back(harness::python::value_check_names[i]);
+    if (!obstacle.empty()) by_obstacle[obstacle].push_back(harness::python::value_check_names[i]);
   }
   if (!made.empty()) print_row(std::cout, "values", join(made));
   for (const auto& [obstacle, names] : by_obstacle) {
@@ -71,9 +71,9 @@ void print_coverage(const bridge::ScriptReport& report) {
   }
 }
 
-void print(const bridge::ScriptReport& report, const Known& known, const std::string& replay,
-           double seconds) {
-  const scenarios::Report& run = report.run;
+void print(const harness::python::ScriptReport& report, const Known& known,
+           const std::string& replay, double seconds) {
+  const harness::Report& run = report.run;
   std::cout << "\n" << run.scenario << "\n";
   print_row(std::cout, "target", run.target);
   print_row(std::cout, "job", concat("dp ", run.dp, ", seed ", run.seed));
@@ -81,7 +81,7 @@ void print(const bridge::ScriptReport& report, const Known& known, const std::st
   print_results(std::cout, run);
   print_coverage(report);
   print_row(std::cout, "logs", report.logs);
-  for (const scenarios::Finding& finding : run.ledger.findings) {
+  for (const harness::Finding& finding : run.results.findings) {
     std::cout << describe(finding, "FAIL");
     const auto record = known.find(fuzz::symptom_of(name_of(finding.check), finding.message));
     if (record == known.end()) continue;
@@ -89,12 +89,12 @@ void print(const bridge::ScriptReport& report, const Known& known, const std::st
               << join(record->second.releases) << "\n"
               << indented(record->second.about, 4);
   }
-  if (!run.ledger.findings.empty()) std::cout << "  replay: " << replay << "\n";
-  std::cout << shout(run.verdict()) << " in " << std::fixed << std::setprecision(1) << seconds
+  if (!run.results.findings.empty()) std::cout << "  replay: " << replay << "\n";
+  std::cout << upper_case(run.verdict()) << " in " << std::fixed << std::setprecision(1) << seconds
             << " s\n";
 }
 
-void replace_logs(const CommonArguments& common, const bridge::Launch& launch) {
+void replace_logs(const CommonArguments& common, const harness::python::Launch& launch) {
   const std::vector<std::filesystem::path> files = log_files(launch);
   require_replaceable(common.folder(), files);
   remove_own_files(common.folder(), [&](const std::filesystem::path& file) {
@@ -112,10 +112,10 @@ std::string command_line_of(const CommonArguments& common) {
 }
 
 // A script has no features to tell by, so a regression is only a hint.
-Known similar_regressions(const bridge::Host& host) {
+Known similar_regressions(const harness::python::ForkServer& host) {
   Known known;
-  for (const fuzz::KnownFinding& each :
-       fuzz::read_known_findings(bridge::resource("regressions"), host.version_of("deepspeed"))) {
+  for (const fuzz::KnownFinding& each : fuzz::read_known_findings(
+           harness::python::resource("regressions"), host.version_of("deepspeed"))) {
     // These two say the same of any bug, and a script's own is likelier than DeepSpeed's.
     const std::string& symptom = each.cause.symptom;
     if (!symptom.starts_with("collectives") && !symptom.starts_with("weights")) {
@@ -129,20 +129,21 @@ Known similar_regressions(const bridge::Host& host) {
 
 ExitCode launch_command(const CommonArguments& common, const LaunchArguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
-  const bridge::Launch launch = complete(common, arguments);
+  const harness::python::Launch launch = complete(common, arguments);
   const std::string replay = command_line_of(common);
   const OnInterrupt on_interrupt(common, [&] {
     const FinishedRun run = interrupted_run(launch.script, launch.topology.ranks);
-    conclude(common,
-             to_json(bridge::ScriptReport{.run = run.report, .arguments = launch.arguments}),
-             scenarios::Verdict::inconclusive);
+    conclude(
+        common,
+        to_json(harness::python::ScriptReport{.run = run.report, .arguments = launch.arguments}),
+        harness::Verdict::inconclusive);
   });
-  bridge::Host host(common.target.empty() ? "python" : common.target);
+  harness::python::ForkServer host(common.target.empty() ? "python" : common.target);
   replace_logs(common, launch);
-  const bridge::ScriptReport report = run_script(host, launch);
+  const harness::python::ScriptReport report = run_script(host, launch);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
-  Known known = report.run.ledger.findings.empty() ? Known() : similar_regressions(host);
+  Known known = report.run.results.findings.empty() ? Known() : similar_regressions(host);
   if (!common.json) print(report, known, replay, elapsed.count());
   Json json = to_json(report);
   json["replay"] = replay;

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "bridge/script_run.h"
 #include "cli/command.h"
+#include "harness/targets/python/script_run.h"
 
 namespace shardsim::cli {
 
 struct LaunchArguments {
-  bridge::Launch launch;  // As far as flags give it directly.
+  harness::python::Launch launch;  // As far as flags give it directly.
   std::vector<std::string> faults;
 };
 

@@ -5,8 +5,8 @@
 
 #include "cli/arguments.h"
 #include "cli/interrupt.h"
-#include "formats/input_error.h"
 #include "property_tests/worker.h"
+#include "support/formats/input_error.h"
 
 namespace shardsim::cli {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "cli/child.h"
 #include "engine/mpi/stopwatch.h"
-#include "formats/regex.h"
+#include "support/formats/regex.h"
 #include "support/temporary_folder.h"
 
 namespace shardsim::cli {

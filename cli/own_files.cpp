@@ -9,8 +9,8 @@
 #include <iomanip>
 #include <map>
 
-#include "formats/file.h"
-#include "formats/input_error.h"
+#include "support/formats/file.h"
+#include "support/formats/input_error.h"
 #include "support/text.h"
 
 namespace shardsim::cli {

@@ -1,18 +1,19 @@
 #include "cli/own_job.h"
 
-#include "bridge/resources.h"
-#include "formats/document.h"
-#include "formats/file.h"
+#include "harness/targets/python/resources.h"
 #include "planning/hazards.h"
 #include "planning/miniature.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
 
-std::unique_ptr<bridge::Host> start_accepting_host(const CommonArguments& common,
-                                                   const scenarios::TrainingConfig& training) {
+std::unique_ptr<harness::python::ForkServer> start_accepting_host(
+    const CommonArguments& common, const scenarios::TrainingConfig& training) {
   if (common.target == "engine") return nullptr;
-  auto host = std::make_unique<bridge::Host>(common.target.empty() ? "default" : common.target);
+  auto host = std::make_unique<harness::python::ForkServer>(common.target.empty() ? "default"
+                                                                                  : common.target);
   require_accepted(*host, training);
   return host;
 }
@@ -32,7 +33,7 @@ void ask_deepspeed(const CommonArguments& common, const scenarios::TrainingConfi
   }
 }
 
-Task prepare_own_job(const CommonArguments& common, const planning::Blueprint& job,
+Task prepare_own_job(const CommonArguments& common, const planning::FullSizeJob& job,
                      const planning::JobFiles& files, const scenarios::Overrides& overrides) {
   planning::Miniature miniature = make_miniature(job, files.model);
   if (overrides.seed) miniature.scenario["seed"] = *overrides.seed;
@@ -46,7 +47,7 @@ Task prepare_own_job(const CommonArguments& common, const planning::Blueprint& j
   std::vector<std::string>& notes = task.scenario.notes = job.notes;
   std::ranges::copy(miniature.notes, std::back_inserter(notes));
   for (const planning::Hazard& hazard :
-       find_hazards(job, forecast(job), bridge::resource("regressions"))) {
+       find_hazards(job, estimate(job), harness::python::resource("regressions"))) {
     if (hazard.regression.empty() && hazard.kind != "hpz_does_not_divide") continue;
     notes.push_back(
         concat("hazard at full size, ", hazard.message,

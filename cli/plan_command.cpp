@@ -4,9 +4,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "bridge/resources.h"
 #include "cli/own_job.h"
 #include "cli/summary.h"
+#include "harness/targets/python/resources.h"
 #include "planning/plan.h"
 #include "support/text.h"
 
@@ -34,7 +34,7 @@ void print_memory(const Plan& plan) {
       if (kind == MemoryKind::communication) remark = "at most";
       if (kind == MemoryKind::gathered) {
         remark =
-            concat("at most, of which ", bytes(plan.forecast.persistent_bytes), " is persistent");
+            concat("at most, of which ", bytes(plan.estimate.persistent_bytes), " is persistent");
       }
       if (usage[kind] > 0) print_amount(memory_kind_names[i], bytes(usage[kind]), remark);
     }
@@ -45,7 +45,7 @@ void print_memory(const Plan& plan) {
 
 void print_traffic(const Plan& plan) {
   std::cout << "\nTraffic in a steady step\n";
-  const sim::Traffic& traffic = plan.forecast.traffic;
+  const sim::Traffic& traffic = plan.estimate.traffic;
   for (const auto& [label, total] : {std::pair("across nodes", traffic.cross_node_bytes),
                                      {"inside nodes", traffic.in_node_bytes}}) {
     print_amount(label, bytes(total), concat(bytes(total, plan.job.dp()), " for each rank"));
@@ -53,7 +53,7 @@ void print_traffic(const Plan& plan) {
 }
 
 void print(const std::string& model, const Plan& plan) {
-  const planning::Blueprint& job = plan.job;
+  const planning::FullSizeJob& job = plan.job;
   std::cout << model << "\n";
   print_row(std::cout, "job",
             concat(describe_job(job.topology, job.config()), ", ", name_of(job.training.dtype),
@@ -79,11 +79,11 @@ void print(const std::string& model, const Plan& plan) {
 }  // namespace
 
 ExitCode plan_command(const CommonArguments& common, const PlanArguments& arguments) {
-  Plan plan = make_plan(read_blueprint(arguments.files, arguments.overrides),
-                        bridge::resource("regressions"));
+  Plan plan = make_plan(read_full_size_job(arguments.files, arguments.overrides),
+                        harness::python::resource("regressions"));
   ask_deepspeed(common, plan.job.training, plan.notes);
   if (!common.json) print(arguments.files.model, plan);
-  return conclude(common, to_json(plan), scenarios::Verdict::pass);
+  return conclude(common, to_json(plan), harness::Verdict::pass);
 }
 
 }  // namespace shardsim::cli

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "planning/blueprint.h"
+#include "planning/full_size_job.h"
 
 namespace shardsim::cli {
 

@@ -12,46 +12,47 @@
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
-#include "models/determinism.h"
+#include "harness/runner.h"
+#include "harness/targets/mpi/gpus.h"
 #include "property_tests/cause.h"
-#include "scenarios/runner.h"
+#include "scenarios/models/determinism.h"
 #include "support/text.h"
-#include "validation/gpus.h"
 
 namespace shardsim::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using scenarios::Verdict;
+using harness::Verdict;
 
-scenarios::Report run_with_progress(const Task& task, int threads, Device* gpu, bridge::Host* host,
-                                    const bridge::Reach& reach) {
+harness::Report run_with_progress(const Task& task, int threads, Device* gpu,
+                                  harness::python::ForkServer* host,
+                                  const harness::python::RankSelection& reach) {
   ProgressBar progress(fs::path(task.scenario.file).filename(),
-                       scenarios::expected_ticks(task.scenario));
-  const scenarios::Tick tick = [&] { progress.tick(); };
+                       harness::expected_ticks(task.scenario));
+  const harness::Tick tick = [&] { progress.tick(); };
   if (host != nullptr) {
     return run_on_deepspeed(*host, task.scenario, reach, {threads, task.out, tick});
   }
-  return run_scenario(
+  return harness::run_scenario(
       task.scenario,
-      *make_engine_target(task.scenario, {.jobs = threads, .tick = tick, .device = gpu}),
+      *harness::make_engine_target(task.scenario, {.jobs = threads, .tick = tick, .device = gpu}),
       {threads, task.out, tick});
 }
 
 // Only a run shows that a fault never fires, or that the target refuses the configuration. Among
 // several scenarios, that must not cost the others their results.
-bool is_bad_input(const Task& task, scenarios::Report& report) {
+bool is_bad_input(const Task& task, harness::Report& report) {
   try {
     if (report.is_config_refused) {
       const std::string& file = task.scenario.written_config.file;
       throw formats::InputError({file.empty() ? task.scenario.file : file},
-                                report.ledger.undecided);
+                                report.results.undecided);
     }
-    scenarios::require_fired(task.scenario, report);
+    harness::require_fired(task.scenario, report);
     return false;
   } catch (const formats::InputError& error) {
     std::cerr << "shardsim: " << error.what() << "\n";
-    report.ledger = {.undecided = error.what()};
+    report.results = {.undecided = error.what()};
     report.notes = {error.what()};
     return true;
   }
@@ -74,7 +75,7 @@ void require_fitting_flags(const CommonArguments& common, const RunArguments& ar
   }
 }
 
-nlohmann::ordered_json json_with_causes(const scenarios::Report& report) {
+nlohmann::ordered_json json_with_causes(const harness::Report& report) {
   nlohmann::ordered_json json = to_json(report);
   for (auto& finding : json["findings"]) {
     finding["cause"] = fuzz::symptom_of(finding["check"].get<std::string>(), finding["message"]);
@@ -83,7 +84,7 @@ nlohmann::ordered_json json_with_causes(const scenarios::Report& report) {
 }
 
 // A scenario made from the user's own files already holds the overrides.
-std::string replay_of(const scenarios::Report& report, const CommonArguments& common,
+std::string replay_of(const harness::Report& report, const CommonArguments& common,
                       const RunArguments& arguments) {
   return concat(shell_word(common.program), " run ", shell_word(report.scenario),
                 arguments.paths.empty() ? "" : flags_of(arguments.overrides), target_flag(common),
@@ -91,9 +92,9 @@ std::string replay_of(const scenarios::Report& report, const CommonArguments& co
 }
 
 // The runs so far. Any thread may write their reports.
-class Results {
+class FinishedRuns {
  public:
-  explicit Results(const CommonArguments& common) : common_(common) {}
+  explicit FinishedRuns(const CommonArguments& common) : common_(common) {}
 
   void expect(std::span<const Task> tasks) {
     const std::scoped_lock lock(mutex_);
@@ -105,7 +106,7 @@ class Results {
   // A failure is written at once.
   void add(FinishedRun run) {
     const std::scoped_lock lock(mutex_);
-    if (!common_.out) run.report.episodes.clear();
+    if (!common_.out) run.report.operations.clear();
     const bool has_failed = run.report.verdict() == Verdict::fail;
     runs_.at(finished_++) = std::move(run);
     if (has_failed && finished_ < runs_.size()) write_reports(common_, json(), runs_);
@@ -140,15 +141,15 @@ class Results {
 
 struct Work {
   std::vector<Task> tasks;
-  std::unique_ptr<bridge::Host> host;  // Null on the engine.
+  std::unique_ptr<harness::python::ForkServer> host;  // Null on the engine.
 };
 
 // It refuses what it can before it starts a host, which takes seconds. That settles the target.
 Work prepare_work(CommonArguments& common, const RunArguments& arguments) {
   Work work;
   if (arguments.paths.empty()) {
-    const planning::Blueprint job = read_blueprint(arguments.files, arguments.overrides);
-    bridge::named_ranks(arguments.reach.ranks, job.dp());
+    const planning::FullSizeJob job = read_full_size_job(arguments.files, arguments.overrides);
+    harness::python::named_ranks(arguments.reach.ranks, job.dp());
     work.host = start_accepting_host(common, job.training);
     if (work.host) common.target = work.host->target();
     work.tasks = {prepare_own_job(common, job, arguments.files, arguments.overrides)};
@@ -157,8 +158,8 @@ Work prepare_work(CommonArguments& common, const RunArguments& arguments) {
   work.tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
   if (common.on_engine()) return work;
   for (const Task& task : work.tasks)
-    bridge::named_ranks(arguments.reach.ranks, task.scenario.job.dp());
-  work.host = std::make_unique<bridge::Host>(common.target);
+    harness::python::named_ranks(arguments.reach.ranks, task.scenario.job.dp());
+  work.host = std::make_unique<harness::python::ForkServer>(common.target);
   return work;
 }
 
@@ -167,20 +168,20 @@ Work prepare_work(CommonArguments& common, const RunArguments& arguments) {
 ExitCode run_command(const CommonArguments& given, const RunArguments& arguments) {
   require_fitting_flags(given, arguments);
   CommonArguments common = given;
-  Results results(given);
+  FinishedRuns results(given);
   const OnInterrupt on_interrupt(given, [&] { results.conclude(); });
   auto [tasks, host] = prepare_work(common, arguments);
   std::unique_ptr<Device> gpu;
   if (arguments.device == "cuda") {
     models::compute_deterministically();
-    gpu = validation::open_gpu();
+    gpu = harness::validation::open_gpu();
     for (Task& task : tasks) task.scenario.job.device = gpu->name();
   }
   results.expect(tasks);
   bool refused = false;
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
-    scenarios::Report report =
+    harness::Report report =
         run_with_progress(task, common.jobs, gpu.get(), host.get(), arguments.reach);
     refused = is_bad_input(task, report) || refused;
     if (refused && tasks.size() == 1) return ExitCode::bad_input;

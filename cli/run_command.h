@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "bridge/deepspeed_run.h"
 #include "cli/command.h"
-#include "planning/blueprint.h"
+#include "harness/targets/python/deepspeed_run.h"
+#include "planning/full_size_job.h"
 
 namespace shardsim::cli {
 
@@ -13,7 +13,7 @@ struct RunArguments {
   std::vector<std::string> paths;
   planning::JobFiles files;  // In place of those.
   scenarios::Overrides overrides;
-  bridge::Reach reach;
+  harness::python::RankSelection reach;
   std::string device = "cpu";
 };
 

@@ -4,10 +4,10 @@
 #include <set>
 
 #include "cli/own_files.h"
-#include "formats/document.h"
-#include "formats/file.h"
-#include "scenarios/footprint.h"
-#include "scenarios/runner.h"
+#include "harness/runner.h"
+#include "harness/targets/engine/footprint.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -96,11 +96,12 @@ std::vector<Task> prepare_tasks(const CommonArguments& common,
     }
     if (files.size() > 1) task.out /= name;
     if (common.on_engine()) {
-      scenarios::require_fit(task.scenario, common.jobs, scenarios::available_memory_bytes());
+      harness::require_fit(task.scenario, common.jobs, harness::available_memory_bytes());
     }
     const auto export_to = [&](const fs::path& folder) {
-      scenarios::require_exportable(task.scenario, folder);
-      std::ranges::copy(exported_files(task.scenario, folder), std::back_inserter(exports));
+      harness::require_exportable(task.scenario, folder);
+      std::ranges::copy(harness::exported_files(task.scenario, folder),
+                        std::back_inserter(exports));
     };
     if (subfolders.empty()) export_to(task.out);
     for (const std::string_view each : subfolders) export_to(task.out / each);
@@ -129,7 +130,7 @@ std::string flags_of(const scenarios::Overrides& overrides) {
   return flags;
 }
 
-std::string flags_of(const bridge::Reach& reach) {
+std::string flags_of(const harness::python::RankSelection& reach) {
   return concat(reach.ranks.empty() ? "" : " --ranks ", join(reach.ranks, ","),
                 reach.errors_only ? " --errors-only" : "");
 }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "bridge/deepspeed_run.h"
 #include "cli/command.h"
+#include "harness/targets/python/deepspeed_run.h"
 #include "scenarios/scenario.h"
 
 namespace shardsim::cli {
@@ -30,6 +30,6 @@ std::filesystem::path write_scenario(const std::filesystem::path& folder, const 
 
 // As a command line gives them, each after a space.
 std::string flags_of(const scenarios::Overrides& overrides);
-std::string flags_of(const bridge::Reach& reach);
+std::string flags_of(const harness::python::RankSelection& reach);
 
 }  // namespace shardsim::cli

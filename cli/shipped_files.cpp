@@ -3,9 +3,9 @@
 #include <iostream>
 #include <set>
 
-#include "bridge/resources.h"
-#include "formats/document.h"
-#include "formats/file.h"
+#include "harness/targets/python/resources.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -17,7 +17,7 @@ std::set<fs::path> files_in(const std::vector<std::string>& folders) {
   std::set<fs::path> files;
   for (const std::string& folder : folders) {
     for (const auto& entry :
-         fs::recursive_directory_iterator(fs::canonical(bridge::resource(folder)))) {
+         fs::recursive_directory_iterator(fs::canonical(harness::python::resource(folder)))) {
       const fs::path extension = entry.path().extension();
       if (extension == ".yaml" || extension == ".json" || extension == ".py") files.insert(entry);
     }
@@ -49,7 +49,7 @@ ExitCode examples_command(const std::string& name) {
 }
 
 ExitCode schema_command() {
-  std::cout << formats::read_text(bridge::resource("scenarios/scenario.schema.json"),
+  std::cout << formats::read_text(harness::python::resource("scenarios/scenario.schema.json"),
                                   formats::max_document_bytes);
   return ExitCode::pass;
 }

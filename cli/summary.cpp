@@ -9,9 +9,9 @@
 namespace shardsim::cli {
 namespace {
 
-using scenarios::Report;
+using harness::Report;
+using harness::Verdict;
 using scenarios::Scenario;
-using scenarios::Verdict;
 
 void print_setting(std::ostream& out, const Scenario& scenario) {
   int64_t numel = 0;
@@ -53,7 +53,7 @@ void print_results(std::ostream& out, const Report& report) {
     return concat(std::showpoint, std::setprecision(6), value);
   };
   print_ends(out, report.steps.size(), [&](size_t i) {
-    const scenarios::Step& step = report.steps[i];
+    const harness::Step& step = report.steps[i];
     print_row(out, concat("step ", step.step),
               concat("loss ", number(step.loss), "  gradient norm ", number(step.gradient_norm),
                      step.loss_scale != 1 ? concat("  loss scale ", step.loss_scale) : "",
@@ -70,9 +70,9 @@ void print_results(std::ostream& out, const Report& report) {
   for (const std::string& folder : report.exports) print_row(out, "export", folder);
 
   std::vector<std::string> checks;
-  for (size_t i = 0; i < scenarios::check_names.size(); ++i) {
-    const int64_t made = report.ledger.comparisons[i];
-    if (made > 0) checks.push_back(concat(scenarios::check_names[i], " ", made));
+  for (size_t i = 0; i < harness::check_names.size(); ++i) {
+    const int64_t made = report.results.comparisons[i];
+    if (made > 0) checks.push_back(concat(harness::check_names[i], " ", made));
   }
   const auto bytes = [](int64_t count) { return format_bytes(static_cast<double>(count)); };
   print_row(out, "checks", join(checks));
@@ -89,7 +89,7 @@ void print_row(std::ostream& out, std::string_view label, const std::string& tex
   out << "  " << std::left << std::setw(10) << label << " " << text << "\n";
 }
 
-std::string shout(Verdict verdict) {
+std::string upper_case(Verdict verdict) {
   std::string word;
   for (const char letter : name_of(verdict)) word += static_cast<char>(std::toupper(letter));
   return word;
@@ -104,7 +104,7 @@ std::string indented(const std::string& text, int spaces) {
   return result;
 }
 
-std::string describe(const scenarios::Finding& finding, std::string_view label) {
+std::string describe(const harness::Finding& finding, std::string_view label) {
   std::ostringstream out;
   out << label << " " << name_of(finding.check) << "  step " << finding.step;
   if (!finding.parameter.empty()) out << ", " << finding.parameter;
@@ -122,12 +122,12 @@ std::string summarise(const Scenario& scenario, const Report& report,
   print_setting(out, scenario);
   print_results(out, report);
   const Verdict verdict = report.verdict();
-  for (const auto& finding : report.ledger.findings) {
+  for (const auto& finding : report.results.findings) {
     out << describe(finding, verdict == Verdict::pass ? "EXPECTED" : "FAIL");
   }
   if (verdict == Verdict::fail) out << "  replay: " << replay_command << "\n";
-  out << shout(verdict) << " in " << std::fixed << std::setprecision(1) << seconds << " s, digest "
-      << report.digest << "\n";
+  out << upper_case(verdict) << " in " << std::fixed << std::setprecision(1) << seconds
+      << " s, digest " << report.digest << "\n";
   return out.str();
 }
 

@@ -3,7 +3,7 @@
 #include <iosfwd>
 #include <string>
 
-#include "scenarios/report.h"
+#include "harness/report.h"
 #include "scenarios/scenario.h"
 
 namespace shardsim::cli {
@@ -14,19 +14,19 @@ void print_row(std::ostream& out, std::string_view label, const std::string& tex
 std::string describe_job(const Topology& topology, const EngineConfig& config);
 
 // The rows for its steps, stops, checks, traffic and notes.
-void print_results(std::ostream& out, const scenarios::Report& report);
+void print_results(std::ostream& out, const harness::Report& report);
 
 // "PASS", "FAIL".
-std::string shout(scenarios::Verdict verdict);
+std::string upper_case(harness::Verdict verdict);
 
 // Each line, with a final newline.
 std::string indented(const std::string& text, int spaces);
 
 // Several lines, of which the first begins with the label.
-std::string describe(const scenarios::Finding& finding, std::string_view label);
+std::string describe(const harness::Finding& finding, std::string_view label);
 
 // A run's report for a person to read. The verdict comes last.
-std::string summarise(const scenarios::Scenario& scenario, const scenarios::Report& report,
+std::string summarise(const scenarios::Scenario& scenario, const harness::Report& report,
                       const std::string& replay_command, double seconds);
 
 }  // namespace shardsim::cli

@@ -8,23 +8,23 @@
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/summary.h"
-#include "formats/document.h"
-#include "scenarios/footprint.h"
-#include "scenarios/sweep.h"
+#include "harness/targets/engine/footprint.h"
+#include "property_tests/sweep.h"
 #include "sim/cluster.h"
+#include "support/formats/document.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
 namespace {
 
-using scenarios::Sweep;
+using harness::Sweep;
 
 constexpr size_t max_shown = 5;
 
 void print_misses(const Sweep::Result& result) {
   for (const Sweep::Miss& miss :
        std::span(result.misses).first(std::min(result.misses.size(), max_shown))) {
-    std::cout << describe(miss.finding, shout(miss.verdict)) << "  replay it with: faults: ["
+    std::cout << describe(miss.finding, upper_case(miss.verdict)) << "  replay it with: faults: ["
               << scenarios::format_fault(miss.fault) << "]\n";
   }
   if (result.misses.size() > max_shown) {
@@ -36,13 +36,13 @@ void print(const Sweep::Result& result) {
   std::cout << result.undisturbed.scenario << "\n  " << name_of(result.kind) << " at "
             << count_of(result.points, "point") << ", of which " << result.stops
             << " stopped the job or a load\n";
-  if (result.undisturbed.verdict() != scenarios::Verdict::pass) {
+  if (result.undisturbed.verdict() != harness::Verdict::pass) {
     std::cout << "  the scenario does not pass without a fault; see what 'run' says of it\n";
   } else if (result.points == 0) {
-    std::cout << "  the program makes no call that this fault can strike\n";
+    std::cout << "  the program makes no call at which this fault can fire\n";
   }
   print_misses(result);
-  std::cout << shout(result.verdict()) << "\n";
+  std::cout << upper_case(result.verdict()) << "\n";
 }
 
 }  // namespace
@@ -54,9 +54,9 @@ ExitCode sweep_command(const CommonArguments& common, const SweepArguments& argu
   if (std::ranges::any_of(arguments.ranks, [&](int rank) { return rank >= dp; })) {
     throw formats::InputError(scenario.dp_location, concat("--ranks must be from 0 to ", dp - 1));
   }
-  const double available_bytes = scenarios::available_memory_bytes();
-  scenarios::require_fit(scenario, common.jobs, available_bytes);
-  const double room = std::min(available_bytes / scenarios::estimate_footprint_bytes(scenario, 1),
+  const double available_bytes = harness::available_memory_bytes();
+  harness::require_fit(scenario, common.jobs, available_bytes);
+  const double room = std::min(available_bytes / harness::estimate_footprint_bytes(scenario, 1),
                                double{sim::max_ranks} / dp);
 
   const Scratch scratch;
@@ -64,14 +64,14 @@ ExitCode sweep_command(const CommonArguments& common, const SweepArguments& argu
   Sweep::Result so_far{.undisturbed = {.scenario = scenario.file}};
   const auto unfinished = [&] {
     nlohmann::ordered_json report = to_json(so_far);
-    if (so_far.verdict() != scenarios::Verdict::fail) report["verdict"] = "inconclusive";
+    if (so_far.verdict() != harness::Verdict::fail) report["verdict"] = "inconclusive";
     report["notes"] = {interrupted_note};
     return report;
   };
   const OnInterrupt on_interrupt(common, [&] {
     const std::scoped_lock lock(mutex);
     if (!common.json) print_misses(so_far);
-    conclude(common, unfinished(), scenarios::Verdict::inconclusive);
+    conclude(common, unfinished(), harness::Verdict::inconclusive);
     scratch.remove();
   });
   const auto kind = static_cast<sim::FaultKind>(

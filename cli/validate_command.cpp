@@ -5,18 +5,18 @@
 #include "cli/mpirun.h"
 #include "cli/validate_output.h"
 #include "cli/validate_work.h"
-#include "formats/document.h"
-#include "formats/file.h"
-#include "models/determinism.h"
-#include "scenarios/footprint.h"
+#include "harness/targets/engine/footprint.h"
+#include "harness/targets/mpi/gpus.h"
+#include "scenarios/models/determinism.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 #include "support/temporary_folder.h"
 #include "support/text.h"
-#include "validation/gpus.h"
 
 namespace shardsim::cli {
 namespace {
 
-using validation::Ending;
+using harness::validation::JobEnd;
 
 // Most of it is LibTorch's own.
 constexpr double process_bytes = 256 << 20;
@@ -24,12 +24,13 @@ constexpr double process_bytes = 256 << 20;
 constexpr double footprints = 2.5;
 
 int default_limit(const ValidateArguments& arguments, const MpirunOptions& mpirun) {
-  const int gpus = arguments.uses_nccl() && mpirun.is_local() ? validation::find_gpus().count : 0;
+  const int gpus =
+      arguments.uses_nccl() && mpirun.is_local() ? harness::validation::find_gpus().count : 0;
   return std::max(gpus > 0 ? gpus : default_processes, arguments.overrides.dp.value_or(1));
 }
 
 void require_gpus(const ValidateArguments& arguments, int processes) {
-  const auto [count, why_none] = validation::find_gpus();
+  const auto [count, why_none] = harness::validation::find_gpus();
   if (count == 0) throw std::runtime_error(why_none);
   if (arguments.uses_nccl() && processes > count) {
     throw std::runtime_error(
@@ -39,11 +40,11 @@ void require_gpus(const ValidateArguments& arguments, int processes) {
 }
 
 void require_memory(const std::vector<Task>& tasks, int jobs) {
-  const double available = scenarios::available_memory_bytes();
+  const double available = harness::available_memory_bytes();
   for (const Task& task : tasks) {
     const int processes = largest_dp(task.scenario);
-    const double needed =
-        footprints * estimate_footprint_bytes(task.scenario, jobs) + processes * process_bytes;
+    const double needed = footprints * harness::estimate_footprint_bytes(task.scenario, jobs) +
+                          processes * process_bytes;
     if (needed <= available) continue;
     throw formats::InputError(
         task.scenario.dp_location,
@@ -54,15 +55,15 @@ void require_memory(const std::vector<Task>& tasks, int jobs) {
 }
 
 // Of a job that has ended without a last word.
-Ending explain(const MpirunEnd& end, Seconds timeout) {
-  if (end.frozen_rank) return {Ending::Kind::lost_rank, mpi::Stop::late(*end.frozen_rank, timeout)};
+JobEnd explain(const MpirunEnd& end, Seconds timeout) {
+  if (end.frozen_rank) return {JobEnd::Kind::lost_rank, mpi::Stop::late(*end.frozen_rank, timeout)};
   std::cerr << end.diagnostics;
   const std::string status = concat("mpirun exited with status ", end.status);
   if (!end.dead_rank) {
-    return {Ending::Kind::error, {.message = "the job did not finish; " + status}};
+    return {JobEnd::Kind::error, {.message = "the job did not finish; " + status}};
   }
   const char* fate = end.status > 128 ? " was killed by a signal; " : " died; ";
-  return {Ending::Kind::lost_rank,
+  return {JobEnd::Kind::lost_rank,
           {.culprits = {*end.dead_rank}, .message = concat("rank ", *end.dead_rank, fate, status)}};
 }
 
@@ -85,33 +86,34 @@ void launch(const CommonArguments& common, const ValidateArguments& arguments,
   std::vector<std::string> again = common.given;
   again.insert(again.begin() + 1, "--relay");
   const MpirunEnd end = run_under_mpirun(mpirun, again, [&](const std::string& line) {
-    const std::optional<News> news = parse_relayed(line);
-    if (news) output.show(*news);
-    if (!news) std::cerr << line << "\n";
-    return news.has_value();
+    const std::optional<ValidateEvent> event = parse_relayed(line);
+    if (event) output.show(*event);
+    if (!event) std::cerr << line << "\n";
+    return event.has_value();
   });
-  if (!output.has_ended()) output.show(news_of(explain(end, mpirun.timeout)));
+  if (!output.has_ended()) output.show(event_of(explain(end, mpirun.timeout)));
 }
 
-Ending conduct(validation::Conductor& conductor, const CommonArguments& common,
+JobEnd control(harness::validation::Controller& controller, const CommonArguments& common,
                const ValidateArguments& arguments,
-               const std::function<void(const News&)>& publish) {
-  const int started = conductor.backend().world.size();
+               const std::function<void(const ValidateEvent&)>& publish) {
+  const int started = controller.backend().world.size();
   const int limit = std::min(arguments.processes.value_or(started), started);
-  publish(news_of_start(limit));
+  publish(start_event(limit));
   std::vector<Task> tasks;
   try {
     tasks = read_tasks(common, arguments, limit);
     require_processes(tasks, limit,
                       concat(limit < started ? "--processes is " : "mpirun has started ", limit));
   } catch (const formats::InputError& error) {
-    return Ending::of(error);
+    return JobEnd::of(error);
   }
-  const auto run = [&](const validation::Source& source, const std::filesystem::path& out) {
+  const auto run = [&](const harness::validation::Source& source,
+                       const std::filesystem::path& out) {
     const auto begin = std::chrono::steady_clock::now();
-    validation::Validation result = validate(conductor, source, {common.jobs, out});
-    publish(news_of(source, std::move(result),
-                    Seconds(std::chrono::steady_clock::now() - begin).count()));
+    harness::validation::Validation result = validate(controller, source, {common.jobs, out});
+    publish(event_of(source, std::move(result),
+                     Seconds(std::chrono::steady_clock::now() - begin).count()));
   };
   for (const Task& task : tasks) run(source_of(task, arguments, limit), task.out);
   for (int64_t index = 0; index < arguments.cases.value_or(0); ++index) {
@@ -123,24 +125,24 @@ Ending conduct(validation::Conductor& conductor, const CommonArguments& common,
 ExitCode join(const CommonArguments& common, const ValidateArguments& arguments,
               ValidateOutput& output) {
   if (arguments.on_gpus()) models::compute_deterministically();
-  const auto publish = [&](const News& news) {
-    arguments.relays ? relay(news) : output.show(news);
+  const auto publish = [&](const ValidateEvent& event) {
+    arguments.relays ? relay(event) : output.show(event);
   };
-  const auto on_end = [&](const Ending& ending, bool is_process_0) {
-    publish(news_of(ending));
+  const auto on_end = [&](const JobEnd& ending, bool is_process_0) {
+    publish(event_of(ending));
     // Another process has no results, and must not replace the report of those so far.
     if (!arguments.relays) return static_cast<int>(output.conclude(/*may_write=*/is_process_0));
-    return ending.kind == Ending::Kind::done ? 0 : 1;
+    return ending.kind == JobEnd::Kind::done ? 0 : 1;
   };
   const auto on_beat = [&] {
-    if (arguments.relays) relay(News::object());
+    if (arguments.relays) relay(ValidateEvent::object());
   };
   return static_cast<ExitCode>(
-      validation::run_session({arguments.on_gpus(), arguments.uses_nccl(),
-                               Seconds(arguments.timeout_seconds), on_beat, on_end},
-                              [&](validation::Conductor& conductor) {
-                                return conduct(conductor, common, arguments, publish);
-                              }));
+      harness::validation::run_session({arguments.on_gpus(), arguments.uses_nccl(),
+                                        Seconds(arguments.timeout_seconds), on_beat, on_end},
+                                       [&](harness::validation::Controller& controller) {
+                                         return control(controller, common, arguments, publish);
+                                       }));
 }
 
 }  // namespace
@@ -153,7 +155,7 @@ ExitCode validate_command(const CommonArguments& common, const ValidateArguments
   } catch (const std::filesystem::filesystem_error&) {
     throw;
   } catch (const std::exception& error) {
-    output.show(news_of(Ending::of(error)));
+    output.show(event_of(JobEnd::of(error)));
   }
   return output.conclude();
 }

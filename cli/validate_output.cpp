@@ -9,48 +9,48 @@
 
 namespace shardsim::cli {
 
-using scenarios::Verdict;
+using harness::Verdict;
 
-void ValidateOutput::show(const News& news) {
+void ValidateOutput::show(const ValidateEvent& event) {
   const std::scoped_lock lock(mutex_);
-  if (news.contains("processes")) processes_ = news["processes"];
-  if (news.contains("report")) {
-    show_result(news);
+  if (event.contains("processes")) processes_ = event["processes"];
+  if (event.contains("report")) {
+    show_result(event);
     // In case this process does not live to conclude.
     write_reports(common_, report_of(count("fail") > 0 ? Verdict::fail : Verdict::inconclusive));
   }
-  if (news.contains("end") && !has_ended()) end_ = news;
+  if (event.contains("end") && !has_ended()) end_ = event;
 }
 
-void ValidateOutput::show_result(const News& news) {
-  const News& report = news["report"];
+void ValidateOutput::show_result(const ValidateEvent& event) {
+  const ValidateEvent& report = event["report"];
   const bool is_first = verdicts_.empty();
   ++verdicts_[report["verdict"]];
-  if (news.contains("refusal")) {
-    std::cerr << "shardsim: " << news["refusal"].get<std::string>() << "\n";
+  if (event.contains("refusal")) {
+    std::cerr << "shardsim: " << event["refusal"].get<std::string>() << "\n";
     refused_ = true;
   }
   const bool fails = report["verdict"] == "fail";
   std::string file = report["scenario"];
-  if (!news.contains("yaml")) {
+  if (!event.contains("yaml")) {
     reports_.push_back(report);
   } else if (fails) {
-    file = write_scenario(common_.folder(), "validate", news["yaml"]);
+    file = write_scenario(common_.folder(), "validate", event["yaml"]);
     findings_.push_back(report);
-    findings_.back().update(News{{"scenario", file}, {"replay", replay_of(news, file)}});
+    findings_.back().update(ValidateEvent{{"scenario", file}, {"replay", replay_of(event, file)}});
   } else {
     return;
   }
   if (common_.json) return;
-  std::cout << (is_first ? "" : "\n") << news["text"].get<std::string>()
-            << (fails ? "  replay: " + replay_of(news, file) + "\n" : "")
-            << news["last_line"].get<std::string>() << std::flush;
+  std::cout << (is_first ? "" : "\n") << event["text"].get<std::string>()
+            << (fails ? "  replay: " + replay_of(event, file) + "\n" : "")
+            << event["last_line"].get<std::string>() << std::flush;
 }
 
-std::string ValidateOutput::replay_of(const News& news, const std::string& file) const {
+std::string ValidateOutput::replay_of(const ValidateEvent& event, const std::string& file) const {
   std::string command =
       concat(shell_word(common_.program), " validate ", shell_word(file), " --backend ",
-             arguments_.backend, news["flags"].get<std::string>(), " --processes ", processes_);
+             arguments_.backend, event["flags"].get<std::string>(), " --processes ", processes_);
   if (arguments_.device) command += " --device " + *arguments_.device;
   if (arguments_.timeout_seconds != ValidateArguments().timeout_seconds) {
     command += concat(" --timeout ", arguments_.timeout_seconds);
@@ -65,21 +65,21 @@ int64_t ValidateOutput::count(const std::string& verdict) const {
   return verdicts_.contains(verdict) ? verdicts_.at(verdict) : 0;
 }
 
-News ValidateOutput::report_of(Verdict verdict) const {
-  News report{{"format", 1}, {"verdict", name_of(verdict)}};
+ValidateEvent ValidateOutput::report_of(Verdict verdict) const {
+  ValidateEvent report{{"format", 1}, {"verdict", name_of(verdict)}};
   if (arguments_.cases) {
-    report.update(News{{"cases", total()}, {"inconclusive", count("inconclusive")}});
+    report.update(ValidateEvent{{"cases", total()}, {"inconclusive", count("inconclusive")}});
   } else if (has_ended() && end_["end"] == "done") {
     return reports_.size() == 1 ? reports_[0] : reports_;
   } else {
-    report.update(News{{"simulated", nullptr}, {"real", nullptr}});
+    report.update(ValidateEvent{{"simulated", nullptr}, {"real", nullptr}});
   }
   if (!has_ended()) report["notes"] = {"the job has not finished"};
   report["findings"] = findings_;
   if (end_.contains("finding")) report["findings"].push_back(end_["finding"]);
   if (end_.contains("message")) report["notes"] = {end_["message"]};
   if (reports_.empty()) return report;
-  News all = reports_;
+  ValidateEvent all = reports_;
   all.push_back(report);
   return all;
 }
@@ -98,7 +98,7 @@ ExitCode ValidateOutput::conclude(bool may_write) {
   if (count("fail") > 0 || end == "fail") verdict = Verdict::fail;
   if (!common_.json) {
     if (end == "fail") {
-      const News& finding = end_["finding"];
+      const ValidateEvent& finding = end_["finding"];
       std::cout << "FAIL " << finding["check"].get<std::string>() << "  the job was ended\n"
                 << indented(finding["message"], 2);
     }
@@ -106,7 +106,7 @@ ExitCode ValidateOutput::conclude(bool may_write) {
       std::cout << count_of(total(), "case") << " on up to " << processes_
                 << " processes: " << count("fail") << " failed, " << count("inconclusive")
                 << " could not be judged\n"
-                << shout(verdict) << "\n";
+                << upper_case(verdict) << "\n";
     } else if (total() > 1) {
       std::cout << "\n" << count("pass") << " of " << total() << " scenarios passed\n";
     }

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/file.h"
+#include "harness/targets/mpi/session.h"
 #include "property_tests/generator.h"
+#include "support/formats/file.h"
 #include "support/text.h"
-#include "validation/session.h"
 
 namespace shardsim::cli {
 namespace {
@@ -44,7 +44,7 @@ std::vector<Task> read_tasks(const CommonArguments& common, const ValidateArgume
   if (!arguments.cases) {
     std::ranges::for_each(arguments.paths, require_readable_by_all);
     return prepare_tasks(common, arguments.paths, overrides_within(arguments, limit),
-                         validation::export_folders);
+                         harness::validation::export_folders);
   }
   const scenarios::Overrides& overrides = arguments.overrides;
   if (overrides.dp > limit) {
@@ -66,12 +66,14 @@ void require_processes(const std::vector<Task>& tasks, int processes, const std:
   }
 }
 
-validation::Source source_of(const Task& task, const ValidateArguments& arguments, int limit) {
+harness::validation::Source source_of(const Task& task, const ValidateArguments& arguments,
+                                      int limit) {
   return {task.scenario.file, "", overrides_within(arguments, limit)};
 }
 
 // A case that is too large is not left out, but made smaller.
-validation::Source source_of_case(int64_t index, const ValidateArguments& arguments, int limit) {
+harness::validation::Source source_of_case(int64_t index, const ValidateArguments& arguments,
+                                           int limit) {
   scenarios::Overrides overrides = overrides_within(arguments, limit);
   const auto scenario = fuzz::generate_case(std::exchange(overrides.seed, {}).value_or(0), index);
   if (!overrides.dp && scenario["topology"]["dp"] > limit) {

@@ -3,7 +3,7 @@
 
 #include "cli/scenario_files.h"
 #include "cli/validate_command.h"
-#include "validation/protocol.h"
+#include "harness/targets/mpi/protocol.h"
 
 namespace shardsim::cli {
 
@@ -16,7 +16,9 @@ std::vector<Task> read_tasks(const CommonArguments& common, const ValidateArgume
 // Throws InputError, with the reason why there are no more processes than these.
 void require_processes(const std::vector<Task>& tasks, int processes, const std::string& reason);
 
-validation::Source source_of(const Task& task, const ValidateArguments& arguments, int limit);
-validation::Source source_of_case(int64_t index, const ValidateArguments& arguments, int limit);
+harness::validation::Source source_of(const Task& task, const ValidateArguments& arguments,
+                                      int limit);
+harness::validation::Source source_of_case(int64_t index, const ValidateArguments& arguments,
+                                           int limit);
 
 }  // namespace shardsim::cli

@@ -36,19 +36,19 @@ void Gatherer::start(Parameters parameters, Values values) {
           .push_back(parameter);
     }
   }
-  for (auto& [route, together] : by_route) take_off(route, std::move(together));
+  for (auto& [route, together] : by_route) start_gather(route, std::move(together));
 }
 
 void Gatherer::wait(Parameter& parameter) {
   if (parameter.state == State::in_flight) {
-    land(std::ranges::find_if(flights_, [&](const Flight& flight) {
+    finish_gather(std::ranges::find_if(flights_, [&](const Flight& flight) {
       return std::ranges::count(flight.parameters, &parameter) > 0;
     }));
   }
 }
 
 void Gatherer::wait_for_all() {
-  while (!flights_.empty()) land(flights_.begin());
+  while (!flights_.empty()) finish_gather(flights_.begin());
 }
 
 void Gatherer::release(Parameter& parameter) {
@@ -58,7 +58,7 @@ void Gatherer::release(Parameter& parameter) {
   parameter.whole = {};
 }
 
-void Gatherer::take_off(Route route, std::vector<Parameter*> parameters) {
+void Gatherer::start_gather(Route route, std::vector<Parameter*> parameters) {
   const RankGroup group = route.secondary ? parameters[0]->layout.secondary_group(context_.rank())
                                           : context_.communicator.world();
   Flight& flight = flights_.emplace_back(
@@ -101,7 +101,7 @@ void Gatherer::take_off(Route route, std::vector<Parameter*> parameters) {
                                    .parameters = names_of(flight.parameters)});
 }
 
-void Gatherer::land(std::list<Flight>::iterator flight) {
+void Gatherer::finish_gather(std::list<Flight>::iterator flight) {
   context_.communicator.wait(flight->ticket);
   if (flight->route.dtype == DType::byte) {
     decode(*flight);

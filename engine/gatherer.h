@@ -43,8 +43,8 @@ class Gatherer {
     Ticket ticket{};
   };
 
-  void take_off(Route route, std::vector<Parameter*> parameters);
-  void land(std::list<Flight>::iterator flight);
+  void start_gather(Route route, std::vector<Parameter*> parameters);
+  void finish_gather(std::list<Flight>::iterator flight);
   void decode(const Flight& flight) const;
 
   Context context_;

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/checkpoint/transfer.h"
+#include "engine/model_buffer.h"
 #include "engine/parameter.h"
 #include "engine/reducer.h"
 

@@ -28,20 +28,20 @@ void Reducer::add(Parameter& parameter, Gradient gradient) {
 
 void Reducer::finish() {
   for (const auto& [wire_dtype, bucket] : buckets_) send(wire_dtype);
-  land();
+  finish_reduction();
 }
 
 void Reducer::send(DType wire_dtype) {
   Bucket bucket = std::exchange(buckets_.at(wire_dtype), {});
   if (bucket.parameters.empty()) return;
-  land();
+  finish_reduction();
   flight_ = wire_dtype == DType::byte
                 ? start_quantized_reduction(context_, bucket.parameters, bucket.gradients)
                 : start_reduce_scatter(context_, bucket.parameters, bucket.gradients, wire_dtype);
   in_flight_ = std::move(bucket.parameters);
 }
 
-void Reducer::land() {
+void Reducer::finish_reduction() {
   if (!flight_) return;
   const ConstElements row = flight_->finish();
   std::vector<std::array<ConstElements, 2>> terms;

@@ -34,7 +34,7 @@ class Reducer {
   };
 
   void send(DType wire_dtype);
-  void land();
+  void finish_reduction();
 
   Context context_;
   std::map<DType, Bucket> buckets_;  // By the type on the wire.

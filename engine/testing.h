@@ -6,23 +6,9 @@
 #include <mutex>
 
 #include "engine/engine.h"
-#include "sim/cluster.h"
 #include "support/testing.h"
 
 namespace shardsim {
-
-using RankTask = std::function<void(const Platform&)>;
-
-inline std::vector<sim::Incident> on_ranks(const RankTask& task, int ranks = 6,
-                                           Storage* storage = nullptr) {
-  return sim::Cluster({.topology = {ranks, 4}, .jobs = 2, .storage = storage}).run(task).incidents;
-}
-
-inline void expect_no_incident(const RankTask& task, int ranks = 6, Storage* storage = nullptr) {
-  for (const sim::Incident& incident : on_ranks(task, ranks, storage)) {
-    ADD_FAILURE() << incident.message;
-  }
-}
 
 // LibTorch's layers draw from one generator, which the ranks have to take turns at.
 inline std::mutex& generator_mutex() {

@@ -10,4 +10,3 @@ shardsim_test(kernels_test
   SOURCES cpu/vector_test.cpp scalar_test.cpp
   LIBRARIES agreement_tests PkgConfig::highway)
 shardsim_benchmark(kernels_bench SOURCES kernels_bench.cpp LIBRARIES shardsim::kernels)
-shardsim_benchmark(aten_bench SOURCES aten_bench.cpp LIBRARIES shardsim::engine)

@@ -1,6 +1,6 @@
 shardsim_layer(planning
   SOURCES
-    adapters.cpp architectures.cpp blueprint.cpp
-    forecast.cpp hazards.cpp inventory.cpp miniature.cpp
-    placement.cpp plan.cpp rehearsal.cpp sizes.cpp small_language_model.cpp small_probe.cpp
+    adapters.cpp architectures.cpp full_size_job.cpp
+    estimate.cpp hazards.cpp inventory.cpp miniature.cpp
+    placement.cpp plan.cpp access_trace.cpp sizes.cpp small_language_model.cpp small_probe.cpp
   LAYERS scenarios)

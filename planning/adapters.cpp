@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/document.h"
-#include "formats/regex.h"
-#include "models/lora_spec.h"
-#include "models/peft_folder.h"
 #include "planning/architectures.h"
+#include "scenarios/models/lora_spec.h"
+#include "scenarios/models/peft_folder.h"
+#include "support/formats/document.h"
+#include "support/formats/regex.h"
 #include "support/text.h"
 
 namespace shardsim::planning {

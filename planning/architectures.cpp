@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "models/hugging_face.h"
+#include "scenarios/models/hugging_face.h"
 #include "support/text.h"
 
 namespace shardsim::planning {

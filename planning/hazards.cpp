@@ -5,8 +5,8 @@
 #include <iomanip>
 #include <set>
 
-#include "formats/document.h"
-#include "models/lora_spec.h"
+#include "scenarios/models/lora_spec.h"
+#include "support/formats/document.h"
 #include "support/text.h"
 
 namespace shardsim::planning {
@@ -34,11 +34,11 @@ bool is_dequantized_wrongly(const engine::Layout& layout) {
 
 class Survey {
  public:
-  Survey(const Blueprint& job, const Forecast& forecast, std::filesystem::path regressions)
+  Survey(const FullSizeJob& job, const Estimate& estimate, std::filesystem::path regressions)
       : job_(job), regressions_(std::move(regressions)) {
     for (const models::ParameterSpec& spec : job.model.parameters()) {
       candidates_.push_back(
-          {spec, job.layout_of(spec.numel()), forecast.gets_gradient[candidates_.size()]});
+          {spec, job.layout_of(spec.numel()), estimate.gets_gradient[candidates_.size()]});
     }
   }
 
@@ -172,7 +172,7 @@ class Survey {
     const std::string file = regression + ".yaml";
     std::vector<std::string> passing;
     for (const auto& [releases, cause, needs] :
-         scenarios::parse_scenario(formats::read_document(regressions_ / file)).sightings) {
+         scenarios::parse_scenario(formats::read_document(regressions_ / file)).records) {
       std::ranges::copy(releases, std::back_inserter(cause.empty() ? passing : hazard->releases));
     }
     hazard->regression = "regressions/" + file;
@@ -181,7 +181,7 @@ class Survey {
                passing.empty() ? "" : " (not on " + join(passing) + ")", ": ", effect);
   }
 
-  const Blueprint& job_;
+  const FullSizeJob& job_;
   std::filesystem::path regressions_;
   std::vector<Candidate> candidates_;
   std::vector<Hazard> hazards_;
@@ -200,9 +200,9 @@ std::string Hazard::describe_parameters() const {
   return concat(count_of(std::ssize(parameters), "tensor"), ": ", format_names(roles));
 }
 
-std::vector<Hazard> find_hazards(const Blueprint& job, const Forecast& forecast,
+std::vector<Hazard> find_hazards(const FullSizeJob& job, const Estimate& estimate,
                                  const std::filesystem::path& regressions) {
-  return Survey(job, forecast, regressions).hazards();
+  return Survey(job, estimate, regressions).hazards();
 }
 
 }  // namespace shardsim::planning

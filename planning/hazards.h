@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "planning/forecast.h"
+#include "planning/estimate.h"
 
 namespace shardsim::planning {
 
@@ -22,7 +22,7 @@ struct Hazard {
 };
 
 // `regressions` is the folder of those scenarios.
-std::vector<Hazard> find_hazards(const Blueprint& job, const Forecast& forecast,
+std::vector<Hazard> find_hazards(const FullSizeJob& job, const Estimate& estimate,
                                  const std::filesystem::path& regressions);
 
 // DeepSpeed once sliced a parameter at the start of each secondary shard.

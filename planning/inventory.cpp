@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "formats/document.h"
-#include "formats/regex.h"
-#include "models/hugging_face.h"
 #include "planning/architectures.h"
+#include "scenarios/models/hugging_face.h"
+#include "support/formats/document.h"
+#include "support/formats/regex.h"
 #include "support/text.h"
 
 namespace shardsim::planning {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "models/causal_lm_spec.h"
+#include "scenarios/models/causal_lm_spec.h"
 
 namespace shardsim::planning {
 

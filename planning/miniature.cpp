@@ -4,9 +4,9 @@
 #include <limits>
 #include <set>
 
-#include "formats/document.h"
 #include "planning/small_model.h"
 #include "scenarios/deepspeed_writer.h"
+#include "support/formats/document.h"
 #include "support/text.h"
 
 namespace shardsim::planning {
@@ -21,7 +21,7 @@ constexpr int max_repetitions = 2;
 constexpr double max_initial_scale = 0x1p8;
 
 // As a scenario has it, if it can run as it is in a few seconds.
-std::optional<Json> whole_model(const Blueprint& job, const fs::path& path) {
+std::optional<Json> whole_model(const FullSizeJob& job, const fs::path& path) {
   int64_t padded = 0;
   for (const models::ParameterSpec& parameter : job.model.parameters())
     padded += job.layout_of(parameter.numel()).shard_numel() * job.dp();
@@ -38,7 +38,7 @@ std::optional<Json> whole_model(const Blueprint& job, const fs::path& path) {
 
 // A threshold of persistence keeps to the same parameters. A size that is measured in parameters
 // shrinks as they do, and one that is measured against the model as that does.
-void scale_sizes(const Blueprint& job, const SmallModel& small, ZeroConfig& zero) {
+void scale_sizes(const FullSizeJob& job, const SmallModel& small, ZeroConfig& zero) {
   double numel = 0;
   int64_t largest_persistent = 0;
   int64_t smallest_other = std::numeric_limits<int64_t>::max();
@@ -66,7 +66,7 @@ void scale_sizes(const Blueprint& job, const SmallModel& small, ZeroConfig& zero
     scale(*size, by_model);
 }
 
-void describe_shrinking(const Blueprint& job, const SmallModel& small,
+void describe_shrinking(const FullSizeJob& job, const SmallModel& small,
                         std::vector<std::string>& notes) {
   int64_t numel = 0;
   std::set<std::string> changed;
@@ -96,7 +96,7 @@ void shorten(scenarios::TrainingConfig& training) {
 
 }  // namespace
 
-Miniature make_miniature(const Blueprint& job, const fs::path& model_path) {
+Miniature make_miniature(const FullSizeJob& job, const fs::path& model_path) {
   Miniature miniature;
   scenarios::TrainingConfig training = job.training;
   SmallModel small;

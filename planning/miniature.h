@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "planning/blueprint.h"
+#include "planning/full_size_job.h"
 
 namespace shardsim::planning {
 
@@ -14,7 +14,7 @@ struct Miniature {
   std::vector<std::string> notes;   // All that was changed.
 };
 
-// It trains, saves, resumes and exports. `model_path` is the one that the blueprint was read from.
-Miniature make_miniature(const Blueprint& job, const std::filesystem::path& model_path);
+// It trains, saves, resumes and exports. `model_path` is the one that the job was read from.
+Miniature make_miniature(const FullSizeJob& job, const std::filesystem::path& model_path);
 
 }  // namespace shardsim::planning

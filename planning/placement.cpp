@@ -10,7 +10,7 @@ sim::MemoryUsage& at(Placement& placement, Offload place) {
 }
 
 // The shards that are trained, cut as the optimizer cuts one group of parameters.
-std::vector<std::vector<const models::ParameterSpec*>> sub_groups_of(const Blueprint& job) {
+std::vector<std::vector<const models::ParameterSpec*>> sub_groups_of(const FullSizeJob& job) {
   std::vector<std::vector<const models::ParameterSpec*>> groups;
   int64_t numel = 0;
   for (const models::ParameterSpec& parameter : job.model.parameters()) {
@@ -25,7 +25,7 @@ std::vector<std::vector<const models::ParameterSpec*>> sub_groups_of(const Bluep
   return groups;
 }
 
-void place_training_state(const Blueprint& job, Placement& placement) {
+void place_training_state(const FullSizeJob& job, Placement& placement) {
   const scenarios::TrainingConfig& training = job.training;
   const bool is_offloaded = training.offload_optimizer != Offload::none;
   const auto groups = sub_groups_of(job);
@@ -50,13 +50,13 @@ void place_training_state(const Blueprint& job, Placement& placement) {
 
 }  // namespace
 
-Placement place_memory(const Blueprint& job, const Forecast& forecast) {
+Placement place_memory(const FullSizeJob& job, const Estimate& estimate) {
   Placement placement;
   for (const MemoryKind kind : {MemoryKind::gathered, MemoryKind::communication}) {
-    at(placement, Offload::none)[kind] = forecast.memory[kind];
+    at(placement, Offload::none)[kind] = estimate.memory[kind];
   }
   sim::MemoryUsage& shards = at(placement, job.training.offload_parameters);
-  shards[MemoryKind::shard] = forecast.memory[MemoryKind::shard];
+  shards[MemoryKind::shard] = estimate.memory[MemoryKind::shard];
   // Under qwZ too, a secondary shard is kept in the parameter's own type.
   for (const models::ParameterSpec& parameter : job.model.parameters()) {
     const engine::Layout layout = job.layout_of(parameter.numel());

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "planning/forecast.h"
+#include "planning/estimate.h"
 
 namespace shardsim::planning {
 
@@ -13,6 +13,6 @@ inline constexpr auto places = std::to_array<std::string_view>({"device", "host"
 // On each rank, for each of those.
 using Placement = std::array<sim::MemoryUsage, places.size()>;
 
-Placement place_memory(const Blueprint& job, const Forecast& forecast);
+Placement place_memory(const FullSizeJob& job, const Estimate& estimate);
 
 }  // namespace shardsim::planning

@@ -16,7 +16,7 @@ Json parameters_json(const Plan& plan) {
                     {"shape", parameter.shape},
                     {"dtype", name_of(parameter.dtype)},
                     {"trainable", parameter.trainable},
-                    {"persistent", static_cast<bool>(plan.forecast.persistent[list.size()])},
+                    {"persistent", static_cast<bool>(plan.estimate.persistent[list.size()])},
                     {"numel", layout.numel},
                     {"shard_numel", layout.shard_numel()},
                     {"secondary_numel", layout.hpz > 1 ? layout.secondary_numel() : 0},
@@ -49,11 +49,11 @@ int64_t Plan::trainable_numel() const {
   return sum;
 }
 
-Plan make_plan(Blueprint job, const std::filesystem::path& regressions) {
+Plan make_plan(FullSizeJob job, const std::filesystem::path& regressions) {
   Plan plan{std::move(job)};
-  plan.forecast = forecast(plan.job);
-  plan.memory = place_memory(plan.job, plan.forecast);
-  plan.hazards = find_hazards(plan.job, plan.forecast, regressions);
+  plan.estimate = estimate(plan.job);
+  plan.memory = place_memory(plan.job, plan.estimate);
+  plan.hazards = find_hazards(plan.job, plan.estimate, regressions);
   plan.notes = plan.job.notes;
   plan.notes.emplace_back(
       "memory excludes activations, gradients before their reduction, what the optimizer needs "
@@ -67,7 +67,7 @@ Plan make_plan(Blueprint job, const std::filesystem::path& regressions) {
 }
 
 Json to_json(const Plan& plan) {
-  const Blueprint& job = plan.job;
+  const FullSizeJob& job = plan.job;
   Json hazards = Json::array();
   for (const Hazard& hazard : plan.hazards) {
     hazards.push_back({{"kind", hazard.kind},
@@ -85,8 +85,8 @@ Json to_json(const Plan& plan) {
           {"trainable_numel", plan.trainable_numel()},
           {"memory", memory_json(plan)},
           {"traffic",
-           {{"cross_node_bytes", plan.forecast.traffic.cross_node_bytes},
-            {"in_node_bytes", plan.forecast.traffic.in_node_bytes}}},
+           {{"cross_node_bytes", plan.estimate.traffic.cross_node_bytes},
+            {"in_node_bytes", plan.estimate.traffic.in_node_bytes}}},
           {"hazards", hazards},
           {"notes", plan.notes},
           {"parameters", parameters_json(plan)}};

@@ -9,8 +9,8 @@ namespace shardsim::planning {
 
 // All that can be said of a job without running it.
 struct Plan {
-  Blueprint job;
-  Forecast forecast;
+  FullSizeJob job;
+  Estimate estimate;
   Placement memory;
   std::vector<Hazard> hazards;
   std::vector<std::string> notes;
@@ -19,7 +19,7 @@ struct Plan {
 };
 
 // `regressions` is the folder of the known bugs' scenarios. Throws InputError.
-Plan make_plan(Blueprint job, const std::filesystem::path& regressions);
+Plan make_plan(FullSizeJob job, const std::filesystem::path& regressions);
 
 // The format of docs/planning.md.
 nlohmann::ordered_json to_json(const Plan& plan);

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "models/causal_lm_spec.h"
+#include "scenarios/models/causal_lm_spec.h"
 
 namespace shardsim::planning {
 

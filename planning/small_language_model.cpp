@@ -3,11 +3,11 @@
 #include <numeric>
 #include <set>
 
-#include "formats/document.h"
-#include "formats/regex.h"
-#include "models/lora_spec.h"
 #include "planning/sizes.h"
 #include "planning/small_model.h"
+#include "scenarios/models/lora_spec.h"
+#include "support/formats/document.h"
+#include "support/formats/regex.h"
 #include "support/text.h"
 
 namespace shardsim::planning {
@@ -41,7 +41,7 @@ Json lora_for_any_depth(const models::CausalLmSpec& model) {
 // Changes one size at a time, for as long as that helps.
 class Search {
  public:
-  explicit Search(const Blueprint& job)
+  explicit Search(const FullSizeJob& job)
       : job_(job),
         full_(Sizes::of(job.model.spec)),
         lora_json_(lora_for_any_depth(job.model.spec)) {
@@ -142,7 +142,7 @@ class Search {
                            change("vocabulary", &Sizes::vocabulary)});
   }
 
-  const Blueprint& job_;
+  const FullSizeJob& job_;
   Sizes full_;
   Json lora_json_;
   std::optional<models::LoraConfig> lora_;
@@ -151,7 +151,7 @@ class Search {
 
 }  // namespace
 
-SmallModel shrink_language_model(const Blueprint& job) {
+SmallModel shrink_language_model(const FullSizeJob& job) {
   return Search(job).best();
 }
 

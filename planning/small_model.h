@@ -4,9 +4,9 @@
 #include <bitset>
 #include <nlohmann/json.hpp>
 
-#include "models/lora_config.h"
-#include "planning/blueprint.h"
+#include "planning/full_size_job.h"
 #include "planning/hazards.h"
+#include "scenarios/models/lora_config.h"
 
 namespace shardsim::planning {
 
@@ -18,7 +18,7 @@ inline int64_t affordable_numel(int dp) {
 
 using Edges = std::bitset<6>;
 
-inline Edges edges_of(const Blueprint& job, int64_t numel) {
+inline Edges edges_of(const FullSizeJob& job, int64_t numel) {
   const engine::Layout layout = job.layout_of(numel);
   const std::array met{numel < job.dp(),
                        layout.padding_numel() > 0,
@@ -53,9 +53,9 @@ struct SmallModel {
 };
 
 // Of a native model: the same modules, in fewer and narrower layers.
-SmallModel shrink_language_model(const Blueprint& job);
+SmallModel shrink_language_model(const FullSizeJob& job);
 
 // Of any other: a probe with one parameter for each role.
-SmallModel shrink_to_probe(const Blueprint& job);
+SmallModel shrink_to_probe(const FullSizeJob& job);
 
 }  // namespace shardsim::planning

@@ -12,7 +12,7 @@ using Json = nlohmann::ordered_json;
 constexpr int64_t max_layers = 64;
 
 // One for each role, and first those whose edges no earlier one meets.
-std::vector<const models::ParameterSpec*> representatives(const Blueprint& job, int64_t most) {
+std::vector<const models::ParameterSpec*> representatives(const FullSizeJob& job, int64_t most) {
   std::set<std::string> roles;
   std::set<std::tuple<std::string, bool, bool>> kinds;
   std::vector<const models::ParameterSpec*> chosen;
@@ -34,7 +34,7 @@ std::vector<const models::ParameterSpec*> representatives(const Blueprint& job, 
 }
 
 // The least that has as much padding and meets the same edges, or else the most that is allowed.
-int64_t smaller_numel(const Blueprint& job, int64_t full, int64_t most) {
+int64_t smaller_numel(const FullSizeJob& job, int64_t full, int64_t most) {
   const int64_t padding = job.layout_of(full).padding_numel();
   int64_t numel = job.dp() - padding;
   while (numel < full && edges_of(job, numel) != edges_of(job, full) && numel + job.dp() <= most)
@@ -50,7 +50,7 @@ std::string layer_name(std::string name) {
 
 }  // namespace
 
-SmallModel shrink_to_probe(const Blueprint& job) {
+SmallModel shrink_to_probe(const FullSizeJob& job) {
   const int64_t budget = affordable_numel(job.dp());
   const auto chosen = representatives(job, std::min(max_layers, budget / job.dp() / 4));
   SmallModel small{{{"kind", "probe"}, {"layers", Json::array()}}};

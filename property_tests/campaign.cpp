@@ -2,10 +2,10 @@
 
 #include <future>
 
+#include "harness/situations.h"
 #include "property_tests/generator.h"
 #include "property_tests/worker.h"
-#include "scenarios/ordered_loop.h"
-#include "scenarios/situations.h"
+#include "support/ordered_loop.h"
 
 namespace shardsim::fuzz {
 namespace {
@@ -18,7 +18,7 @@ constexpr int64_t repeat_every = 50;
 
 Campaign::Campaign(CampaignOptions options)
     : options_(std::move(options)), triage_(options_.established) {
-  for (const std::string& name : scenarios::declared_situations()) tally_.coverage[name] = 0;
+  for (const std::string& name : harness::declared_situations()) tally_.coverage[name] = 0;
 }
 
 void Campaign::hunt(const Look& on_case, const Look& on_bugs) {
@@ -38,7 +38,7 @@ void Campaign::shrink_bugs(const Look& on_bugs) {
     std::vector<Failure> failures;
     failures.reserve(waiting.size());
     for (const Bug* bug : waiting) failures.push_back(bug->failure);
-    scenarios::ordered_loop(
+    ordered_loop(
         std::ssize(waiting), options_.jobs, [&](int64_t i) { return shrunk(failures[i]); },
         [&](int64_t i, const Failure& result) {
           const std::scoped_lock lock(mutex_);
@@ -54,7 +54,7 @@ void Campaign::look(const Look& at) const {
 }
 
 void Campaign::work(const Look& on_case, const Look& on_bugs) {
-  Worker worker(patience, options_.deepspeed);
+  Worker worker(time_limit, options_.deepspeed);
   for (int64_t index = next_++; !is_over(index); index = next_++) {
     Json scenario =
         generate_case(options_.seed, index, {!options_.deepspeed.empty(), options_.config});
@@ -102,7 +102,7 @@ Failure Campaign::shrunk(Failure failure) const {
 
 Failure shrink_in_worker(Failure failure, const std::string& deepspeed, Duration limit,
                          bool holds_config) {
-  Worker worker(patience, deepspeed);
+  Worker worker(time_limit, deepspeed);
   const bool twice = failure.trial.check == "determinism";
   const Json first = failure.scenario;
   const auto run = [&](const Json& scenario) {

@@ -11,7 +11,7 @@
 namespace shardsim::fuzz {
 
 // How long one run may take, and the shrinking of one failure.
-inline constexpr std::chrono::seconds patience{300};
+inline constexpr std::chrono::seconds time_limit{300};
 
 struct Tally {
   int64_t cases = 0;
@@ -36,7 +36,7 @@ struct CampaignOptions {
   std::string deepspeed;                            // As a Worker takes it.
   std::optional<scenarios::TrainingConfig> config;  // Of every case.
   int jobs = 1;
-  Duration shrinking_time = patience;  // For each bug.
+  Duration shrinking_time = time_limit;  // For each bug.
 };
 
 // A case depends only on the seed and its index. The program must serve as a Worker.

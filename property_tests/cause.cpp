@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "formats/document.h"
-#include "formats/regex.h"
 #include "scenarios/scenario.h"
+#include "support/formats/document.h"
+#include "support/formats/regex.h"
 #include "support/text.h"
 
 namespace shardsim::fuzz {

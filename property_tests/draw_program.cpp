@@ -175,7 +175,7 @@ class ProgramDrawer {
 
   std::optional<Json> aim(FaultKind kind) const {
     const bool on_disk =
-        strikes_only_files(kind) || (stops_the_job(kind) && !saved_.empty() && one_in(2));
+        affects_only_files(kind) || (stops_the_job(kind) && !saved_.empty() && one_in(2));
     std::vector<Place> places = places_;
     std::erase_if(places, [&](const Place& place) {
       if (!on_disk) return place.operation != "train";

@@ -39,8 +39,8 @@ void hold_to(const scenarios::TrainingConfig& training, Draft& draft) {
   draft.survives_overflows = !scale.dynamic || scale.initial > 4 * scale.minimum;
 }
 
-Json draw_scenario(const Ground& ground) {
-  const bool for_deepspeed = ground.for_deepspeed;
+Json draw_scenario(const CaseConstraints& constraints) {
+  const bool for_deepspeed = constraints.for_deepspeed;
   Draft draft{.dp = for_deepspeed ? draw_few_ranks() : draw_dp(), .for_deepspeed = for_deepspeed};
   if (for_deepspeed) {
     Features& features = draft.features;
@@ -48,8 +48,8 @@ Json draw_scenario(const Ground& ground) {
     features.quantized_weights = features.quantized_weights && features.narrow_types;
   }
   if (draft.features.hpz) draft.hpz = draw_hpz(draft.dp);
-  if (ground.config) hold_to(*ground.config, draft);
-  draft.is_language_model = draft.dp <= (ground.config ? 16 : 8) && one_in(6);
+  if (constraints.config) hold_to(*constraints.config, draft);
+  draft.is_language_model = draft.dp <= (constraints.config ? 16 : 8) && one_in(6);
   // The cost of a case grows with dp.
   draft.is_short = draft.dp > 64 || (draft.dp > 16 && !one_in(4));
 
@@ -59,8 +59,8 @@ Json draw_scenario(const Ground& ground) {
       {"dp", draft.dp},
       {"ranks_per_node", draft.is_short ? one_of({8, 16, 7}) : one_of({1, 2, 3, 4, 8})}};
   const Json model = draw_model(draft);
-  scenario.update(ground.config ? scenario_keys(*ground.config)
-                                : Json{{"config", draw_config(draft)}});
+  scenario.update(constraints.config ? scenario_keys(*constraints.config)
+                                     : Json{{"config", draw_config(draft)}});
   scenario["model"] = model;
   if (draft.is_language_model) scenario["data"] = {{"sequence_length", between(2, 4)}};
   draw_program(draft, scenario);
@@ -77,8 +77,8 @@ int draw_hpz(int dp) {
   return one_of(divisors);
 }
 
-rc::Gen<Json> any_scenario(const Ground& ground) {
-  const auto draw = [ground] { return draw_scenario(ground); };
+rc::Gen<Json> any_scenario(const CaseConstraints& constraints) {
+  const auto draw = [constraints] { return draw_scenario(constraints); };
   return rc::gen::shrink(rc::gen::noShrink(rc::gen::exec(draw)), [](const Json& scenario) {
     return rc::seq::map(rc::seq::fromContainer(simplifications(scenario)),
                         [scenario](const Simplification& simplify) {
@@ -102,11 +102,11 @@ rc::Gen<Json> equivalent_of(const Json& scenario) {
   }));
 }
 
-Json generate_case(uint64_t seed, int64_t index, const Ground& ground) {
+Json generate_case(uint64_t seed, int64_t index, const CaseConstraints& constraints) {
   // RapidCheck keeps the state of a draw in static variables.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  return any_scenario(ground)(rc::Random(Random(seed).fork(index).next()), rc::kNominalSize)
+  return any_scenario(constraints)(rc::Random(Random(seed).fork(index).next()), rc::kNominalSize)
       .value();
 }
 

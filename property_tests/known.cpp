@@ -3,23 +3,24 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bridge/release.h"
-#include "formats/document.h"
-#include "formats/file.h"
+#include "harness/targets/python/release.h"
 #include "scenarios/scenario.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 
 namespace shardsim::fuzz {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool was_last_seen_to_pass(std::span<const scenarios::Sighting> sightings, const std::string& by) {
+bool was_last_seen_to_pass(std::span<const scenarios::ReleaseRecord> records,
+                           const std::string& by) {
   std::pair<std::vector<int>, bool> last;
-  for (const scenarios::Sighting& sighting : sightings) {
-    for (const std::string& release : sighting.releases) {
-      const std::vector<int> numbers = bridge::numbers_of(release);
-      if (numbers <= bridge::numbers_of(by))
-        last = std::max(last, {numbers, sighting.cause.empty()});
+  for (const scenarios::ReleaseRecord& record : records) {
+    for (const std::string& release : record.releases) {
+      const std::vector<int> numbers = harness::python::numbers_of(release);
+      if (numbers <= harness::python::numbers_of(by))
+        last = std::max(last, {numbers, record.cause.empty()});
     }
   }
   return last.second;
@@ -50,8 +51,8 @@ std::vector<KnownFinding> read_known_findings(const fs::path& folder, const std:
   std::vector<KnownFinding> known;
   for (const auto& [lacks_script, file] : files) {
     const scenarios::Scenario scenario = scenarios::parse_scenario(formats::read_document(file));
-    if (was_last_seen_to_pass(scenario.sightings, release)) continue;
-    for (const auto& [releases, symptom, needs] : scenario.sightings) {
+    if (was_last_seen_to_pass(scenario.records, release)) continue;
+    for (const auto& [releases, symptom, needs] : scenario.records) {
       if (symptom.empty()) continue;
       known.push_back(
           {{symptom, {needs.begin(), needs.end()}}, file.filename(), releases, scenario.about});

@@ -1,7 +1,7 @@
-#include "formats/file.h"
-#include "planning/forecast.h"
+#include "planning/estimate.h"
 #include "property_tests/draft.h"
 #include "property_tests/testing.h"
+#include "support/formats/file.h"
 
 namespace shardsim::fuzz {
 namespace {
@@ -49,31 +49,31 @@ struct Twins {
       formats::write_text(folder.path() / name, json.dump());
       return json.is_null() ? "" : (folder.path() / name).string();
     };
-    forecast = planning::forecast(planning::read_blueprint(
+    estimate = planning::estimate(planning::read_full_size_job(
         {file("ds.json", config), file("model.json", model), file("lora.json", lora), recompute},
         {.dp = draft.dp, .ranks_per_node = ranks_per_node}));
   }
 
   // The evaluation cuts the secondary shards that the last update dropped.
-  scenarios::Report run(int steps) const {
+  harness::Report run(int steps) const {
     Json whole = scenario;
     whole["program"].push_back({{"train", steps}});
     whole["program"].push_back({{"evaluate", 1}});
-    return run_scenario(parse(whole));
+    return harness::run_scenario(parse(whole));
   }
 
   Json scenario;
-  planning::Forecast forecast;
+  planning::Estimate estimate;
 };
 
-// For each kind, the most that rank 0 held in the episodes from the last step on.
-sim::MemoryUsage steady_peaks(const scenarios::Report& report) {
+// For each kind, the most that rank 0 held in the operations from the last step on.
+sim::MemoryUsage steady_peaks(const harness::Report& report) {
   sim::MemoryUsage peaks;
-  for (const scenarios::Episode& episode : report.episodes) {
-    if (episode.step < report.steps.back().step) continue;
-    for (const auto& [tick, usage] : episode.memory) {
+  for (const harness::OperationLog& log : report.operations) {
+    if (log.step < report.steps.back().step) continue;
+    for (const auto& [tick, usage] : log.memory) {
       for (size_t i = 0; i < usage.bytes_by_kind.size(); ++i) {
-        if (episode.name != "train" && i >= static_cast<size_t>(MemoryKind::gathered)) continue;
+        if (log.name != "train" && i >= static_cast<size_t>(MemoryKind::gathered)) continue;
         peaks.bytes_by_kind[i] = std::max(peaks.bytes_by_kind[i], usage.bytes_by_kind[i]);
       }
     }
@@ -85,13 +85,13 @@ TEST(Property, APlanHasTheMemoryAndTrafficThatTheSimulatorMeasures) {
   expect_holds(150, [] {
     const Twins twins;
     RC_LOG() << formats::format_yaml(twins.scenario);
-    const scenarios::Report before = twins.run(1);
-    const scenarios::Report after = twins.run(2);
-    RC_ASSERT(after.ledger.findings.empty());
-    RC_PRE(after.ledger.undecided.empty() &&
-           std::ranges::none_of(after.steps, &scenarios::Step::skipped));
+    const harness::Report before = twins.run(1);
+    const harness::Report after = twins.run(2);
+    RC_ASSERT(after.results.findings.empty());
+    RC_PRE(after.results.undecided.empty() &&
+           std::ranges::none_of(after.steps, &harness::Step::skipped));
 
-    const auto& [memory, persistent_bytes, traffic, persistent, gets_gradient] = twins.forecast;
+    const auto& [memory, persistent_bytes, traffic, persistent, gets_gradient] = twins.estimate;
     RC_ASSERT(traffic.cross_node_bytes ==
               after.traffic.cross_node_bytes - before.traffic.cross_node_bytes);
     RC_ASSERT(traffic.in_node_bytes == after.traffic.in_node_bytes - before.traffic.in_node_bytes);

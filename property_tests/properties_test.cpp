@@ -1,15 +1,15 @@
 #include "engine/checkpoint.h"
 #include "engine/checkpoint/checksum.h"
 #include "engine/layout.h"
-#include "formats/document.h"
-#include "formats/file.h"
-#include "formats/safetensors.h"
 #include "kernels/kernels.h"
 #include "property_tests/draw.h"
 #include "property_tests/generator.h"
 #include "property_tests/shrinker.h"
 #include "property_tests/testing.h"
 #include "sim/disk.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
+#include "support/formats/safetensors.h"
 
 namespace shardsim::fuzz {
 namespace {
@@ -29,12 +29,13 @@ Json quiet_scenario() {
   return scenario;
 }
 
-std::string digest_of(const Json& scenario, const scenarios::EngineTargetOptions& options = {}) {
+std::string digest_of(const Json& scenario, const harness::EngineTargetOptions& options = {}) {
   const scenarios::Scenario parsed = parse(scenario);
   const TemporaryFolder out;
-  const scenarios::Report report = run_scenario(parsed, *make_engine_target(parsed, options),
-                                                {.jobs = options.jobs, .out = out.path()});
-  if (!report.ledger.findings.empty()) RC_FAIL(report.ledger.findings[0].message);
+  const harness::Report report =
+      harness::run_scenario(parsed, *harness::make_engine_target(parsed, options),
+                            {.jobs = options.jobs, .out = out.path()});
+  if (!report.results.findings.empty()) RC_FAIL(report.results.findings[0].message);
   return report.digest;
 }
 

@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <utility>
 
-#include "formats/document.h"
 #include "property_tests/simplify.h"
 #include "scenarios/deepspeed_writer.h"
 #include "scenarios/scenario.h"
+#include "support/formats/document.h"
 
 namespace shardsim::fuzz {
 

@@ -4,9 +4,9 @@
 
 #include <cstdlib>
 
-#include "formats/document.h"
+#include "harness/runner.h"
 #include "property_tests/draw.h"
-#include "scenarios/runner.h"
+#include "support/formats/document.h"
 #include "support/testing.h"
 
 // For RapidCheck's account of a counterexample.

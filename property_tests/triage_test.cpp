@@ -1,7 +1,7 @@
 #include "property_tests/triage.h"
 
-#include "formats/document.h"
 #include "property_tests/known.h"
+#include "support/formats/document.h"
 #include "support/testing.h"
 #include "support/text.h"
 

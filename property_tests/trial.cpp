@@ -2,24 +2,24 @@
 
 #include <system_error>
 
-#include "bridge/deepspeed_run.h"
-#include "formats/document.h"
-#include "scenarios/footprint.h"
-#include "scenarios/runner.h"
+#include "harness/runner.h"
+#include "harness/targets/engine/footprint.h"
+#include "harness/targets/python/deepspeed_run.h"
+#include "support/formats/document.h"
 #include "support/temporary_folder.h"
 
 namespace shardsim::fuzz {
 namespace {
 
 using Outcome = Trial::Outcome;
-using scenarios::Report;
-using scenarios::Verdict;
+using harness::Report;
+using harness::Verdict;
 
 constexpr const char* too_large = "this machine has too little memory or too few threads for it";
 
-Report run_once(const scenarios::Scenario& scenario, int jobs, bridge::Host* host) {
+Report run_once(const scenarios::Scenario& scenario, int jobs, harness::python::ForkServer* host) {
   const TemporaryFolder out;
-  const scenarios::RunOptions options{.jobs = jobs, .out = out.path()};
+  const harness::RunOptions options{.jobs = jobs, .out = out.path()};
   Report report = host != nullptr ? run_on_deepspeed(*host, scenario, {}, options)
                                   : run_scenario(scenario, options);
   report.exports.clear();
@@ -29,10 +29,10 @@ Report run_once(const scenarios::Scenario& scenario, int jobs, bridge::Host* hos
 Trial judge(const Report& report) {
   Trial trial{.outcome = Outcome::pass,
               .situations = {report.situations.begin(), report.situations.end()}};
-  const std::vector<scenarios::Finding>& findings = report.ledger.findings;
+  const std::vector<harness::Finding>& findings = report.results.findings;
   if (report.verdict() == Verdict::inconclusive) {
     trial.outcome = Outcome::inconclusive;
-    trial.message = report.ledger.undecided;
+    trial.message = report.results.undecided;
   }
   const auto fail = [&](std::string_view check, const std::string& message) {
     return Trial{Outcome::fail, std::string(check), message, trial.situations};
@@ -53,11 +53,12 @@ Trial judge(const Report& report) {
 
 }  // namespace
 
-Trial run_trial(const nlohmann::ordered_json& scenario, bool twice, bridge::Host* host) {
+Trial run_trial(const nlohmann::ordered_json& scenario, bool twice,
+                harness::python::ForkServer* host) {
   try {
     const scenarios::Scenario parsed = scenarios::parse_scenario(
         formats::parse_json(formats::format_json(scenario), {"the case", 1}));
-    if (host == nullptr) scenarios::require_fit(parsed, 1, scenarios::available_memory_bytes());
+    if (host == nullptr) harness::require_fit(parsed, 1, harness::available_memory_bytes());
     const Report report = run_once(parsed, 1, host);
     Trial trial = judge(report);
     if (!twice || trial.outcome == Outcome::fail) return trial;
@@ -70,7 +71,7 @@ Trial run_trial(const nlohmann::ordered_json& scenario, bool twice, bridge::Host
     if (differences.empty()) return trial;
     return {Outcome::fail, "determinism",
             "--jobs 1 and --jobs 3 give different reports\n" + differences[0].dump()};
-  } catch (const scenarios::TooLarge&) {
+  } catch (const harness::TooLarge&) {
     return {.outcome = Outcome::inconclusive, .message = too_large};
   } catch (const std::bad_alloc&) {
     return {.outcome = Outcome::inconclusive, .message = too_large};

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "bridge/host.h"
+#include "harness/targets/python/fork_server.h"
 #include "property_tests/cause.h"
 
 namespace shardsim::fuzz {
@@ -26,6 +26,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, outcome, check, message, situations)
 
 // In this process. With `twice` it is run again under another schedule, and must give the same
 // report. A fault that never fires is passed over. With a host, it runs on its DeepSpeed.
-Trial run_trial(const nlohmann::ordered_json& scenario, bool twice, bridge::Host* host = nullptr);
+Trial run_trial(const nlohmann::ordered_json& scenario, bool twice,
+                harness::python::ForkServer* host = nullptr);
 
 }  // namespace shardsim::fuzz

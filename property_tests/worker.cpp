@@ -47,11 +47,12 @@ std::optional<std::string> receive_line(int socket, int timeout_ms) {
 
 void serve() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  std::unique_ptr<bridge::Host> host;
+  std::unique_ptr<harness::python::ForkServer> host;
   for (std::string line; !(line = receive_line(STDIN_FILENO, -1).value_or("")).empty();) {
     const Json request = Json::parse(line);
     const std::string deepspeed = request["deepspeed"];
-    if (!host && !deepspeed.empty()) host = std::make_unique<bridge::Host>(deepspeed);
+    if (!host && !deepspeed.empty())
+      host = std::make_unique<harness::python::ForkServer>(deepspeed);
     send_line(STDIN_FILENO,
               nlohmann::json(run_trial(request["scenario"], request["twice"], host.get())));
   }
@@ -61,7 +62,7 @@ void serve() {
 Worker::~Worker() {
   if (process_ >= 0 && !deepspeed_.empty()) {
     shutdown(socket_, SHUT_WR);
-    receive_line(socket_, static_cast<int>(std::chrono::milliseconds(patience_).count()));
+    receive_line(socket_, static_cast<int>(std::chrono::milliseconds(time_limit_).count()));
   }
   end();
 }
@@ -70,12 +71,12 @@ Trial Worker::run(const Json& scenario, bool twice) {
   if (process_ < 0) start();
   send_line(socket_, Json{{"scenario", scenario}, {"twice", twice}, {"deepspeed", deepspeed_}});
   const auto line =
-      receive_line(socket_, static_cast<int>(std::chrono::milliseconds(patience_).count()));
+      receive_line(socket_, static_cast<int>(std::chrono::milliseconds(time_limit_).count()));
   if (line && !line->empty()) return nlohmann::json::parse(*line);
   const int status = end();
   if (!line) {
     return {Trial::Outcome::fail, "timeout",
-            concat("the run did not end within ", patience_.count(), " s")};
+            concat("the run did not end within ", time_limit_.count(), " s")};
   }
   return {Trial::Outcome::fail, "crash",
           WIFSIGNALED(status) ? concat("the process died of SIG", sigabbrev_np(WTERMSIG(status)))

@@ -20,8 +20,8 @@ void serve();
 class Worker {
  public:
   // `deepspeed` is the target that names it, or empty for our engine.
-  explicit Worker(std::chrono::seconds patience, std::string deepspeed = {})
-      : patience_(patience), deepspeed_(std::move(deepspeed)) {}
+  explicit Worker(std::chrono::seconds time_limit, std::string deepspeed = {})
+      : time_limit_(time_limit), deepspeed_(std::move(deepspeed)) {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -33,7 +33,7 @@ class Worker {
   // Returns its wait status.
   int end();
 
-  std::chrono::seconds patience_;
+  std::chrono::seconds time_limit_;
   std::string deepspeed_;
   pid_t process_ = -1;
   int socket_ = -1;

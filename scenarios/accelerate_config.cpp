@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/document.h"
+#include "support/formats/document.h"
 #include "support/text.h"
 
 namespace shardsim::scenarios {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/value.h"
+#include "support/formats/value.h"
 
 namespace shardsim::scenarios {
 

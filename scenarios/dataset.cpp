@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "formats/document.h"
-#include "formats/file.h"
+#include "support/formats/document.h"
+#include "support/formats/file.h"
 #include "support/random.h"
 #include "support/text.h"
 

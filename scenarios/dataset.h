@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "formats/input_error.h"
+#include "support/formats/input_error.h"
 
 namespace shardsim::scenarios {
 

@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "formats/document.h"
 #include "scenarios/accelerate_config.h"
 #include "scenarios/deepspeed_numerics.h"
 #include "scenarios/deepspeed_writer.h"
 #include "sim/cluster.h"
+#include "support/formats/document.h"
 #include "support/text.h"
 
 namespace shardsim::scenarios {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/config.h"
-#include "formats/value.h"
+#include "support/formats/value.h"
 
 namespace shardsim::scenarios {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/dtype_name.h"
+#include "support/formats/dtype_name.h"
 
 namespace shardsim::scenarios {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/value.h"
 #include "sim/faults/fault.h"
+#include "support/formats/value.h"
 
 namespace shardsim::scenarios {
 

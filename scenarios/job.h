@@ -4,10 +4,10 @@
 
 #include "engine/config.h"
 #include "engine/platform/communicator.h"
-#include "models/batch.h"
-#include "models/model_spec.h"
 #include "scenarios/conventions.h"
 #include "scenarios/dataset.h"
+#include "scenarios/models/batch.h"
+#include "scenarios/models/model_spec.h"
 
 namespace shardsim::scenarios {
 

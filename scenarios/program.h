@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "models/change.h"
 #include "scenarios/job.h"
+#include "scenarios/models/change.h"
 
 namespace shardsim::scenarios {
 

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <utility>
 
-#include "formats/document.h"
 #include "scenarios/deepspeed_config.h"
 #include "sim/cluster.h"
+#include "support/formats/document.h"
 #include "support/text.h"
 
 namespace shardsim::scenarios {
@@ -116,24 +116,24 @@ Dataset parse_data(const Value* data, const Job& job) {
   return Dataset::seeded(job.seed, length);
 }
 
-std::vector<Sighting> parse_sightings(const Value& list) {
-  std::vector<Sighting> sightings;
+std::vector<ReleaseRecord> parse_records(const Value& list) {
+  std::vector<ReleaseRecord> records;
   for (const Value& item : list.items()) {
     item.allow_only({"passes", "fails", "cause", "needs"});
     const bool fails = item.find("fails") != nullptr;
     if (fails == (item.find("passes") != nullptr) || fails != (item.find("cause") != nullptr)) {
       item.fail("an item of 'deepspeed' has either 'passes', or 'fails' and 'cause'");
     }
-    Sighting& sighting = sightings.emplace_back();
-    if (fails) sighting.cause = item.at("cause").text();
+    ReleaseRecord& record = records.emplace_back();
+    if (fails) record.cause = item.at("cause").text();
     if (const Value* needs = item.find("needs")) {
-      for (const Value& need : needs->items()) sighting.needs.push_back(need.text());
+      for (const Value& need : needs->items()) record.needs.push_back(need.text());
     }
     for (const Value& release : item.at(fails ? "fails" : "passes").items()) {
-      sighting.releases.push_back(release.text());
+      record.releases.push_back(release.text());
     }
   }
-  return sightings;
+  return records;
 }
 
 }  // namespace
@@ -184,10 +184,9 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   }
   if (const Value* expect = document.find("expect")) {
     expect->allow_only({"finding"});
-    scenario.expected_finding =
-        static_cast<Check>(expect->at("finding").one_of({check_names.begin(), check_names.end()}));
+    scenario.expected_finding = expect->at("finding");
   }
-  if (const Value* seen = document.find("deepspeed")) scenario.sightings = parse_sightings(*seen);
+  if (const Value* seen = document.find("deepspeed")) scenario.records = parse_records(*seen);
   return scenario;
 }
 

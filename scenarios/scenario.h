@@ -4,17 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "formats/value.h"
 #include "scenarios/deepspeed_config.h"
 #include "scenarios/faults.h"
-#include "scenarios/finding.h"
 #include "scenarios/job.h"
 #include "scenarios/program.h"
+#include "support/formats/value.h"
 
 namespace shardsim::scenarios {
 
 // What a scenario was seen to do on some releases of DeepSpeed.
-struct Sighting {
+struct ReleaseRecord {
   std::vector<std::string> releases;
   std::string cause;               // Of its finding, as `run` gives it. Empty if it passed.
   std::vector<std::string> needs;  // The features without which it does not fail so.
@@ -30,8 +29,8 @@ struct Scenario {
   formats::Location dp_location;
   std::vector<Operation> program;
   Faults faults;
-  std::optional<Check> expected_finding;
-  std::vector<Sighting> sightings;
+  std::optional<formats::Value> expected_finding;  // The name of a check, not yet looked up.
+  std::vector<ReleaseRecord> records;
   std::vector<std::string> notes;
 
   // The configuration of one of its jobs.

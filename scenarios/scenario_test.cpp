@@ -1,4 +1,3 @@
-#include "scenarios/footprint.h"
 #include "scenarios/testing.h"
 
 namespace shardsim::scenarios {
@@ -127,18 +126,6 @@ TEST(Scenario, ARankThatDoesNotExistIsNoted) {
   EXPECT_THAT(
       ScenarioText{.layers = "{name: a, params: {w: []}, when: {ranks: [3, 4]}}"}.parse().notes,
       ElementsAre("line 4 names rank 4, which dp 4 does not have"));
-}
-
-TEST(Scenario, ARunThatCannotFitSaysWhatWould) {
-  const Scenario scenario =
-      ScenarioText{.dp = 1024, .layers = "{name: a, params: {w: [1000, 1000]}}"}.parse();
-  const auto error = [&](double bytes) {
-    return message_of<formats::InputError>([&] { require_fit(scenario, 2, bytes); });
-  };
-  EXPECT_THAT(error(4e9), AllOf(StartsWith("s.yaml:2: at dp 1024 this run needs about"),
-                                HasSubstr("would fit with --dp")));
-  EXPECT_THAT(error(1e6), HasSubstr("smaller model"));
-  EXPECT_NO_THROW(require_fit(scenario, 2, 64e9));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/value.h"
+#include "support/formats/value.h"
 
 namespace shardsim::scenarios {
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "formats/document.h"
-#include "scenarios/runner.h"
+#include "scenarios/scenario.h"
+#include "support/formats/document.h"
 #include "support/testing.h"
 #include "support/text.h"
 
@@ -41,18 +41,6 @@ inline ScenarioText small_llama(const std::string& program, const std::string& c
               "config: {model_type: llama, vocab_size: 11, hidden_size: 4, intermediate_size: 6, "
               "num_hidden_layers: 1, num_attention_heads: 2, initializer_range: 0.3}",
           .program = program};
-}
-
-inline Report expect_pass(const ScenarioText& text, int jobs = 2) {
-  const TemporaryFolder out;
-  Report report = run_scenario(text.parse(), {.jobs = jobs, .out = out.path()});
-  for (const Finding& finding : report.ledger.findings) {
-    ADD_FAILURE() << name_of(finding.check) << ", step " << finding.step << ", "
-                  << finding.parameter << ": " << finding.message;
-  }
-  EXPECT_THAT(report.unfired_faults, testing::IsEmpty());
-  EXPECT_EQ(name_of(report.verdict()), "pass") << join(report.notes) << "\n" << text.yaml();
-  return report;
 }
 
 }  // namespace shardsim::scenarios

@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "scenarios/report.h"
+#include "harness/report.h"
 
 namespace shardsim::cli {
 
 struct FinishedRun {
-  scenarios::Report report;
+  harness::Report report;
   double seconds = 0;
   std::string replay;  // The command, if there is one.
 };
@@ -33,7 +33,7 @@ struct Case {
   std::vector<std::pair<std::string, std::string>> facts;
   std::vector<Problem> problems;  // For a run, one for each of its findings.
   std::vector<std::string> notes;
-  const scenarios::Report* run = nullptr;
+  const harness::Report* run = nullptr;
 };
 
 // `report` is a command's JSON. `runs` is empty, or has one for each object in that.

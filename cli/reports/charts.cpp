@@ -6,8 +6,8 @@
 namespace shardsim::cli {
 namespace {
 
-using scenarios::Episode;
-using scenarios::Step;
+using harness::OperationLog;
+using harness::Step;
 
 constexpr double left = 120;
 constexpr double right = picture_width - 20;
@@ -65,18 +65,18 @@ double reference_of(const Step& step) {
 }
 
 // For each column of pixels, the fullest moment in it.
-std::vector<sim::MemoryUsage> columns_of(std::span<const Episode> episodes, const Axis& x) {
+std::vector<sim::MemoryUsage> columns_of(std::span<const OperationLog> operations, const Axis& x) {
   std::vector<std::optional<sim::MemoryUsage>> fullest(static_cast<size_t>(right - left) + 1);
   std::vector<std::optional<sim::MemoryUsage>> last = fullest;
   int64_t start = 0;
-  for (const Episode& episode : episodes) {
-    for (const auto& [tick, usage] : episode.memory) {
+  for (const OperationLog& log : operations) {
+    for (const auto& [tick, usage] : log.memory) {
       const auto column = static_cast<size_t>(x.at(static_cast<double>(start + tick)) - left);
       if (!fullest[column] || usage.total_bytes() > fullest[column]->total_bytes())
         fullest[column] = usage;
       last[column] = usage;
     }
-    start += episode.ticks + 1;
+    start += log.ticks + 1;
   }
   std::vector<sim::MemoryUsage> columns;
   sim::MemoryUsage held;
@@ -139,20 +139,20 @@ std::string loss_chart(std::span<const Step> steps) {
   return figure("Loss", height, body, caption);
 }
 
-std::string memory_chart(std::span<const Episode> episodes) {
+std::string memory_chart(std::span<const OperationLog> operations) {
   Axis x{0, 0, left, right};
-  for (const Episode& episode : episodes) x.high += static_cast<double>(episode.ticks + 1);
-  const std::vector<sim::MemoryUsage> columns = columns_of(episodes, x);
+  for (const OperationLog& log : operations) x.high += static_cast<double>(log.ticks + 1);
+  const std::vector<sim::MemoryUsage> columns = columns_of(operations, x);
   const int64_t most = std::ranges::max(columns, {}, &sim::MemoryUsage::total_bytes).total_bytes();
   if (most == 0) return "";
   const Axis y{0, static_cast<double>(most), bottom, top};
   std::string body = grid_lines(y, format_bytes) + stacked_areas(columns, y);
   double start = 0;
   double free_from = 0;
-  for (const Episode& episode : episodes) {
-    const double place = x.at(std::exchange(start, start + static_cast<double>(episode.ticks + 1)));
+  for (const OperationLog& log : operations) {
+    const double place = x.at(std::exchange(start, start + static_cast<double>(log.ticks + 1)));
     if (place < free_from || place > right - 30) continue;
-    const std::string name = episode.name == "train" ? concat("step ", episode.step) : episode.name;
+    const std::string name = log.name == "train" ? concat("step ", log.step) : log.name;
     body += rectangle("tick", place, bottom, 1, 20) + label(place + 3, bottom + 18, "start", name);
     free_from = place + 7 * static_cast<double>(name.size());
   }

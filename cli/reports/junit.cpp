@@ -17,7 +17,7 @@ std::string problems_of(const Case& each) {
   return text;
 }
 
-// An inconclusive run is an error, because CI systems count a skipped test as good news.
+// An inconclusive run is an error, because CI systems count a skipped test as good event.
 void write_case(std::ostream& out, const std::string& suite, const Case& each) {
   out << "    <testcase classname=\"" << suite << "\" name=\"" << escaped(each.name) << "\" time=\""
       << each.seconds << "\">\n";

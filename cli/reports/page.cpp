@@ -69,27 +69,27 @@ void write_problems(std::ostream& out, const Case& each) {
 }
 
 // Of the job in which the run ended.
-void write_pictures(std::ostream& out, const scenarios::Report& run) {
-  if (run.episodes.empty()) return;
-  const scenarios::Episode& last = run.episodes.back();
-  const std::vector<scenarios::Finding>& findings = run.ledger.findings;
+void write_pictures(std::ostream& out, const harness::Report& run) {
+  if (run.operations.empty()) return;
+  const harness::OperationLog& last = run.operations.back();
+  const std::vector<harness::Finding>& findings = run.results.findings;
   std::set<int> culprits;
   // Later findings tend to follow from the first, and to blame everyone.
   if (!findings.empty()) culprits.insert(findings[0].ranks.begin(), findings[0].ranks.end());
-  for (const scenarios::Stop& stop : run.stops) {
+  for (const harness::Stop& stop : run.stops) {
     if (findings.empty()) culprits.insert(stop.ranks.begin(), stop.ranks.end());
   }
   culprits.erase(culprits.lower_bound(last.topology.ranks), culprits.end());
   out << rank_map(last.topology, std::vector(culprits.begin(), culprits.end()), run.real_ranks);
   std::set<std::string> shown;
-  for (const scenarios::Finding& finding : findings) {
+  for (const harness::Finding& finding : findings) {
     if (!finding.shape || shown.size() == max_shown_parameters ||
         !shown.insert(finding.parameter).second)
       continue;
     out << shard_picture(finding.parameter, *finding.shape,
                          {numel_of(*finding.shape), last.topology.ranks, last.hpz}, finding.ranks);
   }
-  out << loss_chart(run.steps) << memory_chart(run.episodes);
+  out << loss_chart(run.steps) << memory_chart(run.operations);
 }
 
 void write_case(std::ostream& out, const Case& each, bool is_open) {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "engine/layout.h"
-#include "scenarios/report.h"
+#include "harness/report.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -44,7 +44,7 @@ std::string rank_map(const Topology& topology, std::span<const int> culprits,
 std::string shard_picture(const std::string& name, const Shape& shape, const engine::Layout& layout,
                           std::span<const int> culprits);
 
-std::string loss_chart(std::span<const scenarios::Step> steps);
-std::string memory_chart(std::span<const scenarios::Episode> episodes);
+std::string loss_chart(std::span<const harness::Step> steps);
+std::string memory_chart(std::span<const harness::OperationLog> operations);
 
 }  // namespace shardsim::cli

@@ -10,7 +10,7 @@ namespace shardsim::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using scenarios::Episode;
+using harness::OperationLog;
 
 constexpr int64_t microseconds_per_tick = 10;
 constexpr int operations_thread = 1;
@@ -19,23 +19,23 @@ class Tracer {
  public:
   Tracer(int process, std::string& text) : process_(process), text_(text) {}
 
-  void write(const scenarios::Report& report) {
+  void write(const harness::Report& report) {
     add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", report.scenario}}}});
     name_thread(operations_thread, "operations", -1);
-    for (const Episode& episode : report.episodes) {
-      add_slice(operations_thread, concat(episode.name, ", step ", episode.step), 0,
-                episode.ticks + 1, {{"dp", episode.topology.ranks}});
-      for (const auto& [rank, journal] : episode.journals)
-        add_collectives(rank, journal, episode.ticks + 1);
-      for (const auto& [tick, usage] : episode.memory) {
+    for (const OperationLog& log : report.operations) {
+      add_slice(operations_thread, concat(log.name, ", step ", log.step), 0, log.ticks + 1,
+                {{"dp", log.topology.ranks}});
+      for (const auto& [rank, journal] : log.journals)
+        add_collectives(rank, journal, log.ticks + 1);
+      for (const auto& [tick, usage] : log.memory) {
         Json bytes;
         for (size_t i = 0; i < memory_kind_names.size(); ++i)
           bytes[std::string(memory_kind_names[i])] = usage.bytes_by_kind[i];
         add({{"ph", "C"}, {"name", "bytes on rank 0"}, {"args", bytes}}, tick);
       }
-      start_tick_ += episode.ticks + 1;
+      start_tick_ += log.ticks + 1;
     }
-    for (const scenarios::Finding& finding : report.ledger.findings) {
+    for (const harness::Finding& finding : report.results.findings) {
       add_slice(operations_thread, concat("FINDING ", name_of(finding.check)), 0, 1,
                 to_json(finding));
       ++start_tick_;
@@ -103,7 +103,7 @@ class Tracer {
 
   int process_;
   std::string& text_;
-  int64_t start_tick_ = 0;  // Of the episode.
+  int64_t start_tick_ = 0;  // Of the log.
   std::map<std::pair<int, size_t>, int> threads_;
 };
 

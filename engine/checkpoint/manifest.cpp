@@ -6,8 +6,8 @@
 
 #include "engine/checkpoint/checksum.h"
 #include "engine/config.h"
-#include "formats/document.h"
-#include "formats/dtype_name.h"
+#include "support/formats/document.h"
+#include "support/formats/dtype_name.h"
 #include "support/text.h"
 
 namespace shardsim::engine {

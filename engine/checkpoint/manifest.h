@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/checkpoint.h"
+#include "engine/model_buffer.h"
 #include "engine/platform/observer.h"
 #include "support/shape.h"
 
@@ -24,11 +25,7 @@ struct Manifest {
     int64_t updates = 0;
   };
 
-  struct Buffer {
-    std::string name;
-    Shape shape;
-    std::string dtype;  // As LibTorch names it.
-  };
+  using Buffer = ModelBuffer::Description;
 
   int64_t generation = 0;  // Tells this save's files from those of others to the same folder.
   int ranks = 1;

@@ -7,8 +7,8 @@
 
 #include "engine/platform/device.h"
 #include "engine/platform/storage.h"
-#include "formats/safetensors.h"
 #include "support/elements.h"
+#include "support/formats/safetensors.h"
 
 namespace shardsim::engine {
 

@@ -9,12 +9,6 @@
 
 namespace shardsim::engine {
 
-// A module's buffer. Each rank has its own.
-struct ModelBuffer {
-  Manifest::Buffer description;
-  std::span<std::byte> bytes;
-};
-
 // All of one rank's engine that a checkpoint holds.
 struct LiveState {
   Parameters parameters;

@@ -29,10 +29,10 @@ class NcclCommunicator final : public mpi::Endpoint {
 
   ~NcclCommunicator() override {
     watchdog_ = {};
-    if (!flights_.empty() || meetings().has_stopped() || std::uncaught_exceptions() > 0) {
+    if (!flights_.empty() || rendezvous().has_stopped() || std::uncaught_exceptions() > 0) {
       shut_down();
     } else {
-      meetings().end();
+      rendezvous().end();
       handles_.destroy();
     }
   }
@@ -58,11 +58,11 @@ class NcclCommunicator final : public mpi::Endpoint {
     if (own == world()) return;
     require_valid({.group = own}, rank(), topology());
     exclusively([&] {
-      meetings().await(meet("a split of the ranks"));
+      rendezvous().await(meet("a split of the ranks"));
       const Ticket ticket = meet("NCCL's split");
       ncclComm_t parent = by_group_.at(world());
       require(handles_.split(parent, own.first, rank()));
-      meetings().await(ticket, [&] {
+      rendezvous().await(ticket, [&] {
         return is_ready(parent) && handles_.newest() != nullptr && is_ready(handles_.newest());
       });
       by_group_.emplace(own, handles_.newest());
@@ -78,14 +78,14 @@ class NcclCommunicator final : public mpi::Endpoint {
     ncclComm_t communicator = by_group_.at(collective.group);
     Ticket ticket{};
     exclusively([&] {
-      ticket = meetings().post(collective);
-      // NCCL would drop an empty one. The meeting still makes it a barrier.
+      ticket = rendezvous().post(collective);
+      // NCCL would drop an empty one. The exchange still makes it a barrier.
       if (collective.count > 0) {
         Event(compute_.stream()).hold_back(stream_.get());
         require(issue(collective, communicator, stream_.get()));
         // Only then is it in the stream. The first of its kind waits for the others to connect.
         const auto is_enqueued = [&] { return is_ready(communicator); };
-        if (!meetings().poll(moment, is_enqueued)) meetings().hold(ticket, is_enqueued, moment);
+        if (!rendezvous().poll(moment, is_enqueued)) rendezvous().hold(ticket, is_enqueued, moment);
       }
       flights_.try_emplace(ticket, communicator, stream_.get(), now());
     });
@@ -94,7 +94,7 @@ class NcclCommunicator final : public mpi::Endpoint {
 
   void wait(Ticket ticket) override {
     exclusively([&] {
-      meetings().await(ticket, [&] {
+      rendezvous().await(ticket, [&] {
         const Flight& flight = flights_.at(ticket);
         return is_ready(flight.communicator) && flight.done.has_passed();
       });
@@ -128,7 +128,7 @@ class NcclCommunicator final : public mpi::Endpoint {
         compute_.select();
         work();
       } catch (const Error& error) {
-        meetings().fail(concat("lost its GPU: ", error.what()));
+        rendezvous().fail(concat("lost its GPU: ", error.what()));
       }
     } catch (const CommunicationError&) {
       shut_down();
@@ -139,8 +139,8 @@ class NcclCommunicator final : public mpi::Endpoint {
   void require(ncclResult_t status) {
     if (status == ncclSuccess || status == ncclInProgress) return;
     const std::string detail = ncclGetLastError(nullptr);
-    meetings().fail(concat("got an error from NCCL: ", ncclGetErrorString(status),
-                           detail.empty() ? "" : "; ", detail));
+    rendezvous().fail(concat("got an error from NCCL: ", ncclGetErrorString(status),
+                             detail.empty() ? "" : "; ", detail));
   }
 
   bool is_ready(ncclComm_t communicator) {
@@ -149,37 +149,37 @@ class NcclCommunicator final : public mpi::Endpoint {
     return state == ncclSuccess;
   }
 
-  Ticket meet(std::string_view purpose, const mpi::Parcel& parcel = {}) {
-    return meetings().post({.group = world(), .purpose = purpose},
-                           [&](int /*member*/) { return parcel; });
+  Ticket meet(std::string_view purpose, const mpi::Payload& shared = {}) {
+    return rendezvous().post({.group = world(), .purpose = purpose},
+                             [&](int /*member*/) { return shared; });
   }
 
   void connect() {
     ncclUniqueId id{};
     if (rank() == 0) require(ncclGetUniqueId(&id));
-    Decoder(meetings().await(meet("NCCL's identifier", mpi::Parcel(encode(id))))[0].bytes)(id);
+    Decoder(rendezvous().await(meet("NCCL's identifier", mpi::Payload(encode(id))))[0].bytes)(id);
     const Ticket ticket = meet("NCCL's start");
     require(handles_.init(topology().ranks, id, rank()));
-    meetings().await(ticket, [&] { return is_ready(handles_.newest()); });
+    rendezvous().await(ticket, [&] { return is_ready(handles_.newest()); });
     by_group_.emplace(world(), handles_.newest());
   }
 
   void shut_down() noexcept {
-    meetings().leave();
+    rendezvous().leave();
     if (std::exchange(is_shut_down_, true)) return;
     const auto all_landed = [&] {
       return std::ranges::all_of(flights_,
                                  [](const auto& each) { return each.second.landed.is_set(); });
     };
     // The others may need what this rank has started, to go as far as they can.
-    meetings().poll(moment, all_landed);
+    rendezvous().poll(moment, all_landed);
     // An aborted kernel hands on whatever it holds, so another rank's event may pass on garbage.
-    meetings().withdraw([&](Ticket ticket) {
+    rendezvous().withdraw([&](Ticket ticket) {
       return !flights_.contains(ticket) || !flights_.at(ticket).landed.is_set();
     });
     handles_.abort();
     // The buffers may be freed only once NCCL's kernels have ended.
-    meetings().poll(time_to_abort, all_landed);
+    rendezvous().poll(time_to_abort, all_landed);
   }
 
   // A collective that cannot finish also blocks CUDA's synchronising calls, which LibTorch makes.
@@ -198,16 +198,16 @@ class NcclCommunicator final : public mpi::Endpoint {
   }
 
   void wait_for_overdue(const std::stop_token& stop) {
-    const Seconds patience = meetings().timeout() / 2;
+    const Seconds time_limit = rendezvous().timeout() / 2;
     for (const auto& [ticket, flight] : flights_) {
-      if (now() - flight.begin < patience) return;
-      meetings().hold(
+      if (now() - flight.begin < time_limit) return;
+      rendezvous().hold(
           ticket,
           [&, &own = flight] {
             return callers_ > 0 || stop.stop_requested() ||
                    (is_ready(own.communicator) && own.landed.is_set());
           },
-          patience);
+          time_limit);
     }
   }
 
@@ -216,7 +216,7 @@ class NcclCommunicator final : public mpi::Endpoint {
   std::map<RankGroup, ncclComm_t> by_group_;  // Only the rank's thread uses it.
 
   mutable std::atomic<int> callers_ = 0;
-  mutable std::mutex mutex_;  // Guards the rest, the meetings, and every call of NCCL.
+  mutable std::mutex mutex_;  // Guards the rest, the rendezvous, and every call of NCCL.
   NcclHandles handles_;
   std::map<Ticket, Flight> flights_;
   bool is_shut_down_ = false;

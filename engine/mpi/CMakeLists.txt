@@ -1,5 +1,5 @@
 shardsim_layer(mpi
-  SOURCES blame.cpp meetings.cpp mpi_communicator.cpp mpi_platform.cpp world.cpp
+  SOURCES blame.cpp rendezvous.cpp mpi_communicator.cpp mpi_platform.cpp world.cpp
   LAYERS engine
   PRIVATE MPI::MPI_CXX)
 # Its state has members of types from its own unnamed namespace.

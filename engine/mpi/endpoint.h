@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/mpi/meetings.h"
+#include "engine/mpi/rendezvous.h"
 
 namespace shardsim::mpi {
 
@@ -8,23 +8,23 @@ namespace shardsim::mpi {
 class Endpoint : public Communicator, public Clock {
  public:
   Endpoint(World& world, Topology topology, Channel channel)
-      : meetings_(world, topology, channel) {}
+      : rendezvous_(world, topology, channel) {}
 
-  int rank() const override { return meetings_.rank(); }
-  Topology topology() const override { return meetings_.topology(); }
-  void set_timeout(Seconds timeout) override { meetings_.set_timeout(timeout); }
-  void abort() noexcept override { meetings_.leave(); }
+  int rank() const override { return rendezvous_.rank(); }
+  Topology topology() const override { return rendezvous_.topology(); }
+  void set_timeout(Seconds timeout) override { rendezvous_.set_timeout(timeout); }
+  void abort() noexcept override { rendezvous_.leave(); }
 
-  Seconds now() const override { return meetings_.now(); }
-  void sleep(Seconds duration) override { meetings_.sleep(duration); }
+  Seconds now() const override { return rendezvous_.now(); }
+  void sleep(Seconds duration) override { rendezvous_.sleep(duration); }
 
-  virtual bool has_stopped() const { return meetings_.has_stopped(); }
+  virtual bool has_stopped() const { return rendezvous_.has_stopped(); }
 
  protected:
-  Meetings& meetings() { return meetings_; }
+  Rendezvous& rendezvous() { return rendezvous_; }
 
  private:
-  Meetings meetings_;
+  Rendezvous rendezvous_;
 };
 
 }  // namespace shardsim::mpi

@@ -222,7 +222,7 @@ int main(int argc, char** argv) try {
   testing::InitGoogleTest(&argc, argv);
   const std::string_view mode = argc > 1 ? argv[1] : "";
   if (mode == "--victim") return train_victim({argv + 2, argv + argc});
-  World world(mode == "--small-messages" ? 1001 : World::default_message_bytes);
+  World world(mode == "--small-messages" ? 1001 : World::default_chunk_bytes);
   const std::unique_ptr<Rig> rig = make_rig(world);
   RealRanks::shared() = {&world, rig.get()};
   return RUN_ALL_TESTS();

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = CollectiveKind;
 
-Parcel piece_for(int member, const Collective& collective, const Parcel& input) {
+Payload piece_for(int member, const Collective& collective, const Payload& input) {
   const int64_t size_bytes = collective.piece_bytes();
   if (collective.kind == Kind::reduce_scatter) {
     return input.part(collective.group.index_of(member) * size_bytes, size_bytes);
@@ -36,20 +36,20 @@ std::vector<int64_t> expected_bytes(const Collective& collective) {
 Ticket MpiCommunicator::start(const Collective& collective) {
   require_valid(collective, rank(), topology());
   const std::span<const std::byte> given = collective.input_of(rank());
-  const Parcel input(Bytes(given.begin(), given.end()));
-  const Ticket ticket =
-      meetings().post(collective, [&](int member) { return piece_for(member, collective, input); });
+  const Payload input(Bytes(given.begin(), given.end()));
+  const Ticket ticket = rendezvous().post(
+      collective, [&](int member) { return piece_for(member, collective, input); });
   flights_.emplace(ticket, Flight{collective.kind, collective.dtype, collective.output_span(),
                                   expected_bytes(collective)});
   return ticket;
 }
 
 void MpiCommunicator::wait(Ticket ticket) {
-  const std::vector<Parcel> pieces = meetings().await(ticket);
+  const std::vector<Payload> pieces = rendezvous().await(ticket);
   const auto [kind, dtype, output, bytes_by_member] = std::move(flights_.extract(ticket).mapped());
   if (!std::ranges::equal(pieces, bytes_by_member, {},
-                          [](const Parcel& piece) { return std::ssize(piece.bytes); })) {
-    meetings().fail("got the pieces of an all_to_all from other ranks than it expected");
+                          [](const Payload& piece) { return std::ssize(piece.bytes); })) {
+    rendezvous().fail("got the pieces of an all_to_all from other ranks than it expected");
   }
   if (kind == Kind::all_reduce || kind == Kind::reduce_scatter) {
     OrderedSum sum;
@@ -58,7 +58,7 @@ void MpiCommunicator::wait(Ticket ticket) {
     return;
   }
   auto place = output.begin();
-  for (const Parcel& piece : pieces) place = std::ranges::copy(piece.bytes, place).out;
+  for (const Payload& piece : pieces) place = std::ranges::copy(piece.bytes, place).out;
 }
 
 }  // namespace shardsim::mpi

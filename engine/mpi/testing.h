@@ -25,7 +25,7 @@ std::unique_ptr<Rig> make_rig(World& world);
 // Calls it with the back end's public platform.
 void with_platform(const std::function<void(const Platform&)>& program);
 
-// The program that the tests of signals strike. Returns its exit code.
+// The program that the tests of signals stop. Returns its exit code.
 int train_victim(std::span<char*> arguments);
 
 // Every rank runs each test, in a job of its own.

@@ -12,7 +12,7 @@
 namespace shardsim::mpi {
 namespace {
 
-struct Strike final : Observer, Storage {
+struct SignalSender final : Observer, Storage {
   void on_phase(int64_t step, Phase phase) override {
     is_due = step == due_step;
     if (is_due && !in_save && phase == Phase::backward) raise(signal);
@@ -47,14 +47,14 @@ struct Strike final : Observer, Storage {
 void train(std::span<char*> arguments, Platform platform) {
   const std::filesystem::path folder = arguments[0];
   const int rank = platform.communicator.rank();
-  Strike strike;
+  SignalSender sender;
   if (arguments.size() > 2 && std::stoi(arguments[3]) == rank) {
-    strike.signal = std::stoi(arguments[2]);
-    strike.due_step = std::stoi(arguments[4]);
-    strike.in_save = arguments[5] == std::string_view("save");
+    sender.signal = std::stoi(arguments[2]);
+    sender.due_step = std::stoi(arguments[4]);
+    sender.in_save = arguments[5] == std::string_view("save");
   }
-  platform.observer = &strike;
-  platform.storage = &strike;
+  platform.observer = &sender;
+  platform.storage = &sender;
 
   const at::Device device(platform.device != nullptr ? platform.device->name() : "cpu");
   const auto model = seeded<TwoLayers>(0);

@@ -1,4 +1,4 @@
-// A letter is an envelope, which holds the header and a small payload, and then the messages of a
+// A message is an envelope, which holds the header and a small payload, and then the chunks of a
 // large one. MPI's errors keep their default, which is to end the job.
 #include "engine/mpi/world.h"
 
@@ -35,14 +35,14 @@ bool have_finished(Requests& requests) {
 
 struct Outgoing {
   Bytes envelope;
-  Parcel payload;
+  Payload payload;
   Requests requests;
 };
 
 struct Incoming {
   Bytes envelope;  // Empty once it has been opened.
   Channel channel{};
-  Letter letter;
+  Message message;
   Requests requests;
 };
 
@@ -51,21 +51,21 @@ struct Incoming {
 struct World::State {
   // Calls `post` with each message of a payload.
   template <typename Byte, typename Post>
-  void in_messages(std::span<Byte> payload, Requests& requests, const Post& post) const {
-    for (int64_t at = 0; at < std::ssize(payload); at += message_bytes) {
-      const auto count = static_cast<int>(std::min(message_bytes, std::ssize(payload) - at));
+  void in_chunks(std::span<Byte> payload, Requests& requests, const Post& post) const {
+    for (int64_t at = 0; at < std::ssize(payload); at += chunk_bytes) {
+      const auto count = static_cast<int>(std::min(chunk_bytes, std::ssize(payload) - at));
       post(payload.data() + at, count, &requests.emplace_back());
     }
   }
 
   void progress() {
-    outgoing.remove_if([](const auto& letter) { return have_finished(letter->requests); });
+    outgoing.remove_if([](const auto& message) { return have_finished(message->requests); });
     accept_envelopes();
     for (auto& [from, queue] : incoming) {
       while (!queue.empty() && advance(queue.front())) {
         Incoming& whole = queue.front();
         if (!closed.contains(whole.channel)) {
-          arrived[whole.channel].push_back(std::move(whole.letter));
+          arrived[whole.channel].push_back(std::move(whole.message));
         }
         queue.pop_front();
       }
@@ -83,29 +83,29 @@ struct World::State {
       int count = 0;
       MPI_Get_count(&status, MPI_BYTE, &count);
       Incoming& next = incoming[status.MPI_SOURCE].emplace_back(
-          Incoming{.envelope = Bytes(count), .letter = {.from = status.MPI_SOURCE}});
+          Incoming{.envelope = Bytes(count), .message = {.from = status.MPI_SOURCE}});
       MPI_Imrecv(next.envelope.data(), count, MPI_BYTE, &message, &next.requests.emplace_back());
     }
   }
 
-  // True once the letter is whole.
+  // True once the message is whole.
   bool advance(Incoming& next) const {
     if (!have_finished(next.requests)) return false;
     if (next.envelope.empty()) return true;
-    Letter& letter = next.letter;
+    Message& message = next.message;
     int64_t following_bytes = 0;
-    Decoder(std::exchange(next.envelope, {}))(next.channel, letter.header, letter.payload,
+    Decoder(std::exchange(next.envelope, {}))(next.channel, message.header, message.payload,
                                               following_bytes);
     if (following_bytes == 0) return true;
-    letter.payload.resize(following_bytes);
-    in_messages(std::span(letter.payload), next.requests,
-                [&](void* data, int count, MPI_Request* request) {
-                  MPI_Irecv(data, count, MPI_BYTE, letter.from, payload_tag, communicator, request);
-                });
+    message.payload.resize(following_bytes);
+    in_chunks(std::span(message.payload), next.requests,
+              [&](void* data, int count, MPI_Request* request) {
+                MPI_Irecv(data, count, MPI_BYTE, message.from, payload_tag, communicator, request);
+              });
     return have_finished(next.requests);
   }
 
-  int64_t message_bytes = 0;
+  int64_t chunk_bytes = 0;
   bool owns_mpi = false;
   bool abandoned = false;
   MPI_Comm communicator = MPI_COMM_NULL;
@@ -113,18 +113,18 @@ struct World::State {
   std::mutex mutex;  // Guards the rest, and every call of MPI.
   std::list<std::shared_ptr<Outgoing>> outgoing;
   std::map<int, std::deque<Incoming>> incoming;
-  std::map<Channel, std::deque<Letter>> arrived;
+  std::map<Channel, std::deque<Message>> arrived;
   std::set<Channel> closed;
 };
 
-Parcel Parcel::part(int64_t offset_bytes, int64_t size_bytes) const {
-  Parcel smaller = *this;
+Payload Payload::part(int64_t offset_bytes, int64_t size_bytes) const {
+  Payload smaller = *this;
   smaller.bytes = bytes.subspan(offset_bytes, size_bytes);
   return smaller;
 }
 
-World::World(int64_t message_bytes) : state_(std::make_unique<State>()) {
-  state_->message_bytes = std::clamp<int64_t>(message_bytes, 1, default_message_bytes);
+World::World(int64_t chunk_bytes) : state_(std::make_unique<State>()) {
+  state_->chunk_bytes = std::clamp<int64_t>(chunk_bytes, 1, default_chunk_bytes);
   int initialised = 0;
   int finalised = 0;
   MPI_Initialized(&initialised);
@@ -146,10 +146,10 @@ World::World(int64_t message_bytes) : state_(std::make_unique<State>()) {
   MPI_Bcast(&ranks_on_first_host_, 1, MPI_INT, 0, state_->communicator);
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only a letter that MPI has garbled could throw.
+// NOLINTNEXTLINE(bugprone-exception-escape): only a message that MPI has garbled could throw.
 World::~World() {
   if (state_->abandoned) {
-    // MPI may still be using the letters' buffers.
+    // MPI may still be using the messages' buffers.
     [[maybe_unused]] const State* kept = state_.release();
     return;
   }
@@ -180,35 +180,35 @@ std::string World::library_version() {
 }
 
 std::weak_ptr<const void> World::send(int to, Channel channel, const Bytes& header,
-                                      Parcel payload) {
-  const auto letter = std::make_shared<Outgoing>();
+                                      Payload payload) {
+  const auto message = std::make_shared<Outgoing>();
   const int64_t size_bytes = std::ssize(payload.bytes);
-  if (size_bytes <= std::min(max_enclosed_bytes, state_->message_bytes)) {
-    letter->envelope = encode(channel, header, payload.bytes, int64_t{0});
+  if (size_bytes <= std::min(max_enclosed_bytes, state_->chunk_bytes)) {
+    message->envelope = encode(channel, header, payload.bytes, int64_t{0});
   } else {
-    letter->envelope = encode(channel, header, Bytes(), size_bytes);
-    letter->payload = std::move(payload);
+    message->envelope = encode(channel, header, Bytes(), size_bytes);
+    message->payload = std::move(payload);
   }
   const std::scoped_lock lock(state_->mutex);
-  MPI_Isend(letter->envelope.data(), static_cast<int>(letter->envelope.size()), MPI_BYTE, to,
-            envelope_tag, state_->communicator, &letter->requests.emplace_back());
-  state_->in_messages(letter->payload.bytes, letter->requests,
-                      [&](const void* data, int count, MPI_Request* request) {
-                        MPI_Isend(data, count, MPI_BYTE, to, payload_tag, state_->communicator,
-                                  request);
-                      });
-  state_->outgoing.push_back(letter);
-  return letter;
+  MPI_Isend(message->envelope.data(), static_cast<int>(message->envelope.size()), MPI_BYTE, to,
+            envelope_tag, state_->communicator, &message->requests.emplace_back());
+  state_->in_chunks(message->payload.bytes, message->requests,
+                    [&](const void* data, int count, MPI_Request* request) {
+                      MPI_Isend(data, count, MPI_BYTE, to, payload_tag, state_->communicator,
+                                request);
+                    });
+  state_->outgoing.push_back(message);
+  return message;
 }
 
-std::optional<Letter> World::receive(Channel channel) {
+std::optional<Message> World::receive(Channel channel) {
   const std::scoped_lock lock(state_->mutex);
-  std::deque<Letter>& queue = state_->arrived[channel];
+  std::deque<Message>& queue = state_->arrived[channel];
   if (queue.empty()) state_->progress();
   if (queue.empty()) return std::nullopt;
-  Letter letter = std::move(queue.front());
+  Message message = std::move(queue.front());
   queue.pop_front();
-  return letter;
+  return message;
 }
 
 void World::close(Channel channel) {

@@ -13,18 +13,18 @@ using Bytes = std::vector<std::byte>;
 
 // Bytes to be sent, and what keeps them alive. MPI cannot take a send back, so it must never be
 // given a buffer that an aborted job may free.
-struct Parcel {
-  Parcel() = default;
-  explicit Parcel(Bytes whole)
+struct Payload {
+  Payload() = default;
+  explicit Payload(Bytes whole)
       : owner(std::make_shared<const Bytes>(std::move(whole))), bytes(*owner) {}
 
-  Parcel part(int64_t offset_bytes, int64_t size_bytes) const;
+  Payload part(int64_t offset_bytes, int64_t size_bytes) const;
 
   std::shared_ptr<const Bytes> owner;
   std::span<const std::byte> bytes;
 };
 
-struct Letter {
+struct Message {
   int from = 0;
   Bytes header;
   Bytes payload;
@@ -33,16 +33,16 @@ struct Letter {
 // Keeps unrelated conversations apart.
 enum class Channel : int64_t {};
 
-// The processes that mpirun started, and letters of any size between them. Those from one process
-// to another arrive in order, whatever their channels. No call blocks, so letters move only while
+// The processes that mpirun started, and messages of any size between them. Those from one process
+// to another arrive in order, whatever their channels. No call blocks, so messages move only while
 // both sides keep calling. Thread-safe. A process has one at most.
 class World {
  public:
-  // MPI counts in `int`, so a payload travels in messages of this size at most.
-  static constexpr int64_t default_message_bytes = int64_t{1} << 30;
+  // MPI counts in `int`, so a payload travels in chunks of this size at most.
+  static constexpr int64_t default_chunk_bytes = int64_t{1} << 30;
 
   // Initialises MPI, unless the program has. Collective, as is the destructor.
-  explicit World(int64_t message_bytes = default_message_bytes);
+  explicit World(int64_t chunk_bytes = default_chunk_bytes);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
@@ -57,15 +57,16 @@ class World {
   int ranks_on_host() const { return ranks_on_host_; }
   int ranks_on_first_host() const { return ranks_on_first_host_; }
 
-  // The result expires once the letter has left.
-  std::weak_ptr<const void> send(int to, Channel channel, const Bytes& header, Parcel payload = {});
-  std::optional<Letter> receive(Channel channel);
+  // The result expires once the message has left.
+  std::weak_ptr<const void> send(int to, Channel channel, const Bytes& header,
+                                 Payload payload = {});
+  std::optional<Message> receive(Channel channel);
   // Drops what has come, and what comes later.
   void close(Channel channel);
-  // Whether a letter is on its way in or out.
+  // Whether a message is on its way in or out.
   bool is_busy() const;
 
-  // A sign of life, which does not queue behind letters.
+  // A sign of life, which does not queue behind messages.
   void ping(int to);
   // Whether any have come since the last call.
   bool take_pings();

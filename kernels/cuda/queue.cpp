@@ -13,7 +13,7 @@ void check(cudaError_t status, const char* what) {
   throw Error(concat(what, " failed: ", cudaGetErrorString(status)));
 }
 
-Census count_gpus() {
+GpuCount count_gpus() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {count};

@@ -20,11 +20,11 @@ class Error : public std::runtime_error {
 void check(cudaError_t status, const char* what);
 
 // How many GPUs this process can use, or why none.
-struct Census {
+struct GpuCount {
   int count = 0;
   std::string why_none;
 };
-Census count_gpus();
+GpuCount count_gpus();
 
 // One stream of one GPU, and memory that is allocated and freed in that stream's order. Each call
 // makes the GPU the thread's current one. Thread-safe.

@@ -1,4 +1,4 @@
-"""Messages to and from the program. bridge/channel.h is the other end."""
+"""Messages to and from the program. harness/targets/python/channel.h is the other end."""
 
 import json
 import socket

@@ -1,4 +1,4 @@
-"""The process that imports the libraries once, and forks the ranks. bridge/host.h starts it.
+"""The process that imports the libraries once, and forks the ranks. harness/targets/python/fork_server.h starts it.
 
 However the program ends, this ends too, with all that it has started and its scratch folder.
 """

@@ -40,7 +40,7 @@ inline bool stops_the_job(FaultKind kind) {
 inline bool damages_a_file(FaultKind kind) {
   return kind == FaultKind::corrupt_file || kind == FaultKind::missing_file;
 }
-inline bool strikes_only_files(FaultKind kind) {
+inline bool affects_only_files(FaultKind kind) {
   return kind == FaultKind::disk_full || kind == FaultKind::io_error || damages_a_file(kind);
 }
 // No engine can promise anything about these. A check has to notice them.
@@ -64,7 +64,7 @@ enum class Call {
   remove,
 };
 
-bool can_strike(FaultKind kind, Call call);
+bool can_fire_at(FaultKind kind, Call call);
 
 struct Fault {
   FaultKind kind = FaultKind::crash;
@@ -76,7 +76,7 @@ struct Fault {
 };
 
 // A fault that has fired.
-struct Strike {
+struct FiredFault {
   size_t index = 0;  // In the list of faults.
   Fault fault;
   std::filesystem::path file;  // That it damages.

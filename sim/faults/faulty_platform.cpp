@@ -204,24 +204,24 @@ void FaultyPlatform::die(const std::string& how) {
   throw CommunicationError(death_);
 }
 
-void damage_file(Storage& storage, const Strike& strike) {
-  if (std::ranges::count(storage.list(strike.file.parent_path()),
-                         strike.file.filename().string()) == 0) {
+void damage_file(Storage& storage, const FiredFault& firing) {
+  if (std::ranges::count(storage.list(firing.file.parent_path()),
+                         firing.file.filename().string()) == 0) {
     return;
   }
-  if (strike.fault.kind == FaultKind::missing_file) {
-    storage.remove(strike.file);
+  if (firing.fault.kind == FaultKind::missing_file) {
+    storage.remove(firing.file);
   } else {
-    const std::unique_ptr<ReadableFile> original = storage.open(strike.file);
+    const std::unique_ptr<ReadableFile> original = storage.open(firing.file);
     std::vector<std::byte> bytes(original->size_bytes());
     original->read(0, bytes);
     // An addition, so that a second fault cannot undo the first.
     if (!bytes.empty()) bytes.back() = static_cast<std::byte>(static_cast<int>(bytes.back()) + 1);
-    const std::unique_ptr<WritableFile> file = storage.create(strike.file);
+    const std::unique_ptr<WritableFile> file = storage.create(firing.file);
     file->append(bytes);
     file->sync();
   }
-  storage.sync_folder(strike.file.parent_path());
+  storage.sync_folder(firing.file.parent_path());
 }
 
 }  // namespace shardsim::sim

@@ -61,6 +61,6 @@ class FaultyPlatform final : private Communicator,
 };
 
 // Leaves a struck file as the fault says, once no rank is using the storage.
-void damage_file(Storage& storage, const Strike& strike);
+void damage_file(Storage& storage, const FiredFault& firing);
 
 }  // namespace shardsim::sim

@@ -16,24 +16,24 @@ void Injector::begin(int ranks, int64_t step, int64_t other_step) {
   for (auto& [rank, trigger] : triggers_) trigger.begin(step, other_step);
 }
 
-std::vector<Strike> Injector::strikes() const {
-  std::vector<Strike> strikes;
+std::vector<FiredFault> Injector::fired() const {
+  std::vector<FiredFault> fired;
   for (const auto& [rank, trigger] : triggers_) {
-    std::ranges::copy(trigger.strikes(), std::back_inserter(strikes));
+    std::ranges::copy(trigger.fired(), std::back_inserter(fired));
   }
-  return strikes;
+  return fired;
 }
 
 // The power fails once the other ranks have gone as far as they can without the struck one. That is
 // one of the possible schedules, and the same under any number of jobs.
-void strike_disk(std::span<const Strike> strikes, Disk& disk, Random random) {
-  for (const Strike& strike : strikes) {
-    if (strike.fault.kind != FaultKind::power_loss) continue;
-    const auto* call = std::get_if<int64_t>(&strike.fault.at);
-    disk.lose_power(random.fork("power").fork(strike.index).fork(call != nullptr ? *call : 0));
+void apply_to_disk(std::span<const FiredFault> fired, Disk& disk, Random random) {
+  for (const FiredFault& firing : fired) {
+    if (firing.fault.kind != FaultKind::power_loss) continue;
+    const auto* call = std::get_if<int64_t>(&firing.fault.at);
+    disk.lose_power(random.fork("power").fork(firing.index).fork(call != nullptr ? *call : 0));
   }
-  for (const Strike& strike : strikes) {
-    if (damages_a_file(strike.fault.kind)) damage_file(disk, strike);
+  for (const FiredFault& firing : fired) {
+    if (damages_a_file(firing.fault.kind)) damage_file(disk, firing);
   }
 }
 

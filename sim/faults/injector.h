@@ -16,7 +16,7 @@ class Injector {
 
   // Around each operation, while the ranks are at rest. `strikes` are those that fired in it.
   void begin(int ranks, int64_t step, int64_t other_step);
-  std::vector<Strike> strikes() const;
+  std::vector<FiredFault> fired() const;
 
   // Null for a rank that nothing is going to happen to.
   Trigger* trigger_of(int rank) { return triggers_.contains(rank) ? &triggers_.at(rank) : nullptr; }
@@ -28,6 +28,6 @@ class Injector {
 };
 
 // What an operation's strikes do to the disk that all ranks share, once those are at rest.
-void strike_disk(std::span<const Strike> strikes, Disk& disk, Random random);
+void apply_to_disk(std::span<const FiredFault> fired, Disk& disk, Random random);
 
 }  // namespace shardsim::sim

@@ -11,12 +11,12 @@ bool means_the_step_itself(const Fault& fault) {
   if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) {
     return *kind != CollectiveKind::broadcast;
   }
-  return std::holds_alternative<std::monostate>(fault.at) && !strikes_only_files(fault.kind);
+  return std::holds_alternative<std::monostate>(fault.at) && !affects_only_files(fault.kind);
 }
 
 }  // namespace
 
-bool can_strike(FaultKind kind, Call call) {
+bool can_fire_at(FaultKind kind, Call call) {
   const bool writes = call == Call::create || call == Call::write;
   switch (kind) {
     case FaultKind::nonfinite_gradient:
@@ -51,31 +51,31 @@ Trigger::Trigger(int rank, std::span<const Fault> faults, Survey survey)
 void Trigger::begin(int64_t step, int64_t other_step) {
   steps_ = {step, other_step};
   phase_.reset();
-  strikes_.clear();
+  fired_.clear();
   for (Pending& each : pending_) each.armed = false;
 }
 
 std::optional<FaultKind> Trigger::on_call(Call call, std::optional<CollectiveKind> collective,
                                           const std::filesystem::path& file) {
-  for (Pending& each : pending_) each.armed = each.armed || reaches(each.strike.fault, collective);
+  for (Pending& each : pending_) each.armed = each.armed || reaches(each.firing.fault, collective);
   if (survey_) survey_(rank_, calls_, call);
   ++calls_;
   ++calls_by_step_[steps_[0]];
   if (steps_[1] != steps_[0]) ++calls_by_step_[steps_[1]];
 
   const auto due = std::ranges::find_if(pending_, [&](const Pending& each) {
-    return each.armed && can_strike(each.strike.fault.kind, call);
+    return each.armed && can_fire_at(each.firing.fault.kind, call);
   });
   if (due == pending_.end()) return std::nullopt;
-  Strike& strike = strikes_.emplace_back(due->strike);
-  strike.file = file;
+  FiredFault& firing = fired_.emplace_back(due->firing);
+  firing.file = file;
   pending_.erase(due);
-  return strike.fault.kind;
+  return firing.fault.kind;
 }
 
 void Trigger::on_rename(const std::filesystem::path& from, const std::filesystem::path& to) {
-  for (Strike& strike : strikes_) {
-    if (strike.file == from) strike.file = to;
+  for (FiredFault& firing : fired_) {
+    if (firing.file == from) firing.file = to;
   }
 }
 

@@ -28,11 +28,11 @@ class Trigger {
   void on_rename(const std::filesystem::path& from, const std::filesystem::path& to);
 
   // Of the current operation.
-  const std::vector<Strike>& strikes() const { return strikes_; }
+  const std::vector<FiredFault>& fired() const { return fired_; }
 
  private:
   struct Pending {
-    Strike strike;
+    FiredFault firing;
     bool armed = false;
   };
 
@@ -41,7 +41,7 @@ class Trigger {
   int rank_;
   Survey survey_;
   std::vector<Pending> pending_;
-  std::vector<Strike> strikes_;
+  std::vector<FiredFault> fired_;
   std::array<int64_t, 2> steps_{};
   std::optional<Phase> phase_;
   int64_t calls_ = 0;

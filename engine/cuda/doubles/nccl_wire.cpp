@@ -112,16 +112,16 @@ void Transfer::send_garbage(const Wire& wire) const {
 
 bool Transfer::receive(const Wire& wire) const {
   if (kind == Kind::all_to_all && output == nullptr) return true;
-  std::optional<std::vector<Bytes>> letters;
+  std::optional<std::vector<Bytes>> messages;
   if (kind != Kind::all_to_all) {
-    letters = wire.fetch_all(topic);
-  } else if (const std::optional<Bytes> letter = wire.fetch(topic, peer)) {
-    letters = {{*letter}};
+    messages = wire.fetch_all(topic);
+  } else if (const std::optional<Bytes> message = wire.fetch(topic, peer)) {
+    messages = {{*message}};
   }
-  if (!letters) return false;
+  if (!messages) return false;
   std::vector<Bytes> inputs;
-  for (const Bytes& letter : *letters) {
-    Decoder in(letter);
+  for (const Bytes& message : *messages) {
+    Decoder in(message);
     if (in.take<Bytes>() != label_of(*this)) return false;
     inputs.push_back(in.take<Bytes>());
   }

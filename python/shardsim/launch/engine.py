@@ -1,4 +1,4 @@
-"""Describes a script's ZeRO-3 engine, for bridge/script_audit.h."""
+"""Describes a script's ZeRO-3 engine, for harness/targets/python/script_audit.h."""
 
 from collections.abc import Iterator
 from typing import Any

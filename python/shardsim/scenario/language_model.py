@@ -14,7 +14,7 @@ NO_LABEL = -100
 
 
 def own_name(name: str) -> str:
-    """Without PEFT's wrappers, as in models/lora_spec.h."""
+    """Without PEFT's wrappers, as in scenarios/models/lora_spec.h."""
     name = name.removeprefix("base_model.model.") + "."
     for wrapper in (".base_layer.", ".original_module.", ".default."):
         name = name.replace(wrapper, ".", 1)

@@ -1,4 +1,4 @@
-"""The probe of models/probe.cpp, as a user of PyTorch would write it."""
+"""The probe of scenarios/models/probe.cpp, as a user of PyTorch would write it."""
 
 import math
 from collections.abc import Callable

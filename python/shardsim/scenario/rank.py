@@ -1,4 +1,4 @@
-"""One rank of a scenario. It carries out the orders of bridge/deepspeed_target.cpp."""
+"""One rank of a scenario. It carries out the orders of harness/targets/python/deepspeed_target.cpp."""
 
 import contextlib
 import importlib

@@ -1,8 +1,0 @@
-shardsim_layer(bridge
-  SOURCES
-    channel.cpp deepspeed_job.cpp deepspeed_run.cpp deepspeed_target.cpp host.cpp process_job.cpp
-    quantizer.cpp real_ranks.cpp relay.cpp resources.cpp script_audit.cpp script_engine.cpp
-    script_job.cpp script_report.cpp script_resume.cpp script_run.cpp script_stretch.cpp
-    testimony.cpp
-  LAYERS scenarios)
-shardsim_test(bridge_test SOURCES real_ranks_test.cpp LIBRARIES shardsim::bridge)

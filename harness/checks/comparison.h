@@ -1,0 +1,78 @@
+// What the checks of values share. docs/checks.md derives their bounds.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "harness/checks/results.h"
+#include "harness/observations/observation.h"
+#include "harness/reference/rounding.h"
+#include "support/text.h"
+
+namespace shardsim::harness {
+
+// Written so that nothing passes that is not finite.
+inline bool within(double found, double expected, double bound) {
+  return std::isfinite(found) && std::abs(found - expected) <= bound && std::isfinite(expected);
+}
+
+inline bool same_bits(std::span<const float> a, std::span<const float> b) {
+  return a.size() == b.size() &&
+         (a.empty() || std::memcmp(a.data(), b.data(), a.size_bytes()) == 0);
+}
+
+// Collects the wrong elements of a step's tensors, and makes one finding of them: the first
+// parameter in full, with the ranks whose shards hold them, and the others as a count.
+class Mismatches {
+ public:
+  Mismatches(const Job& job, Check check) : job_(job), check_(check) {}
+
+  void compare(size_t parameter, std::string_view what, int64_t element, float found,
+               double expected, double bound) {
+    if (!within(found, expected, bound)) {
+      add_element(parameter, what, element, found, expected, bound);
+    }
+  }
+  // Also false, with a mismatch, for tensors of different lengths.
+  bool same_length(size_t parameter, std::string_view what, size_t found, size_t expected);
+  void compare_exactly(size_t parameter, std::string_view what, std::span<const float> found,
+                       std::span<const float> expected);
+  // For what is wrong with a parameter as a whole.
+  void add(size_t parameter, const std::string& message);
+
+  // A line to go first, should this parameter turn out to be the one that is reported.
+  void explain(size_t parameter, std::string circumstance);
+
+  bool empty() const { return parameters_.empty(); }
+  void report(Results& results) const;
+
+ private:
+  void add_element(size_t parameter, std::string_view what, int64_t element, float found,
+                   double expected, double bound);
+  bool is_first(size_t parameter);
+
+  const Job& job_;
+  Check check_;
+  std::vector<size_t> parameters_;
+  std::string message_;
+  std::pair<size_t, std::string> circumstance_;
+  std::vector<bool> owners_;
+  int64_t elements_ = 0;
+};
+
+std::vector<int> all_ranks(const Job& job);
+
+// The ranks for which `is_wrong` holds.
+template <typename Predicate>
+std::vector<int> ranks_where(const Job& job, const Predicate& is_wrong) {
+  std::vector<int> ranks = all_ranks(job);
+  std::erase_if(ranks, [&](int rank) { return !is_wrong(rank); });
+  return ranks;
+}
+
+}  // namespace shardsim::harness

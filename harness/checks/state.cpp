@@ -1,0 +1,69 @@
+#include "harness/checks/state.h"
+
+namespace shardsim::harness {
+namespace {
+
+std::string describe(const Declaration& declared) {
+  return concat(declared.trainable ? "trainable " : "frozen ", name_of(declared.dtype), " ",
+                format_shape(declared.shape));
+}
+
+std::string describe(const Progress& progress) {
+  const auto& [value, tolerance, clean_steps] = progress.loss_scale;
+  return concat(count_of(progress.steps, "step"), " (", progress.applied_steps,
+                " applied), and a loss scale of ", value, " (tolerance ", tolerance, ", ",
+                count_of(clean_steps, "clean step"), ")");
+}
+
+}  // namespace
+
+bool check_declarations(const Job& job, const State& state, Check check, Results& results) {
+  if (!state.surplus.empty()) {
+    results.add(check, all_ranks(job), *state.surplus.begin(),
+                "the engine holds it, but the model should not have it");
+    return false;
+  }
+  Mismatches wrong(job, check);
+  for (size_t p = 0; p < job.parameters().size(); ++p) {
+    const models::ParameterSpec& spec = job.parameters()[p];
+    const Declaration expected{spec.shape, spec.dtype, spec.trainable};
+    if (p >= state.declared.size() || !state.declared[p]) {
+      wrong.add(p, "the engine does not hold it");
+    } else if (*state.declared[p] != expected) {
+      wrong.add(p,
+                concat("it is ", describe(*state.declared[p]), ", expected ", describe(expected)));
+    }
+  }
+  wrong.report(results);
+  return wrong.empty();
+}
+
+void check_position(const Job& job, const Observation& observed, const Progress& progress,
+                    uint64_t cursor, Check check, Results& results) {
+  std::vector<int> wrong =
+      ranks_where(job, [&](int rank) { return observed.ranks[rank].progress != progress; });
+  if (!wrong.empty()) {
+    const std::string message =
+        concat("rank ", wrong[0], " has ", describe(observed.ranks[wrong[0]].progress),
+               "\nexpected ", describe(progress));
+    results.add(check, std::move(wrong), "", message);
+  } else if (observed.state.cursor != cursor) {
+    results.add(check, all_ranks(job), "",
+                concat("the next sample is ", observed.state.cursor, ", expected ", cursor));
+  }
+}
+
+void compare_optimizer_state(size_t parameter, std::string_view adjective,
+                             const OptimizerState& found, const OptimizerState& expected,
+                             Mismatches& wrong) {
+  if (found.updates != expected.updates) {
+    wrong.add(parameter, concat("the optimizer has counted ", found.updates, " updates, expected ",
+                                expected.updates));
+  }
+  wrong.compare_exactly(parameter, concat(adjective, " first moment"), found.first_moment,
+                        expected.first_moment);
+  wrong.compare_exactly(parameter, concat(adjective, " second moment"), found.second_moment,
+                        expected.second_moment);
+}
+
+}  // namespace shardsim::harness

@@ -1,0 +1,21 @@
+// Comparisons of whole states, which several checks make.
+#pragma once
+
+#include "harness/checks/comparison.h"
+#include "harness/observations/observation.h"
+
+namespace shardsim::harness {
+
+// Whether the engine holds just the job's parameters, each with its shape, type and trainability.
+bool check_declarations(const Job& job, const State& state, Check check, Results& results);
+
+// Every rank's counts of steps and loss scale, and the place in the data.
+void check_position(const Job& job, const Observation& observed, const Progress& progress,
+                    uint64_t cursor, Check check, Results& results);
+
+// Exactly. The adjective says, in a finding, what the state should be: "restored".
+void compare_optimizer_state(size_t parameter, std::string_view adjective,
+                             const OptimizerState& found, const OptimizerState& expected,
+                             Mismatches& wrong);
+
+}  // namespace shardsim::harness

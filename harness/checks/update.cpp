@@ -1,0 +1,224 @@
+#include <iomanip>
+
+#include "harness/checks/checks.h"
+#include "harness/checks/state.h"
+#include "harness/checks/update_bounds.h"
+#include "support/ordered_loop.h"
+
+namespace shardsim::harness {
+namespace {
+
+// Small enough for the reference's fp64 copies to stay in the cache.
+constexpr int64_t chunk_numel = 1 << 13;
+
+struct Chunk {
+  int64_t offset = 0;
+  ExactState expected;
+  std::vector<Element> bounds;
+  bool in_range = true;
+};
+
+class UpdateCheck {
+ public:
+  UpdateCheck(const Job& job, const State& before, const Observation& observed, int jobs)
+      : config_(job.config),
+        optimizers_(job.optimizers),
+        skipped_(observed.ranks[0].summary.skipped),
+        before_(before),
+        observed_(observed),
+        jobs_(jobs),
+        wrong_(job, Check::update) {
+    config_.optimizer.learning_rate = observed.ranks[0].summary.learning_rate;
+  }
+
+  void run(Results& results) {
+    for (size_t p = 0; p < before_.weights.size(); ++p) {
+      if (!optimizers_.empty()) config_.optimizer = optimizers_[p];
+      const OptimizerState& old_state = before_.optimizer[p];
+      const OptimizerState& new_state = observed_.state.optimizer[p];
+      if (observed_.gradients[p] && !skipped_) {
+        if (new_state.updates != old_state.updates + 1) {
+          wrong_.add(p, concat("the optimizer has counted ", new_state.updates,
+                               " updates, expected ", old_state.updates + 1));
+        }
+        check_updated(p);
+      } else {
+        const std::string_view adjective = skipped_ ? "skipped" : "unused";
+        wrong_.compare_exactly(p, concat(adjective, " weight"), observed_.state.weights[p],
+                               before_.weights[p]);
+        compare_optimizer_state(p, adjective, new_state, old_state, wrong_);
+      }
+    }
+    if (in_range_) {
+      wrong_.report(results);
+    } else {
+      results.undecided = "the exact update leaves the range of fp32";
+    }
+  }
+
+ private:
+  void check_updated(size_t p) {
+    const std::vector<float>& weight = observed_.state.weights[p];
+    const OptimizerState& state = observed_.state.optimizer[p];
+    const size_t numel = before_.weights[p].size();
+    const int moments = config_.optimizer.moments();
+    if (!wrong_.same_length(p, "weight", weight.size(), numel) ||
+        !wrong_.same_length(p, "gradient", observed_.gradients[p]->size(), numel) ||
+        !wrong_.same_length(p, "first moment", state.first_moment.size(),
+                            moments > 0 ? numel : 0) ||
+        !wrong_.same_length(p, "second moment", state.second_moment.size(),
+                            moments > 1 ? numel : 0)) {
+      return;
+    }
+    const auto compare = [&](int64_t /*index*/, const Chunk& chunk) {
+      const auto& [offset, expected, bounds, in_range] = chunk;
+      in_range_ = in_range_ && in_range;
+      for (int64_t i = 0; i < std::ssize(bounds); ++i) {
+        const int64_t at = offset + i;
+        wrong_.compare(p, "new weight", at, weight[at], expected.weight[i], bounds[i].weight);
+        if (moments > 0) {
+          wrong_.compare(p, "first moment", at, state.first_moment[at], expected.first_moment[i],
+                         bounds[i].first_moment);
+        }
+        if (moments > 1) {
+          wrong_.compare(p, "second moment", at, state.second_moment[at], expected.second_moment[i],
+                         bounds[i].second_moment);
+        }
+      }
+    };
+    ordered_loop((std::ssize(weight) + chunk_numel - 1) / chunk_numel, jobs_,
+                 [&](int64_t index) { return predict(p, index * chunk_numel); }, compare);
+  }
+
+  Chunk predict(size_t p, int64_t offset) const {
+    const int64_t numel = std::min(chunk_numel, std::ssize(before_.weights[p]) - offset);
+    const OptimizerState& state = before_.optimizer[p];
+    // A moment that did not exist yet starts at zero.
+    const auto widen = [&](const std::vector<float>& values, bool exists) {
+      std::vector<double> wide(exists ? numel : 0);
+      if (exists && !values.empty()) std::copy_n(values.begin() + offset, numel, wide.begin());
+      return wide;
+    };
+    const ExactState before{widen(before_.weights[p], true),
+                            widen(state.first_moment, config_.optimizer.moments() > 0),
+                            widen(state.second_moment, config_.optimizer.moments() > 1)};
+    std::vector<double> gradient = widen(*observed_.gradients[p], true);
+    const double clipping = clipping_factor() / before_.progress.loss_scale.value;
+    for (double& value : gradient) value *= clipping;
+
+    Chunk chunk{.offset = offset, .expected = before};
+    reference_update(config_.optimizer, state.updates, gradient, chunk.expected);
+    const UpdateBounds bounds(config_.optimizer, state.updates);
+    const auto element = [](const ExactState& of, int64_t i) {
+      return Element{of.weight[i], of.first_moment.empty() ? 0 : of.first_moment[i],
+                     of.second_moment.empty() ? 0 : of.second_moment[i]};
+    };
+    chunk.bounds.reserve(numel);
+    chunk.in_range = bounds.constants_in_range(clipping);
+    for (int64_t i = 0; i < numel; ++i) {
+      const Element old = element(before, i);
+      const Element exact = element(chunk.expected, i);
+      chunk.bounds.push_back(bounds(old, gradient[i], exact));
+      chunk.in_range = chunk.in_range && bounds.values_in_range(old, gradient[i], exact);
+    }
+    return chunk;
+  }
+
+  // As torch.nn.utils.clip_grad_norm_ has it.
+  double clipping_factor() const {
+    const double limit = config_.max_gradient_norm;
+    return limit == 0 ? 1
+                      : std::min(1.0, limit / (observed_.ranks[0].summary.gradient_norm + 1e-6));
+  }
+
+  EngineConfig config_;  // With this step's learning rate.
+  std::span<const OptimizerConfig> optimizers_;
+  bool skipped_;
+  const State& before_;
+  const Observation& observed_;
+  int jobs_;
+  Mismatches wrong_;
+  bool in_range_ = true;
+};
+
+// Blames the ranks for which `complaint` gives any.
+template <typename Complaint>
+bool all_summaries_hold(const Job& job, const Observation& observed, Results& results,
+                        const Complaint& complaint) {
+  std::vector<int> wrong =
+      ranks_where(job, [&](int rank) { return !complaint(observed.ranks[rank].summary).empty(); });
+  if (wrong.empty()) return true;
+  const std::string message = complaint(observed.ranks[wrong[0]].summary);
+  results.add(Check::update, std::move(wrong), "", message);
+  return false;
+}
+
+}  // namespace
+
+void check_update(const Job& job, const State& before, const Observation& observed, int jobs,
+                  Results& results) {
+  results.count(Check::update, std::ssize(before.weights));
+  // The check of the gradients has verified whether the norm is finite.
+  const bool overflowed = !std::isfinite(observed.ranks[0].summary.gradient_norm);
+  const double scale = before.progress.loss_scale.value;
+  const double rate = reference_learning_rate(job.config, before.progress);
+  const ScheduleConfig& schedule = job.config.schedule;
+  const double rate_bound =
+      relative_bound<double>(16) *
+      (job.config.optimizer.learning_rate + schedule.initial_rate + schedule.final_rate);
+  const auto complaint = [&](const StepSummary& summary) -> std::string {
+    if (summary.skipped != overflowed) {
+      return overflowed ? "the step was applied, though a gradient is not finite"
+                        : "the step was skipped, though its gradients are finite";
+    }
+    if (summary.loss_scale != scale) {
+      return concat("the loss scale was ", summary.loss_scale, ", expected ", scale);
+    }
+    if (!job.optimizers.empty() || within(summary.learning_rate, rate, rate_bound)) return "";
+    return concat("the learning rate was ", std::setprecision(17), summary.learning_rate,
+                  ", expected ", rate);
+  };
+  if (!all_summaries_hold(job, observed, results, complaint)) return;
+  UpdateCheck(job, before, observed, jobs).run(results);
+  if (!job.optimizers.empty()) return;
+  check_position(job, observed, reference_progress(job, before.progress, overflowed),
+                 before.cursor + job.samples_in(job.config.accumulation_steps), Check::update,
+                 results);
+}
+
+void check_initial_scale(const Job& job, const State& state, Results& results) {
+  const double expected = job.config.precision.loss_scale.initial;
+  if (state.progress.loss_scale.value == expected) return;
+  results.add(Check::update, all_ranks(job), "",
+              concat("the configured loss scale is not in use\nit is ",
+                     state.progress.loss_scale.value, ", expected ", expected));
+}
+
+void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,
+                        Results& results) {
+  const double old_scale = before.progress.loss_scale.value;
+  const double new_scale = observed.ranks[0].progress.loss_scale.value;
+  if (new_scale <= old_scale || results.findings.size() != 1 ||
+      !results.findings[0].parameter.empty())
+    return;
+  double squares = 0;
+  for (const auto& gradient : observed.gradients) {
+    if (!gradient) continue;
+    for (const double value : *gradient) squares += value * value;
+  }
+  const double norm = observed.ranks[0].summary.gradient_norm;
+  if (norm == 0 || !within(norm, std::sqrt(squares) / new_scale, 0x1p-10 * norm)) return;
+
+  Observation with_right_norm = observed;
+  with_right_norm.ranks[0].summary.gradient_norm = std::sqrt(squares) / old_scale;
+  Results update{.step = results.step};
+  check_update(job, before, with_right_norm, jobs, update);
+  Finding& finding = results.findings[0];
+  const std::string of_norm = finding.message;
+  if (!update.findings.empty()) finding = update.findings[0];
+  finding.message = concat(
+      "the gradients were unscaled by the next step's loss scale\nit grew from ", old_scale, " to ",
+      new_scale, ", and ", of_norm, update.findings.empty() ? "" : "\n" + finding.message);
+}
+
+}  // namespace shardsim::harness

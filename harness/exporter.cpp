@@ -1,0 +1,60 @@
+#include "harness/exporter.h"
+
+#include <numeric>
+
+#include "scenarios/models/peft_folder.h"
+#include "support/formats/file.h"
+
+namespace shardsim::harness {
+
+namespace fs = std::filesystem;
+using models::CausalLmSpec;
+
+void Exporter::write(const Job& job, const fs::path& folder, const Gather& gather) {
+  const bool is_adapter = models::has_adapters(job.model);
+  const auto layout =
+      is_adapter ? adapter_layout(job, folder, gather) : models::model_layout(job.model);
+  if (!layout) return;
+
+  std::vector<formats::TensorEntry> entries;
+  std::vector<int> positions;
+  for (const auto& [name, position] : layout->tensors) {
+    entries.push_back({name, job.parameters()[position].shape});
+    positions.push_back(position);
+  }
+  formats::SafetensorsWriter writer(folder / layout->weights_file, std::move(entries));
+  std::exception_ptr write_error;  // The user's to fix, so it must not look like a rank's.
+  const bool gathered = gather(positions, [&](int /*position*/, std::span<const float> masters) {
+    try {
+      if (!write_error) writer.append(masters);
+    } catch (const formats::InputError&) {
+      write_error = std::current_exception();
+    }
+  });
+  if (write_error) std::rethrow_exception(write_error);
+  if (!gathered) return;
+  writer.commit();
+  formats::write_text(folder / layout->config_file, layout->config_json);
+  if (is_adapter) return;
+
+  // transformers would apply an earlier export's adapter on top of this model.
+  fs::remove(folder / models::adapter_config_file);
+  if (std::holds_alternative<CausalLmSpec>(job.model)) {
+    base_ = models::open_model_folder(folder, job.parameters()[0].dtype);
+  }
+}
+
+std::optional<models::FolderLayout> Exporter::adapter_layout(const Job& job, const fs::path& folder,
+                                                             const Gather& gather) const {
+  const models::AdapterBase base(std::get<CausalLmSpec>(base_), job.seed);
+  std::vector<int> positions(job.parameters().size());
+  std::iota(positions.begin(), positions.end(), 0);
+  std::vector<bool> differs(positions.size());
+  const auto compare = [&](int position, std::span<const float> masters) {
+    differs[position] = !base.holds(job.parameters()[position], masters);
+  };
+  if (!gather(positions, compare)) return std::nullopt;
+  return base.layout(std::get<CausalLmSpec>(job.model), std::move(differs), folder);
+}
+
+}  // namespace shardsim::harness

@@ -1,0 +1,158 @@
+// What a target shows of a run. Lists by parameter follow Job::parameters(), as that is
+// after the operation.
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "engine/platform/observer.h"
+#include "engine/platform/signature.h"
+#include "scenarios/models/parameter_spec.h"
+#include "scenarios/scenario.h"
+#include "sim/faults/fault.h"
+#include "sim/incident.h"
+#include "sim/journal.h"
+#include "sim/memory_usage.h"
+#include "sim/traffic.h"
+
+namespace shardsim::harness {
+
+using scenarios::Job;
+using scenarios::Operation;
+using scenarios::Scenario;
+using scenarios::Timeline;
+
+// Empty where the optimizer has no such moment, or has not updated the parameter yet.
+struct OptimizerState {
+  std::vector<float> first_moment;
+  std::vector<float> second_moment;
+  int64_t updates = 0;
+};
+
+// What the engine says that a parameter is.
+struct Declaration {
+  Shape shape;
+  DType dtype = DType::f32;
+  bool trainable = false;
+
+  bool operator==(const Declaration&) const = default;
+};
+
+// The whole job, put together from the ranks' shards. An element that no rank holds is NaN.
+struct State {
+  models::Weights weights;  // The masters, where there are any.
+  std::vector<OptimizerState> optimizer;
+  std::vector<std::optional<Declaration>> declared;
+  std::set<std::string> surplus;  // Parameters that the job should not have.
+
+  Progress progress;  // Rank 0's.
+  uint64_t cursor = 0;
+  std::string structure;  // As models::structure_of gives it.
+};
+
+// The parameters that a rank asked for together, as positions in the job's list.
+struct Request {
+  Phase phase = Phase::forward;
+  std::vector<int> parameters;
+  std::string place;  // The line that asked, where that is known: "train.py:19".
+
+  bool operator==(const Request& other) const {
+    return phase == other.phase && parameters == other.parameters;
+  }
+};
+
+// What a rank's engine returned from a step.
+struct StepSummary {
+  double loss = 0;
+  double gradient_norm = 0;
+  bool skipped = false;
+  double learning_rate = 0;
+  double loss_scale = 1;
+};
+
+// The moment when a rank had the most gathered beyond what it had asked for.
+struct CachePeak {
+  int64_t bytes = 0;
+  int parameter = 0;  // The one in use.
+};
+
+// A collective, as one member started it.
+struct Started {
+  Signature signature;
+  RankGroup group;
+  sim::Traffic traffic;
+
+  bool operator==(const Started&) const = default;
+};
+
+// By parameter. Nothing for one that has none.
+using Gradients = std::vector<std::optional<std::vector<float>>>;
+
+struct RankObservation {
+  std::vector<double> losses;        // Of its micro-batches.
+  std::vector<Gradients> gradients;  // Of the same, before their reduction. See Conventions.
+  StepSummary summary;
+  std::vector<Request> requests;
+  std::vector<Started> trace;  // Only if it was asked for.
+  CachePeak cache_peak;
+  std::bitset<32> events;  // By Event.
+  // Afterwards.
+  Progress progress;
+  sim::MemoryUsage memory;
+
+  bool finished = false;  // It got to the end of the operation.
+  std::string error;      // With which it stopped, there or at its next collective.
+};
+
+// One operation of the program, or the start or end of the job.
+struct Observation {
+  // If there are any, the job has stopped, and only the ranks' requests and errors, and
+  // the fired faults, mean anything.
+  std::vector<sim::Incident> incidents;
+  std::vector<RankObservation> ranks;
+  std::vector<sim::FiredFault> fired;  // The faults that fired.
+  sim::Traffic traffic;
+  int stand_ins = 0;                                          // Ranks that did not really run.
+  int64_t collectives = 0;                                    // Summed over ranks.
+  std::shared_ptr<const std::vector<sim::Journal>> journals;  // By rank. Null for real processes.
+  // After anything but an evaluation, an export or the end.
+  State state;
+  // Of a step: times its loss scale, and not clipped. Nothing for a parameter that no rank used.
+  Gradients gradients;
+};
+
+// Over the micro-batches of the ranks that ran.
+inline double mean_loss_of(const Observation& observed) {
+  double sum = 0;
+  double count = 0;
+  for (const RankObservation& rank : observed.ranks) {
+    for (const double loss : rank.losses) sum += loss;
+    count += static_cast<double>(rank.losses.size());
+  }
+  return sum / count;
+}
+
+// What each member of a gather quantizes at once, where that runs across parameters: its shard of
+// each of these, end to end.
+struct QuantizedMessage {
+  std::vector<std::string> parameters;
+  std::vector<int64_t> shard_numels;
+  int64_t block_numel = 0;
+  bool of_secondary_shards = false;
+};
+
+// Gathered weights are too many to keep, so they are shown as they are used.
+class UseListener {
+ public:
+  virtual ~UseListener() = default;
+
+  // Ranks call this at the same time, each from one thread.
+  virtual void on_use(int rank, int parameter, const ParameterUse& use) = 0;
+  virtual void on_quantized(int /*rank*/, const QuantizedMessage& /*message*/) {}
+};
+
+}  // namespace shardsim::harness

@@ -1,0 +1,177 @@
+#include <ATen/ops/scalar_tensor.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "harness/reference/reference.h"
+#include "scenarios/models/model.h"
+#include "support/ordered_loop.h"
+
+namespace shardsim::harness {
+namespace {
+
+// A target with its own operators is best matched by LibTorch's.
+models::Model model_of(const Job& job, const models::Weights& weights) {
+  models::Model model = models::build_model(job.model, &weights, job.device);
+  model.stock_operators = job.conventions.own_operators;
+  return model;
+}
+
+// The model, and the passes of the next step on it. Threads may share it.
+class Passes {
+ public:
+  Passes(const Job& job, const models::Weights& weights, double loss_scale)
+      : job_(job),
+        model_(model_of(job, weights)),
+        share_(at::scalar_tensor(loss_scale / job.config.accumulation_steps,
+                                 at::device(model_.device).dtype(at::kFloat))) {
+    for (size_t i = 0; i < model_.parameters.size(); ++i) {
+      if (model_.parameters[i].requires_grad()) positions_.push_back(i);
+    }
+  }
+
+  MicroBatch compute(int rank, int64_t index) const {
+    models::compute_on_this_thread_only();
+    // Autograd writes to a leaf's node without a lock, so passes share only the values.
+    models::Model model = model_;
+    std::vector<at::Tensor> trainable;
+    for (const size_t i : positions_) {
+      model.parameters[i] = model.parameters[i].variable_data().set_requires_grad(true);
+      trainable.push_back(model.parameters[i]);
+    }
+    const at::Tensor loss = models::loss_of(job_.model, model, job_.batch(index, rank));
+    MicroBatch result{loss.item<double>(), Gradients(model_.parameters.size())};
+    if (!loss.requires_grad()) return result;
+    std::vector<at::Tensor> gradients =
+        torch::autograd::grad({loss}, trainable, {share_}, /*retain_graph=*/false,
+                              /*create_graph=*/false, /*allow_unused=*/true);
+    for (size_t j = 0; j < gradients.size(); ++j) {
+      if (!gradients[j].defined()) continue;
+      const at::Tensor dense =
+          std::exchange(gradients[j], {}).to(at::kCPU, at::kFloat).contiguous();
+      const auto* values = dense.const_data_ptr<float>();
+      result.gradients[positions_[j]].emplace(values, values + dense.numel());
+    }
+    return result;
+  }
+
+ private:
+  const Job& job_;
+  models::Model model_;
+  at::Tensor share_;
+  std::vector<size_t> positions_;  // Of the trainable parameters.
+};
+
+// Takes the results by micro-batch, and within one by rank.
+class GradientSums {
+ public:
+  explicit GradientSums(const Job& job) : job_(job), sums_(job.parameters().size()) {
+    pass_.losses.resize(job.dp());
+  }
+
+  void add(int rank, int64_t micro_batch, double loss, const Gradients& gradients) {
+    pass_.losses[rank].push_back(loss);
+    const bool ends_micro_batch = rank + 1 == job_.dp();
+    const bool ends_node =
+        ends_micro_batch || job_.topology.node_of(rank + 1) != job_.topology.node_of(rank);
+    for (size_t p = 0; p < sums_.size(); ++p) {
+      std::optional<GradientSum>& sum = sums_[p];
+      if (gradients[p]) {
+        if (!sum) sum.emplace(job_, job_.parameters()[p], micro_batch);
+        sum->add(*gradients[p]);
+      }
+      if (sum && ends_node) sum->end_node();
+      if (sum && ends_micro_batch) {
+        sum->end_micro_batch(micro_batch + 1 == job_.config.accumulation_steps);
+      }
+    }
+  }
+
+  ReferencePass finish() && {
+    pass_.gradients.resize(sums_.size());
+    for (size_t p = 0; p < sums_.size(); ++p) {
+      if (sums_[p]) pass_.gradients[p] = std::move(*sums_[p]).finish();
+    }
+    return std::move(pass_);
+  }
+
+ private:
+  const Job& job_;
+  ReferencePass pass_;
+  std::vector<std::optional<GradientSum>> sums_;
+};
+
+}  // namespace
+
+double ReferencePass::mean_loss() const {
+  double sum = 0;
+  for (const std::vector<double>& of_rank : losses) {
+    sum += std::accumulate(of_rank.begin(), of_rank.end(), 0.0);
+  }
+  return sum / static_cast<double>(losses.size() * losses[0].size());
+}
+
+ReferencePass sum_shown_gradients(const Job& job, const Observation& observed) {
+  GradientSums sums(job);
+  for (int64_t index = 0; index < job.config.accumulation_steps; ++index) {
+    for (int rank = 0; rank < job.dp(); ++rank) {
+      const RankObservation& own = observed.ranks[rank];
+      sums.add(rank, index, own.losses.at(index), own.gradients.at(index));
+    }
+  }
+  return std::move(sums).finish();
+}
+
+ReferencePass Reference::train(const models::Weights& weights, double loss_scale) const {
+  GradientSums sums(job);
+  visit(weights, loss_scale, [&](int rank, int64_t index, const MicroBatch& result) {
+    sums.add(rank, index, result.loss, result.gradients);
+  });
+  return std::move(sums).finish();
+}
+
+void Reference::visit(const models::Weights& weights, double loss_scale, const Visit& take) const {
+  const Passes passes(job, weights, loss_scale);
+  const auto rank_of = [&](int64_t i) { return static_cast<int>(i % job.dp()); };
+  ordered_loop(
+      int64_t{job.dp()} * job.config.accumulation_steps, jobs,
+      [&](int64_t i) { return passes.compute(rank_of(i), i / job.dp()); },
+      [&](int64_t i, const MicroBatch& result) {
+        take(rank_of(i), i / job.dp(), result);
+        tick();
+      });
+}
+
+MicroBatch Reference::pass(const models::Weights& weights, double loss_scale, int rank,
+                           int64_t index) const {
+  return Passes(job, weights, loss_scale).compute(rank, index);
+}
+
+MicroBatch Reference::in_fp32(const models::Weights& weights, double loss_scale, int rank,
+                              int64_t index) const {
+  Job wide = job;
+  for (models::ParameterSpec& parameter : models::parameters_of(wide.model)) {
+    parameter.dtype = DType::f32;
+  }
+  return Passes(wide, weights, loss_scale).compute(rank, index);
+}
+
+ReferencePass Reference::evaluate(const models::Weights& weights, int64_t pass) const {
+  const models::Model model = model_of(job, weights);
+  const auto compute = [&](int64_t rank) {
+    models::compute_on_this_thread_only();
+    const c10::NoGradGuard without_gradients;
+    return models::loss_of(job.model, model, job.evaluation_batch(pass, static_cast<int>(rank)))
+        .item<double>();
+  };
+  ReferencePass result;
+  ordered_loop(job.dp(), jobs, compute, [&](int64_t /*rank*/, double loss) {
+    result.losses.push_back({loss});
+    tick();
+  });
+  return result;
+}
+
+}  // namespace shardsim::harness

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "harness/exporter.h"
+#include "scenarios/models/change.h"
+#include "support/archive.h"
+
+namespace shardsim::harness {
+
+// What all ranks of our engine are to do next. It can be sent to another process.
+struct Command {
+  enum class Kind { build, train, evaluate, change, gather, save, load, end };
+
+  Kind kind = Kind::build;
+  int64_t number = 0;                // Of an evaluation's pass, or of a change in the program.
+  std::vector<int> positions;        // Of the parameters to gather.
+  std::string tag;                   // Of a checkpoint.
+  std::optional<int64_t> step_left;  // By a restart.
+  bool disturbed = true;             // Whether faults may fire in the job that a load begins.
+};
+
+void fields(Like<Command> auto& of, auto& visit) {
+  visit(of.kind, of.number, of.positions, of.tag, of.step_left, of.disturbed);
+}
+
+// What a command needs besides, which a rank in another process works out for itself.
+struct CommandData {
+  const models::Weights* values = nullptr;  // The initial weights, or plan->values().
+  const models::Plan* plan = nullptr;
+  const models::ModelSpec* model_before = nullptr;
+  Exporter::Take take;  // Gets rank 0's copies of what is gathered.
+};
+
+}  // namespace shardsim::harness

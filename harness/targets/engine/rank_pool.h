@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "harness/target.h"
+#include "harness/targets/engine/command.h"
+#include "scenarios/job.h"
+#include "support/formats/input_error.h"
+
+namespace shardsim::harness {
+
+// Where the ranks of our engine run: in the simulator, or in processes of their own.
+class RankPool {
+ public:
+  virtual ~RankPool() = default;
+
+  // Outlives the jobs.
+  virtual Storage& storage() = 0;
+  // Replaces the ranks with new ones. Throws InputError if there cannot be so many.
+  virtual void launch(const Job& job, const formats::Location& dp_location) = 0;
+  // Under a change, `job` has the new model.
+  virtual Observation carry_out(const Command& command, const Job& job, const CommandData& data,
+                                UseListener* listener) = 0;
+};
+
+// The scenario must outlive it.
+std::unique_ptr<RankPool> make_simulated_ranks(const Scenario& scenario,
+                                               EngineTargetOptions options);
+
+// Our engine at that pool. The scenario must outlive it.
+std::unique_ptr<Target> make_engine_target(const Scenario& scenario,
+                                           std::unique_ptr<RankPool> pool);
+
+}  // namespace shardsim::harness

@@ -1,0 +1,20 @@
+# The two versions of harness/targets/mpi/gpus.h. SHARDSIM_GPUS is what the program links.
+
+set(lacks "${SHARDSIM_NCCL_LACKS}")
+if(NOT lacks AND NOT SHARDSIM_TORCH_HAS_CUDA)
+  set(lacks "a LibTorch with CUDA")
+endif()
+
+if(NOT SHARDSIM_NCCL_LACKS)
+  add_library(cuda_gpus OBJECT cuda.cpp)
+  shardsim_compile_options(cuda_gpus)
+  target_link_libraries(cuda_gpus PUBLIC shardsim::validation shardsim::gpu_backend)
+  set(SHARDSIM_GPUS cuda_gpus shardsim::gpu CACHE INTERNAL "")
+endif()
+if(lacks)
+  add_library(absent_gpus OBJECT absent.cpp)
+  shardsim_compile_options(absent_gpus)
+  target_compile_definitions(absent_gpus PRIVATE SHARDSIM_GPU_LACKS="${lacks}")
+  target_link_libraries(absent_gpus PUBLIC shardsim::validation)
+  set(SHARDSIM_GPUS absent_gpus CACHE INTERNAL "")
+endif()

@@ -1,0 +1,172 @@
+#include "harness/targets/mpi/lockstep.h"
+
+#include <condition_variable>
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "support/text.h"
+
+namespace shardsim::harness::validation {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Turn {
+  const Command& command;
+  const Job& job;
+  const Observation& observed;
+  Seconds took;
+};
+
+// Passes between the simulated run's thread and the real one's.
+class Handoff {
+ public:
+  // Returns once the other side is done with it.
+  void offer(const Turn& turn) {
+    std::unique_lock lock(mutex_);
+    turn_ = &turn;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return turn_ == nullptr || dropped_; });
+    turn_ = nullptr;
+  }
+
+  // Null once either side has ended.
+  const Turn* take() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return turn_ != nullptr || dropped_; });
+    return dropped_ ? nullptr : turn_;
+  }
+
+  void give_back() {
+    const std::scoped_lock lock(mutex_);
+    turn_ = nullptr;
+    changed_.notify_all();
+  }
+
+  void drop() {
+    const std::scoped_lock lock(mutex_);
+    dropped_ = true;
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  const Turn* turn_ = nullptr;
+  bool dropped_ = false;
+};
+
+// A pool whose operations each go through a function.
+class ObservedRanks final : public RankPool {
+ public:
+  using Tap =
+      std::function<Observation(const Command&, const Job&, const std::function<Observation()>&)>;
+
+  ObservedRanks(std::unique_ptr<RankPool> pool, Tap tap)
+      : pool_(std::move(pool)), tap_(std::move(tap)) {}
+
+  Storage& storage() override { return pool_->storage(); }
+  void launch(const Job& job, const formats::Location& dp_location) override {
+    pool_->launch(job, dp_location);
+  }
+  Observation carry_out(const Command& command, const Job& job, const CommandData& data,
+                        UseListener* listener) override {
+    return tap_(command, job, [&] { return pool_->carry_out(command, job, data, listener); });
+  }
+
+ private:
+  std::unique_ptr<RankPool> pool_;
+  Tap tap_;
+};
+
+Report run(Side& side, ObservedRanks::Tap tap) {
+  auto pool = std::make_unique<ObservedRanks>(std::move(side.pool), std::move(tap));
+  return run_scenario(side.scenario, *make_engine_target(side.scenario, std::move(pool)),
+                      side.options);
+}
+
+bool is_the_same(const Turn& turn, const Command& command, const Job& job) {
+  return turn.command.kind == command.kind && turn.command.tag == command.tag &&
+         turn.job.dp() == job.dp() && turn.job.step == job.step &&
+         turn.job.parameters().size() == job.parameters().size();
+}
+
+Json to_json(const std::optional<Difference>& difference) {
+  if (!difference) return nullptr;
+  return {{"step", difference->step},
+          {"rank", difference->rank ? Json(*difference->rank) : Json()},
+          {"parameter", difference->parameter.empty() ? Json() : Json(difference->parameter)},
+          {"message", difference->message}};
+}
+
+}  // namespace
+
+Verdict Validation::verdict() const {
+  const auto either = [&](Verdict which) {
+    return simulated.verdict() == which || real.verdict() == which;
+  };
+  if (comparison.difference() || either(Verdict::fail)) return Verdict::fail;
+  return either(Verdict::inconclusive) || !comparison.undecided().empty() ? Verdict::inconclusive
+                                                                          : Verdict::pass;
+}
+
+Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simulated) {
+  Handoff handoff;
+  using Holder = std::unique_ptr<Handoff, decltype([](Handoff* held) { held->drop(); })>;
+  std::future<Report> leader = std::async(std::launch::async, [&] {
+    const Holder holder(&handoff);
+    return run(simulated, [&](const Command& command, const Job& job, const auto& carry_out) {
+      const auto begin = std::chrono::steady_clock::now();
+      Observation observed = carry_out();
+      handoff.offer({command, job, observed, std::chrono::steady_clock::now() - begin});
+      return observed;
+    });
+  });
+
+  Validation validation;
+  Comparison& comparison = validation.comparison;
+  {
+    const Holder holder(&handoff);
+    validation.real = run(real, [&](const Command& command, const Job& job, const auto& carry_out) {
+      const Turn* turn = handoff.take();
+      const bool keeps_step = turn != nullptr && is_the_same(*turn, command, job);
+      if (!keeps_step) {
+        comparison.part(job.step,
+                        "the real run went on to an operation that the simulated one did not");
+      }
+      if (on_simulated) {
+        on_simulated(keeps_step ? turn->observed : Observation(),
+                     keeps_step ? turn->took : Seconds());
+      }
+      Observation observed = carry_out();
+      if (keeps_step) comparison.add(job, turn->observed, observed);
+      handoff.give_back();
+      return observed;
+    });
+    if (const Turn* turn = handoff.take()) {
+      comparison.part(turn->job.step, "the real run ended before the simulated one");
+    }
+  }
+  validation.simulated = leader.get();
+  if (!comparison.rounding() && validation.simulated.digest != validation.real.digest) {
+    comparison.part(validation.real.results.step, "the digests differ");
+  }
+  return validation;
+}
+
+Json to_json(const Validation& validation) {
+  const Comparison& comparison = validation.comparison;
+  return {
+      {"format", 1},
+      {"scenario", validation.real.scenario},
+      {"verdict", name_of(validation.verdict())},
+      {"difference", to_json(comparison.difference())},
+      {"rounding", to_json(comparison.rounding())},
+      {"compared", {{"collectives", comparison.collectives()}, {"values", comparison.values()}}},
+      {"notes",
+       comparison.undecided().empty() ? Json::array() : Json::array({comparison.undecided()})},
+      {"simulated", to_json(validation.simulated)},
+      {"real", to_json(validation.real)}};
+}
+
+}  // namespace shardsim::harness::validation

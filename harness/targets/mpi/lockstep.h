@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "harness/runner.h"
+#include "harness/targets/engine/rank_pool.h"
+#include "harness/targets/mpi/comparison.h"
+
+namespace shardsim::harness::validation {
+
+struct Side {
+  const Scenario& scenario;
+  std::unique_ptr<RankPool> pool;  // Its observations must have traces.
+  RunOptions options;
+};
+
+struct Validation {
+  Report simulated;
+  Report real;
+  Comparison comparison;
+
+  // A pass needs both runs to pass their checks, and to agree.
+  Verdict verdict() const;
+};
+
+// Told what the simulator made of an operation, and how long it took, before the real ranks begin.
+using OnSimulated = std::function<void(const Observation&, Seconds)>;
+
+// Runs both sides under every check, and compares them. They take turns, an operation each, so only
+// one observation is kept and the simulator never holds up a real collective.
+Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simulated = {});
+
+// The format of docs/validation.md.
+nlohmann::ordered_json to_json(const Validation& validation);
+
+}  // namespace shardsim::harness::validation

@@ -1,0 +1,248 @@
+#include "harness/targets/python/deepspeed_job.h"
+
+#include <set>
+
+#include "harness/target.h"
+#include "harness/targets/python/release.h"
+#include "scenarios/deepspeed_writer.h"
+#include "scenarios/models/lora_config.h"
+#include "support/text.h"
+
+namespace shardsim::harness::python {
+namespace {
+
+using models::ProbeLayer;
+using models::ProbeSpec;
+
+// Its buffer is allocated whole, and any size that holds all gradients behaves alike.
+int64_t bucket_numel(const Scenario& scenario) {
+  int64_t most = 0;
+  const auto measure = [&](const Operation& /*operation*/, const Job& job) {
+    int64_t numel = 1;
+    for (const models::ParameterSpec& parameter : job.parameters()) numel += parameter.numel();
+    most = std::max(most, numel);
+  };
+  measure({}, scenario.job);
+  walk_program(scenario.job, scenario.program, measure);
+  return std::min(most, scenario.job.config.zero.reduce_bucket_numel);
+}
+
+bool is_users_file(const Scenario& scenario) {
+  return !scenario.written_config.file.empty();
+}
+
+Json describe_layers(const ProbeSpec& probe, const std::vector<ProbeLayer>& layers) {
+  Json list = Json::array();
+  for (const ProbeLayer& layer : layers) {
+    Json one{{"name", layer.name},
+             {"params", Json::array()},
+             {"reads", Json::array()},
+             {"repeat", layer.repeat},
+             {"when", Json::object()},
+             {"leaf", layer.leaf},
+             {"layers", describe_layers(probe, layer.layers)}};
+    for (const auto& [key, id] : layer.params) {
+      one["params"].push_back(Json::array({key, probe.parameters[id].name}));
+    }
+    for (const int id : layer.reads) one["reads"].push_back(probe.parameters[id].name);
+    if (layer.when.steps) one["when"]["step"] = *layer.when.steps;
+    if (layer.when.micro_batches) one["when"]["micro_batch"] = *layer.when.micro_batches;
+    if (layer.when.ranks) one["when"]["rank"] = *layer.when.ranks;
+    list.push_back(std::move(one));
+  }
+  return list;
+}
+
+// Notes, for each parameter, the outermost leaf around each of its users, or null.
+void find_users(const std::vector<ProbeLayer>& layers, const ProbeLayer* leaf,
+                std::vector<std::set<const ProbeLayer*>>& users) {
+  for (const ProbeLayer& layer : layers) {
+    const ProbeLayer* around = leaf == nullptr && layer.leaf ? &layer : leaf;
+    for (const auto& [key, id] : layer.params) users[id].insert(around);
+    for (const int id : layer.reads) users[id].insert(around);
+    find_users(layer.layers, around, users);
+  }
+}
+
+void require_supported(const ProbeSpec& probe, DType dtype) {
+  std::vector<std::set<const ProbeLayer*>> users(probe.parameters.size());
+  find_users(probe.layers, nullptr, users);
+  for (size_t p = 0; p < users.size(); ++p) {
+    const models::ParameterSpec& parameter = probe.parameters[p];
+    if (parameter.dtype != dtype) {
+      throw Unsupported(concat("DeepSpeed gives a model one type, and '", parameter.name, "' is ",
+                               name_of(parameter.dtype), " in one of ", name_of(dtype)));
+    }
+    if (users[p].size() > 1) {
+      throw Unsupported(concat("a leaf of DeepSpeed's has its parameters to itself, and '",
+                               parameter.name, "' is used inside and outside one"));
+    }
+  }
+}
+
+}  // namespace
+
+scenarios::Conventions deepspeed_conventions() {
+  return {.own_operators = true,
+          .narrows_first = true,
+          .updates_unused = true,
+          .quantizes_messages = true,
+          .hides_memory = true};
+}
+
+Scenario adapted_to_deepspeed(Scenario scenario, const std::string& release) {
+  Job& job = scenario.job;
+  const std::vector<int> numbers = numbers_of(release);
+  job.conventions = deepspeed_conventions();
+  job.conventions.grows_scale_early =
+      numbers > std::vector{0, 1} && numbers < std::vector{0, 17, 1};
+  PrecisionConfig& precision = job.config.precision;
+  precision.communication = precision.communication.value_or(scenario.dtype);
+  precision.accumulation = precision.accumulation.value_or(scenario.dtype);
+  // DeepSpeed takes whole numbers from 1 on.
+  if (!is_users_file(scenario))
+    precision.loss_scale.minimum = std::ceil(precision.loss_scale.minimum);
+  // Within one node, qgZ falls back to the ordinary reduction.
+  if (largest_dp(scenario) / job.topology.ranks_per_node <= 1) {
+    job.config.quantization.gradients = false;
+  }
+  for (std::string& note : scenario.notes) {
+    if (note.starts_with(scenarios::unmodelled_note)) {
+      note += "; DeepSpeed got them";
+    }
+  }
+  return scenario;
+}
+
+Json config_for_deepspeed(const Scenario& scenario, const Job& job) {
+  scenarios::TrainingConfig training = scenario.training(job);
+  training.engine.zero.reduce_bucket_numel = bucket_numel(scenario);
+  const Json written = Json::parse(training.written.json);
+  if (is_users_file(scenario)) {
+    PrecisionConfig& precision = training.engine.precision;
+    if (!written.contains("communication_data_type")) precision.communication.reset();
+    if (!written.contains("/data_types/grad_accum_dtype"_json_pointer))
+      precision.accumulation.reset();
+  }
+  Json config = to_deepspeed_json(training);
+  if (!is_users_file(scenario)) config.erase("optimizer");
+  // The ranks then build PyTorch's own, for which Trainer too sets these.
+  if (!config.contains("optimizer")) {
+    config.update(
+        Json{{"zero_allow_untested_optimizer", true}, {"zero_force_ds_cpu_optimizer", false}});
+  }
+  // These write outside the run's folder, or to a tracker.
+  for (const char* key :
+       {"autotuning", "comet", "csv_monitor", "flops_profiler", "nebula", "tensorboard", "wandb"}) {
+    if (config.contains(Json::json_pointer(concat("/", key, "/enabled"))))
+      config[key]["enabled"] = false;
+  }
+  for (const char* key : {"offload_param", "offload_optimizer"}) {
+    const Json::json_pointer pins(concat("/zero_optimization/", key, "/pin_memory"));
+    if (config.contains(pins.parent_pointer()) && config[pins.parent_pointer()].is_object()) {
+      config[pins] = false;
+    }
+  }
+  return config;
+}
+
+void require_supported(const Scenario& scenario) {
+  if (scenario.job.quantizes_gradients()) {
+    throw Unsupported("across nodes, DeepSpeed's qgZ needs CUDA kernels that have no stand-in");
+  }
+  if (const auto* probe = std::get_if<ProbeSpec>(&scenario.job.model)) {
+    require_supported(*probe, scenario.dtype);
+  }
+  for (const sim::Fault& fault : scenario.faults.list) {
+    if (fault.kind == sim::FaultKind::bit_flip && scenario.job.quantizes_weights()) {
+      throw Unsupported(
+          "under DeepSpeed's qwZ a weight has only a bound, which one bit does not pass");
+    }
+    if (affects_only_files(fault.kind) || fault.kind == sim::FaultKind::power_loss) {
+      throw Unsupported(concat(name_of(fault.kind),
+                               " needs the simulated disk, and DeepSpeed writes to a real one"));
+    }
+  }
+  const Json zero = config_for_deepspeed(scenario, scenario.job).at("zero_optimization");
+  for (const char* device : {"/offload_param/device", "/offload_optimizer/device"}) {
+    if (const Json::json_pointer place(device); zero.contains(place) && zero[place] == "nvme") {
+      throw Unsupported("offloading to NVMe needs DeepSpeed's compiled operators");
+    }
+  }
+  if (const Json shards = zero.value("mics_shard_size", Json()); shards.is_number() && shards > 0) {
+    throw Unsupported("MiCS has a geometry of its own, which the checks do not know");
+  }
+}
+
+Json describe_job(const Scenario& scenario, const Job& job) {
+  Json described{{"seed", job.seed},
+                 {"dtype", name_of(scenario.dtype)},
+                 {"sharded_init", job.sharded_init},
+                 {"recompute", job.recompute},
+                 {"config", config_for_deepspeed(scenario, job)}};
+  Json optimizer = spelled_out(scenario.training(job))["optimizer"];
+  optimizer["params"].erase("adam_w_mode");
+  described.update(
+      Json{{"optimizer", optimizer["type"]}, {"optimizer_settings", optimizer["params"]}});
+  const auto* probe = std::get_if<ProbeSpec>(&job.model);
+  if (probe == nullptr) {
+    described["config_json"] = models::model_layout(job.model).config_json;
+    return described;
+  }
+  described["layers"] = describe_layers(*probe, probe->layers);
+  for (const models::ParameterSpec& parameter : probe->parameters) {
+    described["parameters"].push_back(
+        {{"name", parameter.name}, {"shape", parameter.shape}, {"trainable", parameter.trainable}});
+  }
+  return described;
+}
+
+Json describe_batch(const Job& job, const models::Batch& batch) {
+  if (!std::holds_alternative<ProbeSpec>(job.model)) {
+    return {{"rows", batch.rows},
+            {"seed",
+             Random(job.seed).fork(batch.step).fork(batch.micro_batch).fork(batch.rank).next()}};
+  }
+  Json described{
+      {"place", {{"step", batch.step}, {"micro_batch", batch.micro_batch}, {"rank", batch.rank}}}};
+  for (const std::vector<int64_t>& row : batch.rows) {
+    for (const char* purpose : {"start", "target"}) {
+      described[purpose].push_back(models::probe_number(row, purpose));
+    }
+  }
+  return described;
+}
+
+Json describe_change(const models::Change& change, const models::Plan& plan, bool has_engine) {
+  if (std::holds_alternative<models::MergeLora>(change.what)) {
+    throw Unsupported("DeepSpeed has no way to train on after adapters have been merged");
+  }
+  const auto* edit = std::get_if<models::Edit>(&change.what);
+  if (has_engine && edit == nullptr) {
+    throw Unsupported(
+        "DeepSpeed has no way to add, resize or freeze parameters once its engine exists");
+  }
+  Json order{{"do", "change"}, {"kind", "edit"}, {"filled", Json::array()}, {"measures", false}};
+  const std::vector<models::ParameterSpec>& parameters = models::parameters_of(plan.after);
+  for (size_t p = 0; p < parameters.size(); ++p) {
+    if (plan.origins[p].values) order["filled"].push_back(parameters[p].name);
+    if (plan.origins[p].action == models::Origin::Action::measure) order["measures"] = true;
+  }
+  if (edit != nullptr) {
+    order["writer"] = edit->rank;
+  } else if (const auto* resize = std::get_if<models::ResizeEmbeddings>(&change.what)) {
+    order.update(Json{{"kind", "resize_embeddings"}, {"vocabulary", resize->vocabulary}});
+  } else if (std::holds_alternative<models::AddLora>(change.what)) {
+    const auto& adapted = std::get<models::CausalLmSpec>(plan.after);
+    order.update(Json{{"kind", "add_lora"}, {"settings", adapted.lora->json}});
+  } else if (std::holds_alternative<models::RebuildHead>(change.what)) {
+    order["kind"] = "rebuild_head";
+  } else {
+    order["kind"] = "set_trainable";
+    for (const auto& parameter : parameters)
+      order["trainable"][parameter.name] = parameter.trainable;
+  }
+  return order;
+}
+
+}  // namespace shardsim::harness::python

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "harness/targets/python/channel.h"
+
+namespace shardsim::harness::python {
+
+// What the host and this process take, besides the ranks.
+inline constexpr double host_bytes = 1 << 30;
+
+// Whether it is "deepspeed", "deepspeed==VERSION" or "deepspeed@CHECKOUT".
+bool names_deepspeed(const std::string& target);
+
+// The Python process that forks the ranks: python/shardsim/host.py. It ends, with all its ranks and
+// their files, when this does, or when the thread that created this dies. It serves one job at a
+// time, from any thread.
+class ForkServer {
+ public:
+  struct Process {
+    pid_t id = 0;
+    Channel channel;
+  };
+
+  // `target` names DeepSpeed, or is "python" for whatever is installed, or "default" for the user's
+  // DeepSpeed or else the newest that we test. A release is installed on first use. Throws
+  // InputError if there is no such target, and std::runtime_error if it cannot be set up.
+  explicit ForkServer(const std::string& target);
+  ForkServer(const ForkServer&) = delete;
+  ForkServer& operator=(const ForkServer&) = delete;
+  ~ForkServer();
+
+  // With "default" resolved.
+  const std::string& target() const { return target_; }
+  // Empty if the library is not there.
+  std::string version_of(const std::string& library) const { return versions_.value(library, ""); }
+  const std::filesystem::path& scratch() const { return scratch_; }
+
+  // What a rank's process takes, besides its tensors.
+  double process_bytes() const { return process_bytes_; }
+
+  // Imports the modules, for all later ranks to share. A failure is fatal unless they are optional.
+  void import(const std::vector<std::string>& modules, bool optional = false);
+  // The same for what a script imports, and sets up its isolation. Returns what its ranks should be
+  // told. Throws InputError if it is not Python, and std::runtime_error if it cannot be isolated.
+  Json import_for(Json launch);
+  Process fork(Json place);
+  // Ends a process that has closed its channel or fallen silent, and says how it ended.
+  int reap(pid_t process);
+  // Ends all ranks, and all that they have started.
+  void clear();
+
+ private:
+  Json answer() const;
+  void end();
+
+  std::string target_;
+  pid_t process_ = -1;
+  std::optional<Channel> channel_;
+  std::mutex mutex_;
+  Json versions_;
+  double process_bytes_ = 0;
+  std::filesystem::path scratch_;
+  std::set<std::string> imported_;
+};
+
+}  // namespace shardsim::harness::python
