@@ -14,9 +14,14 @@ include(Dependencies)
 include(Gpu)
 include(Targets)
 
+if(SHARDSIM_TESTS)
+  execute_process(COMMAND python3 ${PROJECT_SOURCE_DIR}/ci/layers.py COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
 # From the bottom layer up; docs/architecture.md says what each one is for.
 add_subdirectory(support)
 add_subdirectory(support/formats)
+add_subdirectory(support/process)
 add_subdirectory(kernels)
 if(NOT SHARDSIM_CUDA_LACKS)
   add_subdirectory(kernels/cuda)

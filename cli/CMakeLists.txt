@@ -2,13 +2,14 @@ shardsim_layer(cli
   SOURCES
     reports/case.cpp reports/charts.cpp reports/junit.cpp reports/markup.cpp reports/page.cpp
     reports/rank_map.cpp reports/shard_picture.cpp reports/trace.cpp
-    arguments.cpp campaign_report.cpp child.cpp own_files.cpp
+    arguments.cpp campaign_report.cpp own_files.cpp
     command.cpp fuzz_command.cpp interrupt.cpp launch_command.cpp main.cpp
     mpirun.cpp own_job.cpp plan_command.cpp progress_bar.cpp run_command.cpp scenario_files.cpp
     shipped_files.cpp summary.cpp sweep_command.cpp validate_command.cpp validate_events.cpp
     validate_output.cpp validate_work.cpp
   LAYERS fuzz planning validation
-  PRIVATE CLI11::CLI11 PkgConfig::xxhash)
+  PRIVATE CLI11::CLI11 PkgConfig::xxhash pugixml::pugixml)
+target_include_directories(shardsim_cli SYSTEM PRIVATE ${mustache_INCLUDE_DIR})
 target_compile_definitions(shardsim_cli PRIVATE SHARDSIM_VERSION="${PROJECT_VERSION}")
 shardsim_program(shardsim LIBRARIES shardsim::cli ${SHARDSIM_GPUS})
 if(TARGET gpu_doubles)

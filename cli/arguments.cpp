@@ -1,22 +1,15 @@
-#include "cli/arguments.h"
+#include "cli/commands.h"
 
 #include <sched.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "cli/fuzz_command.h"
-#include "cli/launch_command.h"
 #include "cli/own_files.h"
-#include "cli/plan_command.h"
-#include "cli/run_command.h"
-#include "cli/shipped_files.h"
-#include "cli/sweep_command.h"
-#include "cli/validate_command.h"
 #include "harness/targets/python/fork_server.h"
 #include "sim/cluster.h"
-#include "support/formats/input_error.h"
 #include "support/formats/regex.h"
+#include "support/named.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -27,6 +20,10 @@ constexpr int max_jobs = 1024;
 int usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+CLI::Validator at_least(int64_t least) {
+  return CLI::Range(least, formats::Value::max_integer).description("");
 }
 
 void describe_target(CLI::App& command, std::string& target) {
@@ -99,17 +96,18 @@ void describe_overrides(CLI::App& command, scenarios::Overrides& overrides) {
       .add_option("--ranks-per-node", overrides.ranks_per_node,
                   "Size of a node, in place of the file's")
       ->check(ranks);
-  command.add_option("--seed", overrides.seed, "Seed, in place of the file's")
-      ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
+  command.add_option("--seed", overrides.seed, "Seed, in place of the file's")->check(at_least(0));
   describe_auto(command, overrides.trainer);
 }
 
-void describe_reach(CLI::App& command, harness::python::RankSelection& reach) {
-  command.add_option("--ranks", reach.ranks, "Really run only these and rank 0, such as 15,2047")
+void describe_selection(CLI::App& command, harness::python::RankSelection& selection) {
+  command
+      .add_option("--ranks", selection.ranks, "Really run only these and rank 0, such as 15,2047")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(0, sim::max_ranks - 1));
-  command.add_flag("--errors-only", reach.errors_only, "Check no values, and pass without them");
+  command.add_flag("--errors-only", selection.errors_only,
+                   "Check no values, and pass without them");
 }
 
 void describe_run(CLI::App& run, RunArguments& arguments) {
@@ -121,7 +119,7 @@ void describe_run(CLI::App& run, RunArguments& arguments) {
   run.footer(
       "Examples:\n  shardsim run --config ds_config.json --model my-model --dp 2048\n  shardsim "
       "run $(shardsim examples hpz_small_parameter) --target deepspeed==0.19.4");
-  describe_reach(run, arguments.reach);
+  describe_selection(run, arguments.selection);
   run.add_option("--device", arguments.device, "With cuda, the ranks share one GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
 }
@@ -140,12 +138,16 @@ void describe_plan(CLI::App& plan, PlanArguments& arguments) {
       "Example:\n  shardsim plan --config ds_config.json --model config.json --dp 2048 --hpz 16");
 }
 
+std::vector<std::string> fault_names() {
+  const auto names = names_of(sim::fault_kinds());
+  return {names.begin(), names.end()};
+}
+
 void describe_sweep(CLI::App& sweep, SweepArguments& arguments) {
   sweep.add_option("FILE", arguments.path, "A scenario")->required();
   sweep.add_option("--fault", arguments.fault, "The kind of fault")
       ->required()
-      ->check(CLI::IsMember(
-          std::vector<std::string>(sim::fault_names.begin(), sim::fault_names.end())));
+      ->check(CLI::IsMember(fault_names()));
   sweep.add_option("--ranks", arguments.ranks, "Inject it only on these, such as 0,37")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -153,21 +155,19 @@ void describe_sweep(CLI::App& sweep, SweepArguments& arguments) {
   describe_overrides(sweep, arguments.overrides);
 }
 
-CLI::Validator time_with_unit() {
+void as_time(CLI::Option* option, double least_seconds) {
   const std::map<std::string, double> units{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
-  return CLI::AsNumberWithUnit(units).description("");
+  option->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->check(CLI::Range(least_seconds, 1e9).description(""))
+      ->type_name("TIME");
 }
 
 void describe_fuzz(CLI::App& fuzz, FuzzArguments& arguments) {
-  fuzz.add_option("--time", arguments.seconds,
-                  "How long to run, such as 90s, 10m or 2h (default: 60s)")
-      ->transform(time_with_unit())
-      ->check(CLI::Range(1e-3, 1e9).description(""))
-      ->type_name("TIME");
-  fuzz.add_option("--cases", arguments.cases, "How many cases to run")
-      ->check(CLI::Range(int64_t{1}, formats::Value::max_integer).description(""));
-  fuzz.add_option("--seed", arguments.seed, "Picks the cases (default: 0)")
-      ->check(CLI::Range(int64_t{0}, formats::Value::max_integer).description(""));
+  as_time(fuzz.add_option("--time", arguments.seconds,
+                          "How long to run, such as 90s, 10m or 2h (default: 60s)"),
+          1e-3);
+  fuzz.add_option("--cases", arguments.cases, "How many cases to run")->check(at_least(1));
+  fuzz.add_option("--seed", arguments.seed, "Picks the cases (default: 0)")->check(at_least(0));
   fuzz.add_option("--baseline", arguments.baseline,
                   "An earlier campaign's report.json; only other findings fail")
       ->type_name("FILE");
@@ -185,7 +185,7 @@ void describe_shrink(CLI::App& shrink, ShrinkArguments& arguments) {
 void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
   validate.add_option("FILE", arguments.paths, "Scenario files, or folders of them");
   validate.add_option("--cases", arguments.cases, "Generate so many scenarios instead, by --seed")
-      ->check(CLI::Range(int64_t{1}, formats::Value::max_integer).description(""));
+      ->check(at_least(1));
   validate
       .add_option("--backend", arguments.backend, "What carries the collectives (default: mpi)")
       ->check(CLI::IsMember({"mpi", "nccl"}));
@@ -196,12 +196,9 @@ void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
       .add_option("--processes", arguments.processes,
                   "The most that a restart or a case may take (default: 16, or the GPUs)")
       ->check(CLI::Range(1, sim::max_ranks));
-  validate
-      .add_option("--timeout", arguments.timeout_seconds,
-                  "How long a real rank may be late (default: 60s)")
-      ->transform(time_with_unit())
-      ->check(CLI::Range(1.0, 1e9).description(""))
-      ->type_name("TIME");
+  as_time(validate.add_option("--timeout", arguments.timeout_seconds,
+                              "How long a real rank may be late (default: 60s)"),
+          1.0);
   validate.add_option("--hostfile", arguments.hostfile, "For mpirun")->type_name("FILE");
   validate.add_flag("--relay", arguments.relays)->group("");
   validate.footer("Arguments after -- go to mpirun.");
@@ -210,13 +207,12 @@ void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
 void describe_launch(CLI::App& command, LaunchArguments& arguments) {
   harness::python::Launch& launch = arguments.launch;
   const CLI::Range ranks(1, sim::max_ranks);
-  const CLI::Validator count = CLI::Range(int64_t{0}, formats::Value::max_integer).description("");
   command.add_option("--dp", launch.topology.ranks, "Number of ranks")->required()->check(ranks);
   command
       .add_option("--ranks-per-node", launch.topology.ranks_per_node, "Size of a node (default: 8)")
       ->check(ranks);
   command.add_option("--seed", launch.seed, "For the generators and the poison (default: 0)")
-      ->check(count);
+      ->check(at_least(0));
   command
       .add_option("--fault", arguments.faults, "As in a scenario: 'kind: crash, rank: 3, step: 1'")
       ->allow_extra_args(false)
@@ -225,18 +221,15 @@ void describe_launch(CLI::App& command, LaunchArguments& arguments) {
       .add_option(
           "--resume-at", launch.resume_at,
           "Kill the job after its first save from this step on, start it again, and compare")
-      ->check(count)
+      ->check(at_least(0))
       ->type_name("STEP");
-  describe_reach(command, launch.reach);
+  describe_selection(command, launch.selection);
   command.add_flag("--allow-writes", launch.allows_writes, "Let the script change the real files");
   command.add_flag("--allow-network", launch.allows_network,
                    "Let it use the network; hubs and trackers still get nothing");
-  command
-      .add_option("--timeout", launch.timeout_seconds,
-                  "How long a rank may compute between collectives (default: 10m)")
-      ->transform(time_with_unit())
-      ->check(CLI::Range(1.0, 1e9).description(""))
-      ->type_name("TIME");
+  as_time(command.add_option("--timeout", launch.timeout_seconds,
+                             "How long a rank may compute between collectives (default: 10m)"),
+          1.0);
   command.footer(
       "Then come the script and its own arguments: shardsim launch --dp 64 train.py --lr 0.1");
 }

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -32,19 +31,6 @@ bool has_reader_left() {
 
 }  // namespace
 
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-./=@,").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) {
-    quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  }
-  return quoted + "'";
-}
-
 std::string target_flag(const CommonArguments& arguments) {
   return arguments.on_engine() ? "" : " --target " + shell_word(arguments.target);
 }
@@ -66,7 +52,7 @@ void require_room_for_reports(const CommonArguments& arguments) {
 }
 
 void write_reports(const CommonArguments& arguments, const nlohmann::ordered_json& report,
-                   std::span<const FinishedRun> runs) {
+                   std::span<const harness::Report> runs) {
   if (!arguments.out) return;
   const std::vector<std::filesystem::path> files = report_files(arguments);
   claim_files(*arguments.out, files);
@@ -79,15 +65,15 @@ void write_reports(const CommonArguments& arguments, const nlohmann::ordered_jso
   if (!runs.empty()) formats::write_text(files[3], trace_json(runs));
 }
 
-FinishedRun interrupted_run(const std::string& name, int dp) {
-  return {{.scenario = name,
-           .dp = dp,
-           .depth = harness::Depth::errors_perforce,
-           .notes = {interrupted_note}}};
+harness::Report interrupted_run(const std::string& name, int dp) {
+  return {.scenario = name,
+          .dp = dp,
+          .depth = harness::Depth::errors_perforce,
+          .notes = {interrupted_note}};
 }
 
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
-                  harness::Verdict verdict, std::span<const FinishedRun> runs) {
+                  harness::Verdict verdict, std::span<const harness::Report> runs) {
   write_reports(arguments, report, runs);
   if (arguments.json) std::cout << formats::format_json(report);
   if (!std::cout.flush() && !has_reader_left()) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/reports/case.h"
+#include "support/process/process.h"
 
 namespace shardsim::cli {
 
@@ -31,9 +32,6 @@ struct CommonArguments {
 // The flag that a replay needs, after a space. Empty for our engine.
 std::string target_flag(const CommonArguments& arguments);
 
-// Quoted, if a shell would need that.
-std::string shell_word(const std::string& word);
-
 // Removes the reports of an earlier command from --out, which could be taken for this one's, but
 // for one that is this one's `input`.
 void remove_old_reports(const CommonArguments& arguments, const std::filesystem::path& input = {});
@@ -43,14 +41,14 @@ void require_room_for_reports(const CommonArguments& arguments);
 
 // Writes the reports under --out. `runs` is empty, or has one for each object of the report.
 void write_reports(const CommonArguments& arguments, const nlohmann::ordered_json& report,
-                   std::span<const FinishedRun> runs = {});
+                   std::span<const harness::Report> runs = {});
 
 // The same, and then prints the report under --json. Throws InputError if any of it is lost.
 ExitCode conclude(const CommonArguments& arguments, const nlohmann::ordered_json& report,
-                  harness::Verdict verdict, std::span<const FinishedRun> runs = {});
+                  harness::Verdict verdict, std::span<const harness::Report> runs = {});
 
 // For a scenario or a script that a signal has cut short.
-FinishedRun interrupted_run(const std::string& name, int dp);
+harness::Report interrupted_run(const std::string& name, int dp);
 
 inline constexpr const char* interrupted_note = "it was interrupted before its end";
 

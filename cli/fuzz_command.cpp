@@ -1,4 +1,4 @@
-#include "cli/fuzz_command.h"
+#include "cli/commands.h"
 
 #include <iostream>
 
@@ -7,12 +7,13 @@
 #include "cli/own_job.h"
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
-#include "harness/targets/python/resources.h"
+#include "harness/targets/scenario_target.h"
 #include "property_tests/campaign.h"
 #include "property_tests/known.h"
 #include "property_tests/worker.h"
 #include "support/formats/document.h"
 #include "support/formats/file.h"
+#include "support/process/resources.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -37,10 +38,10 @@ struct CampaignTarget {
                           const std::optional<scenarios::TrainingConfig>& config = std::nullopt) {
     if (common.on_engine()) return;
     deepspeed = common.target;
-    harness::python::ForkServer host(deepspeed);
-    host.import({"deepspeed"});
-    if (config) require_accepted(host, *config);
-    release = host.version_of("deepspeed");
+    harness::python::ForkServer server(deepspeed);
+    server.import({"deepspeed"});
+    if (config) require_accepted(server, *config);
+    release = server.version_of("deepspeed");
   }
 
   std::string name() const { return deepspeed.empty() ? "engine" : "deepspeed " + release; }
@@ -82,8 +83,7 @@ CampaignReport::Context context_of(const CommonArguments& common,
   const CampaignTarget target(common, options.config);
   CampaignReport::Context context{.target = target.name()};
   if (!common.on_engine()) {
-    context.known =
-        fuzz::read_known_findings(harness::python::resource("regressions"), target.release);
+    context.known = fuzz::read_known_findings(resource("regressions"), target.release);
   }
   if (!options.config) return context;
   context.notes = options.config->notes;
@@ -153,14 +153,14 @@ ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& ar
   formats::require_writable_folder(common.folder());
   const Scratch scratch;
   const OnInterrupt on_interrupt(common, [&] { scratch.remove(); });
-  scenarios::parse_scenario(
-      formats::read_document(arguments.path));  // For errors with its own lines.
+  // For errors with its own lines.
+  harness::expected_finding_of(scenarios::parse_scenario(formats::read_document(arguments.path)));
   const CampaignTarget target(common);
   const Json scenario = fuzz::self_contained(arguments.path);
   const fuzz::Trial trial =
       fuzz::Worker(fuzz::time_limit, target.deepspeed).run(scenario, /*twice=*/true);
   // Any scenario that does nothing would lack the expected finding too.
-  if (trial.outcome != fuzz::Trial::Outcome::fail || trial.check == "expect") {
+  if (trial.verdict != harness::Verdict::fail || trial.check == "expect") {
     throw formats::InputError({arguments.path},
                               (trial.message.empty() ? "does not fail" : trial.message) +
                                   ", so there is nothing to shrink");

@@ -33,30 +33,35 @@ void handle_signals() {
   sigaction(SIGPIPE, &action, nullptr);
 }
 
-OnInterrupt::OnInterrupt(const CommonArguments& common, std::function<void()> last_act)
-    : results_(common.folder()), last_act_(std::move(last_act)) {
-  sigemptyset(&signals_);
+HeldSignals::HeldSignals() {
+  sigemptyset(&signals);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
-    if (action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);  // As under nohup.
+    if (action.sa_handler != SIG_IGN) sigaddset(&signals, signal);  // As under nohup.
   }
-  pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-  watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-OnInterrupt::~OnInterrupt() {
-  watcher_ = {};
-  pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+bool HeldSignals::has_one() const {
+  sigset_t pending;
+  sigpending(&pending);
+  sigandset(&pending, &pending, &signals);
+  return sigisemptyset(&pending) == 0;
 }
+
+OnInterrupt::OnInterrupt(const CommonArguments& common, std::function<void()> last_act)
+    : results_(common.folder()),
+      last_act_(std::move(last_act)),
+      watcher_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void OnInterrupt::watch(const std::stop_token& stop) const {
   const timespec interval{.tv_nsec = 20'000'000};
   while (!stop.stop_requested()) {
-    const int signal = sigtimedwait(&signals_, nullptr, &interval);
+    const int signal = sigtimedwait(&held_.signals, nullptr, &interval);
     if (signal < 0) continue;
     // From here on, a second signal ends the process at once.
-    pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+    pthread_sigmask(SIG_UNBLOCK, &held_.signals, nullptr);
     try {
       last_act_();
       settle_claims(results_);

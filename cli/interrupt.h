@@ -13,21 +13,31 @@ namespace shardsim::cli {
 // threads, and files get their names only when they are whole. A closed pipe does not end it.
 void handle_signals();
 
-// While it lives, SIGINT, SIGTERM and SIGHUP end the process only after `last_act`, which runs on a
+// Keeps SIGINT, SIGTERM and SIGHUP waiting while it lives, so that destructors run before they take
+// effect.
+struct HeldSignals {
+  HeldSignals();
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals() { pthread_sigmask(SIG_UNBLOCK, &signals, nullptr); }
+
+  bool has_one() const;
+
+  sigset_t signals{};
+};
+
+// While it lives, those signals end the process only after `last_act`, which runs on a
 // thread of its own. Create it before any other thread.
 class OnInterrupt {
  public:
   OnInterrupt(const CommonArguments& common, std::function<void()> last_act);
-  OnInterrupt(const OnInterrupt&) = delete;
-  OnInterrupt& operator=(const OnInterrupt&) = delete;
-  ~OnInterrupt();
 
  private:
   void watch(const std::stop_token& stop) const;
 
   std::filesystem::path results_;
   std::function<void()> last_act_;
-  sigset_t signals_{};
+  HeldSignals held_;
   std::jthread watcher_;
 };
 

@@ -1,23 +1,21 @@
-#include "cli/launch_command.h"
+#include "cli/commands.h"
 
 #include <chrono>
-#include <iomanip>
 #include <iostream>
 
 #include "cli/interrupt.h"
 #include "cli/own_files.h"
 #include "cli/summary.h"
-#include "harness/targets/python/resources.h"
 #include "property_tests/known.h"
 #include "support/formats/document.h"
 #include "support/formats/file.h"
+#include "support/process/resources.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
 namespace {
 
 using formats::InputError;
-using harness::python::Json;
 using Known = std::map<std::string, fuzz::KnownFinding>;  // By symptom.
 
 // Each is a scenario's, with or without its braces.
@@ -29,11 +27,11 @@ scenarios::Faults parse_faults(std::span<const std::string> texts, int dp) {
   scenarios::Faults faults = scenarios::parse_faults(
       formats::parse_yaml(concat("[", join(items, ",\n"), "]"), "--fault"), dp, std::nullopt);
   for (size_t i = 0; i < faults.list.size(); ++i) {
-    const sim::FaultKind kind = faults.list[i].kind;
-    if (affects_only_files(kind) || kind == sim::FaultKind::power_loss) {
+    const sim::FaultKind& kind = *faults.list[i].kind;
+    if (kind.needs_disk()) {
       throw InputError(
           faults.locations[i],
-          concat(name_of(kind), " needs the simulated disk, and a script writes to a real one"));
+          concat(kind.name, " needs the simulated disk, and a script writes to a real one"));
     }
   }
   return faults;
@@ -53,45 +51,8 @@ harness::python::Launch complete(const CommonArguments& common, const LaunchArgu
   }
   formats::open_for_reading(launch.script);
   formats::require_writable_folder(launch.logs);
-  harness::python::named_ranks(launch.reach.ranks, launch.topology.ranks);
+  harness::python::named_ranks(launch.selection.ranks, launch.topology.ranks);
   return launch;
-}
-
-void print_coverage(const harness::python::ScriptReport& report) {
-  std::vector<std::string_view> made;
-  std::map<std::string, std::vector<std::string_view>> by_obstacle;
-  for (size_t i = 0; i < report.coverage.size(); ++i) {
-    const std::string& obstacle = report.coverage[i].obstacle;
-    if (report.coverage[i].is_whole()) made.push_back(harness::python::value_check_names[i]);
-    if (!obstacle.empty()) by_obstacle[obstacle].push_back(harness::python::value_check_names[i]);
-  }
-  if (!made.empty()) print_row(std::cout, "values", join(made));
-  for (const auto& [obstacle, names] : by_obstacle) {
-    print_row(std::cout, "unchecked", concat(join(names), ": ", obstacle));
-  }
-}
-
-void print(const harness::python::ScriptReport& report, const Known& known,
-           const std::string& replay, double seconds) {
-  const harness::Report& run = report.run;
-  std::cout << "\n" << run.scenario << "\n";
-  print_row(std::cout, "target", run.target);
-  print_row(std::cout, "job", concat("dp ", run.dp, ", seed ", run.seed));
-  for (const std::string& text : report.accommodations) print_row(std::cout, "changed", text);
-  print_results(std::cout, run);
-  print_coverage(report);
-  print_row(std::cout, "logs", report.logs);
-  for (const harness::Finding& finding : run.results.findings) {
-    std::cout << describe(finding, "FAIL");
-    const auto record = known.find(fuzz::symptom_of(name_of(finding.check), finding.message));
-    if (record == known.end()) continue;
-    std::cout << "  compare regressions/" << record->second.regression << ", which fails so on "
-              << join(record->second.releases) << "\n"
-              << indented(record->second.about, 4);
-  }
-  if (!run.results.findings.empty()) std::cout << "  replay: " << replay << "\n";
-  std::cout << upper_case(run.verdict()) << " in " << std::fixed << std::setprecision(1) << seconds
-            << " s\n";
 }
 
 void replace_logs(const CommonArguments& common, const harness::python::Launch& launch) {
@@ -112,10 +73,10 @@ std::string command_line_of(const CommonArguments& common) {
 }
 
 // A script has no features to tell by, so a regression is only a hint.
-Known similar_regressions(const harness::python::ForkServer& host) {
+Known similar_regressions(const harness::python::ForkServer& server) {
   Known known;
-  for (const fuzz::KnownFinding& each : fuzz::read_known_findings(
-           harness::python::resource("regressions"), host.version_of("deepspeed"))) {
+  for (const fuzz::KnownFinding& each :
+       fuzz::read_known_findings(resource("regressions"), server.version_of("deepspeed"))) {
     // These two say the same of any bug, and a script's own is likelier than DeepSpeed's.
     const std::string& symptom = each.cause.symptom;
     if (!symptom.starts_with("collectives") && !symptom.starts_with("weights")) {
@@ -132,30 +93,32 @@ ExitCode launch_command(const CommonArguments& common, const LaunchArguments& ar
   const harness::python::Launch launch = complete(common, arguments);
   const std::string replay = command_line_of(common);
   const OnInterrupt on_interrupt(common, [&] {
-    const FinishedRun run = interrupted_run(launch.script, launch.topology.ranks);
-    conclude(
-        common,
-        to_json(harness::python::ScriptReport{.run = run.report, .arguments = launch.arguments}),
-        harness::Verdict::inconclusive);
+    harness::Report run = interrupted_run(launch.script, launch.topology.ranks);
+    run.script = {launch.arguments};
+    conclude(common, to_json(run), harness::Verdict::inconclusive);
   });
-  harness::python::ForkServer host(common.target.empty() ? "python" : common.target);
+  harness::python::ForkServer server(common.target.empty() ? "python" : common.target);
   replace_logs(common, launch);
-  const harness::python::ScriptReport report = run_script(host, launch);
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  harness::Report report = run_script(server, launch);
+  report.seconds = Seconds(std::chrono::steady_clock::now() - start).count();
+  report.replay = replay;
 
-  Known known = report.run.results.findings.empty() ? Known() : similar_regressions(host);
-  if (!common.json) print(report, known, replay, elapsed.count());
-  Json json = to_json(report);
+  Known known = report.results.findings.empty() ? Known() : similar_regressions(server);
+  const auto hint_for = [&](const harness::Finding& finding) -> std::string {
+    const auto record = known.find(fuzz::symptom_of(finding.check, finding.message));
+    if (record == known.end()) return "";
+    return concat("  compare regressions/", record->second.regression, ", which fails so on ",
+                  join(record->second.releases), "\n", indented(record->second.about, 4));
+  };
+  if (!common.json) std::cout << "\n" << summarise(report, nullptr, hint_for);
+  Json json = json_with_causes(report);
   json["replay"] = replay;
   for (Json& finding : json["findings"]) {
-    const std::string cause =
-        fuzz::symptom_of(finding["check"].get<std::string>(), finding["message"]);
-    finding["cause"] = cause;
+    const std::string cause = finding["cause"];
     finding["known"] =
         known.contains(cause) ? Json("regressions/" + known[cause].regression) : Json();
   }
-  return conclude(common, json, report.run.verdict(),
-                  std::array{FinishedRun{report.run, elapsed.count(), replay}});
+  return conclude(common, json, report.verdict(), {&report, 1});
 }
 
 }  // namespace shardsim::cli

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "cli/arguments.h"
+#include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "property_tests/worker.h"
 #include "support/formats/input_error.h"

@@ -1,28 +1,28 @@
 #include "cli/own_job.h"
 
-#include "harness/targets/python/resources.h"
 #include "planning/hazards.h"
 #include "planning/miniature.h"
 #include "support/formats/document.h"
 #include "support/formats/file.h"
+#include "support/process/resources.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
 
-std::unique_ptr<harness::python::ForkServer> start_accepting_host(
+std::unique_ptr<harness::python::ForkServer> start_accepting_server(
     const CommonArguments& common, const scenarios::TrainingConfig& training) {
   if (common.target == "engine") return nullptr;
-  auto host = std::make_unique<harness::python::ForkServer>(common.target.empty() ? "default"
-                                                                                  : common.target);
-  require_accepted(*host, training);
-  return host;
+  auto server = std::make_unique<harness::python::ForkServer>(
+      common.target.empty() ? "default" : common.target);
+  require_accepted(*server, training);
+  return server;
 }
 
 void ask_deepspeed(const CommonArguments& common, const scenarios::TrainingConfig& training,
                    std::vector<std::string>& notes) {
   try {
-    if (const auto host = start_accepting_host(common, training)) {
-      notes.push_back(concat("DeepSpeed ", host->version_of("deepspeed"),
+    if (const auto server = start_accepting_server(common, training)) {
+      notes.push_back(concat("DeepSpeed ", server->version_of("deepspeed"),
                              " raised no objection to the configuration"));
     }
   } catch (const formats::InputError&) {
@@ -46,8 +46,7 @@ Task prepare_own_job(const CommonArguments& common, const planning::FullSizeJob&
   // The miniature's own notes would repeat those on the user's files.
   std::vector<std::string>& notes = task.scenario.notes = job.notes;
   std::ranges::copy(miniature.notes, std::back_inserter(notes));
-  for (const planning::Hazard& hazard :
-       find_hazards(job, estimate(job), harness::python::resource("regressions"))) {
+  for (const planning::Hazard& hazard : find_hazards(job, estimate(job), resource("regressions"))) {
     if (hazard.regression.empty() && hazard.kind != "hpz_does_not_divide") continue;
     notes.push_back(
         concat("hazard at full size, ", hazard.message,

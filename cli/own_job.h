@@ -8,7 +8,7 @@ namespace shardsim::cli {
 
 // Starts the DeepSpeed that --target names, or else the default one, and sees that it takes the
 // configuration. Null for --target engine. Throws InputError if it does not.
-std::unique_ptr<harness::python::ForkServer> start_accepting_host(
+std::unique_ptr<harness::python::ForkServer> start_accepting_server(
     const CommonArguments& common, const scenarios::TrainingConfig& training);
 
 // The same for a command that runs no DeepSpeed. Where the default one cannot be had, a note says

@@ -1,4 +1,4 @@
-#include "cli/plan_command.h"
+#include "cli/commands.h"
 
 #include <iomanip>
 #include <iostream>
@@ -6,8 +6,8 @@
 
 #include "cli/own_job.h"
 #include "cli/summary.h"
-#include "harness/targets/python/resources.h"
 #include "planning/plan.h"
+#include "support/process/resources.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -79,8 +79,8 @@ void print(const std::string& model, const Plan& plan) {
 }  // namespace
 
 ExitCode plan_command(const CommonArguments& common, const PlanArguments& arguments) {
-  Plan plan = make_plan(read_full_size_job(arguments.files, arguments.overrides),
-                        harness::python::resource("regressions"));
+  Plan plan =
+      make_plan(read_full_size_job(arguments.files, arguments.overrides), resource("regressions"));
   ask_deepspeed(common, plan.job.training, plan.notes);
   if (!common.json) print(arguments.files.model, plan);
   return conclude(common, to_json(plan), harness::Verdict::pass);

@@ -1,6 +1,5 @@
-#include "cli/run_command.h"
+#include "cli/commands.h"
 
-#include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <mutex>
@@ -12,9 +11,8 @@
 #include "cli/progress_bar.h"
 #include "cli/scenario_files.h"
 #include "cli/summary.h"
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "harness/targets/mpi/gpus.h"
-#include "property_tests/cause.h"
 #include "scenarios/models/determinism.h"
 #include "support/text.h"
 
@@ -25,17 +23,17 @@ namespace fs = std::filesystem;
 using harness::Verdict;
 
 harness::Report run_with_progress(const Task& task, int threads, Device* gpu,
-                                  harness::python::ForkServer* host,
-                                  const harness::python::RankSelection& reach) {
+                                  harness::python::ForkServer* server,
+                                  const harness::python::RankSelection& selection) {
   ProgressBar progress(fs::path(task.scenario.file).filename(),
                        harness::expected_ticks(task.scenario));
   const harness::Tick tick = [&] { progress.tick(); };
-  if (host != nullptr) {
-    return run_on_deepspeed(*host, task.scenario, reach, {threads, task.out, tick});
+  if (server != nullptr) {
+    return run_on_deepspeed(*server, task.scenario, selection, {threads, task.out, tick});
   }
   return harness::run_scenario(
       task.scenario,
-      *harness::make_engine_target(task.scenario, {.jobs = threads, .tick = tick, .device = gpu}),
+      *harness::make_engine_executor(task.scenario, {.jobs = threads, .tick = tick, .device = gpu}),
       {threads, task.out, tick});
 }
 
@@ -48,7 +46,7 @@ bool is_bad_input(const Task& task, harness::Report& report) {
       throw formats::InputError({file.empty() ? task.scenario.file : file},
                                 report.results.undecided);
     }
-    harness::require_fired(task.scenario, report);
+    harness::require_fired(task.scenario.faults, report);
     return false;
   } catch (const formats::InputError& error) {
     std::cerr << "shardsim: " << error.what() << "\n";
@@ -68,19 +66,11 @@ void require_fitting_flags(const CommonArguments& common, const RunArguments& ar
     throw formats::InputError({"--device"},
                               "DeepSpeed's ranks run only on the CPU; add --target engine");
   }
-  if (on_engine && (!arguments.reach.ranks.empty() || arguments.reach.errors_only)) {
+  if (on_engine && (!arguments.selection.ranks.empty() || arguments.selection.errors_only)) {
     throw formats::InputError(
-        {arguments.reach.errors_only ? "--errors-only" : "--ranks"},
+        {arguments.selection.errors_only ? "--errors-only" : "--ranks"},
         "is for --target deepspeed; on the engine, every rank runs and is checked");
   }
-}
-
-nlohmann::ordered_json json_with_causes(const harness::Report& report) {
-  nlohmann::ordered_json json = to_json(report);
-  for (auto& finding : json["findings"]) {
-    finding["cause"] = fuzz::symptom_of(finding["check"].get<std::string>(), finding["message"]);
-  }
-  return json;
 }
 
 // A scenario made from the user's own files already holds the overrides.
@@ -88,7 +78,7 @@ std::string replay_of(const harness::Report& report, const CommonArguments& comm
                       const RunArguments& arguments) {
   return concat(shell_word(common.program), " run ", shell_word(report.scenario),
                 arguments.paths.empty() ? "" : flags_of(arguments.overrides), target_flag(common),
-                flags_of(arguments.reach), arguments.device == "cuda" ? " --device cuda" : "");
+                flags_of(arguments.selection), arguments.device == "cuda" ? " --device cuda" : "");
 }
 
 // The runs so far. Any thread may write their reports.
@@ -104,10 +94,10 @@ class FinishedRuns {
   }
 
   // A failure is written at once.
-  void add(FinishedRun run) {
+  void add(harness::Report run) {
     const std::scoped_lock lock(mutex_);
-    if (!common_.out) run.report.operations.clear();
-    const bool has_failed = run.report.verdict() == Verdict::fail;
+    if (!common_.out) run.history = {};
+    const bool has_failed = run.verdict() == Verdict::fail;
     runs_.at(finished_++) = std::move(run);
     if (has_failed && finished_ < runs_.size()) write_reports(common_, json(), runs_);
   }
@@ -116,7 +106,7 @@ class FinishedRuns {
     const std::scoped_lock lock(mutex_);
     if (runs_.empty()) return ExitCode::inconclusive;
     std::multiset<Verdict> verdicts;
-    for (const FinishedRun& run : runs_) verdicts.insert(run.report.verdict());
+    for (const harness::Report& run : runs_) verdicts.insert(run.verdict());
     if (!common_.json && runs_.size() > 1) {
       std::cout << "\n"
                 << verdicts.count(Verdict::pass) << " of " << runs_.size() << " scenarios passed\n";
@@ -129,37 +119,37 @@ class FinishedRuns {
  private:
   nlohmann::ordered_json json() const {
     nlohmann::ordered_json reports = nlohmann::ordered_json::array();
-    for (const FinishedRun& run : runs_) reports.push_back(json_with_causes(run.report));
+    for (const harness::Report& run : runs_) reports.push_back(json_with_causes(run));
     return runs_.size() == 1 ? reports[0] : reports;
   }
 
   const CommonArguments& common_;
   std::mutex mutex_;
-  std::vector<FinishedRun> runs_;
+  std::vector<harness::Report> runs_;
   size_t finished_ = 0;
 };
 
 struct Work {
   std::vector<Task> tasks;
-  std::unique_ptr<harness::python::ForkServer> host;  // Null on the engine.
+  std::unique_ptr<harness::python::ForkServer> server;  // Null on the engine.
 };
 
-// It refuses what it can before it starts a host, which takes seconds. That settles the target.
+// It refuses what it can before it starts a server, which takes seconds. That settles the target.
 Work prepare_work(CommonArguments& common, const RunArguments& arguments) {
   Work work;
   if (arguments.paths.empty()) {
     const planning::FullSizeJob job = read_full_size_job(arguments.files, arguments.overrides);
-    harness::python::named_ranks(arguments.reach.ranks, job.dp());
-    work.host = start_accepting_host(common, job.training);
-    if (work.host) common.target = work.host->target();
+    harness::python::named_ranks(arguments.selection.ranks, job.dp());
+    work.server = start_accepting_server(common, job.training);
+    if (work.server) common.target = work.server->target();
     work.tasks = {prepare_own_job(common, job, arguments.files, arguments.overrides)};
     return work;
   }
   work.tasks = prepare_tasks(common, arguments.paths, arguments.overrides);
   if (common.on_engine()) return work;
   for (const Task& task : work.tasks)
-    harness::python::named_ranks(arguments.reach.ranks, task.scenario.job.dp());
-  work.host = std::make_unique<harness::python::ForkServer>(common.target);
+    harness::python::named_ranks(arguments.selection.ranks, task.scenario.job.dp());
+  work.server = std::make_unique<harness::python::ForkServer>(common.target);
   return work;
 }
 
@@ -170,7 +160,7 @@ ExitCode run_command(const CommonArguments& given, const RunArguments& arguments
   CommonArguments common = given;
   FinishedRuns results(given);
   const OnInterrupt on_interrupt(given, [&] { results.conclude(); });
-  auto [tasks, host] = prepare_work(common, arguments);
+  auto [tasks, server] = prepare_work(common, arguments);
   std::unique_ptr<Device> gpu;
   if (arguments.device == "cuda") {
     models::compute_deterministically();
@@ -182,16 +172,17 @@ ExitCode run_command(const CommonArguments& given, const RunArguments& arguments
   for (const Task& task : tasks) {
     const auto start = std::chrono::steady_clock::now();
     harness::Report report =
-        run_with_progress(task, common.jobs, gpu.get(), host.get(), arguments.reach);
+        run_with_progress(task, common.jobs, gpu.get(), server.get(), arguments.selection);
     refused = is_bad_input(task, report) || refused;
     if (refused && tasks.size() == 1) return ExitCode::bad_input;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    if (arguments.paths.empty() && !host && report.verdict() == Verdict::pass) {
+    if (arguments.paths.empty() && !server && report.verdict() == Verdict::pass) {
       report.notes.push_back(engine_caveat(common, arguments.files, arguments.overrides));
     }
-    const std::string replay = replay_of(report, common, arguments);
-    const std::string summary = summarise(task.scenario, report, replay, elapsed.count());
-    results.add({std::move(report), elapsed.count(), replay});
+    report.seconds = elapsed.count();
+    report.replay = replay_of(report, common, arguments);
+    const std::string summary = summarise(report, &task.scenario.job);
+    results.add(std::move(report));
     if (!common.json) std::cout << (&task == tasks.data() ? "" : "\n") << summary << std::flush;
   }
   const ExitCode code = results.conclude();

@@ -4,8 +4,9 @@
 #include <set>
 
 #include "cli/own_files.h"
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "harness/targets/engine/footprint.h"
+#include "harness/targets/exporter.h"
 #include "support/formats/document.h"
 #include "support/formats/file.h"
 #include "support/text.h"
@@ -89,6 +90,7 @@ std::vector<Task> prepare_tasks(const CommonArguments& common,
   for (const fs::path& file : files) {
     Task& task = tasks.emplace_back(
         Task{scenarios::parse_scenario(formats::read_document(file), overrides), common.folder()});
+    harness::expected_finding_of(tasks.back().scenario);
     // Several scenarios get a folder each, so that their exports cannot collide.
     std::string name = file.stem();
     for (int copy = 2; !names.insert(name).second; ++copy) {
@@ -130,9 +132,9 @@ std::string flags_of(const scenarios::Overrides& overrides) {
   return flags;
 }
 
-std::string flags_of(const harness::python::RankSelection& reach) {
-  return concat(reach.ranks.empty() ? "" : " --ranks ", join(reach.ranks, ","),
-                reach.errors_only ? " --errors-only" : "");
+std::string flags_of(const harness::python::RankSelection& selection) {
+  return concat(selection.ranks.empty() ? "" : " --ranks ", join(selection.ranks, ","),
+                selection.errors_only ? " --errors-only" : "");
 }
 
 }  // namespace shardsim::cli

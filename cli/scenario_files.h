@@ -30,6 +30,6 @@ std::filesystem::path write_scenario(const std::filesystem::path& folder, const 
 
 // As a command line gives them, each after a space.
 std::string flags_of(const scenarios::Overrides& overrides);
-std::string flags_of(const harness::python::RankSelection& reach);
+std::string flags_of(const harness::python::RankSelection& selection);
 
 }  // namespace shardsim::cli

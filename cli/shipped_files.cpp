@@ -1,11 +1,13 @@
-#include "cli/shipped_files.h"
+#include "cli/commands.h"
 
 #include <iostream>
 #include <set>
 
-#include "harness/targets/python/resources.h"
+#include "harness/checks/check.h"
+#include "scenarios/operation_kind.h"
 #include "support/formats/document.h"
-#include "support/formats/file.h"
+#include "support/named.h"
+#include "support/process/resources.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -16,8 +18,7 @@ namespace fs = std::filesystem;
 std::set<fs::path> files_in(const std::vector<std::string>& folders) {
   std::set<fs::path> files;
   for (const std::string& folder : folders) {
-    for (const auto& entry :
-         fs::recursive_directory_iterator(fs::canonical(harness::python::resource(folder)))) {
+    for (const auto& entry : fs::recursive_directory_iterator(fs::canonical(resource(folder)))) {
       const fs::path extension = entry.path().extension();
       if (extension == ".yaml" || extension == ".json" || extension == ".py") files.insert(entry);
     }
@@ -49,8 +50,19 @@ ExitCode examples_command(const std::string& name) {
 }
 
 ExitCode schema_command() {
-  std::cout << formats::read_text(harness::python::resource("scenarios/scenario.schema.json"),
-                                  formats::max_document_bytes);
+  scenarios::Json schema = to_json(formats::read_document(resource("scenarios/schema.base.json")));
+  schema.erase("$comment");
+  for (const scenarios::OperationKind& kind : scenarios::operation_kinds()) {
+    auto& operation = schema["definitions"]["operation"]["properties"][kind.name];
+    operation = kind.argument.schema;
+    operation["description"] = kind.about;
+  }
+  auto& fault = schema["definitions"]["fault"]["properties"];
+  fault["kind"]["enum"] = names_of(sim::fault_kinds());
+  fault["at"]["anyOf"].push_back({{"enum", scenarios::fault_places()}});
+  schema["properties"]["expect"]["properties"]["finding"]["enum"] =
+      names_of(harness::check_kinds());
+  std::cout << formats::format_json(schema);
   return ExitCode::pass;
 }
 

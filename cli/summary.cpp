@@ -2,8 +2,13 @@
 
 #include <cctype>
 #include <iomanip>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "cli/reports/case.h"
+#include "harness/checks/check.h"
+#include "property_tests/cause.h"
+#include "support/named.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -11,18 +16,6 @@ namespace {
 
 using harness::Report;
 using harness::Verdict;
-using scenarios::Scenario;
-
-void print_setting(std::ostream& out, const Scenario& scenario) {
-  int64_t numel = 0;
-  for (const auto& parameter : scenario.job.parameters()) numel += parameter.numel();
-  print_row(out, "job",
-            concat(describe_job(scenario.job.topology, scenario.job.config), ", seed ",
-                   scenario.job.seed));
-  print_row(out, "model",
-            concat(count_of(std::ssize(scenario.job.parameters()), "parameter"), ", ",
-                   count_of(numel, "element")));
-}
 
 // Of a long list, only the two ends are shown.
 template <typename PrintItem>
@@ -70,9 +63,9 @@ void print_results(std::ostream& out, const Report& report) {
   for (const std::string& folder : report.exports) print_row(out, "export", folder);
 
   std::vector<std::string> checks;
-  for (size_t i = 0; i < harness::check_names.size(); ++i) {
-    const int64_t made = report.results.comparisons[i];
-    if (made > 0) checks.push_back(concat(harness::check_names[i], " ", made));
+  for (const std::string_view name : names_of(harness::check_kinds())) {
+    if (const int64_t made = report.results.count_of(std::string(name)); made > 0)
+      checks.push_back(concat(name, " ", made));
   }
   const auto bytes = [](int64_t count) { return format_bytes(static_cast<double>(count)); };
   print_row(out, "checks", join(checks));
@@ -106,7 +99,7 @@ std::string indented(const std::string& text, int spaces) {
 
 std::string describe(const harness::Finding& finding, std::string_view label) {
   std::ostringstream out;
-  out << label << " " << name_of(finding.check) << "  step " << finding.step;
+  out << label << " " << finding.check << "  step " << finding.step;
   if (!finding.parameter.empty()) out << ", " << finding.parameter;
   if (finding.shape) out << " " << format_shape(*finding.shape);
   out << ", " << format_ranks(finding.ranks) << "\n";
@@ -114,21 +107,45 @@ std::string describe(const harness::Finding& finding, std::string_view label) {
   return out.str();
 }
 
-std::string summarise(const Scenario& scenario, const Report& report,
-                      const std::string& replay_command, double seconds) {
+std::string summarise(const Report& report, const scenarios::Job* job, const Hint& hint_for) {
   std::ostringstream out;
   out << report.scenario << "\n";
   if (report.target != "engine") print_row(out, "target", report.target);
-  print_setting(out, scenario);
+  print_row(
+      out, "job",
+      concat(job != nullptr ? describe_job(job->topology, job->config) : concat("dp ", report.dp),
+             ", seed ", report.seed));
+  if (job != nullptr) {
+    int64_t numel = 0;
+    for (const auto& parameter : job->parameters()) numel += parameter.numel();
+    print_row(out, "model",
+              concat(count_of(std::ssize(job->parameters()), "parameter"), ", ",
+                     count_of(numel, "element")));
+  }
+  if (report.script) {
+    for (const std::string& text : report.script->accommodations) print_row(out, "changed", text);
+  }
   print_results(out, report);
+  if (report.script) {
+    for (const auto& [label, text] : coverage_rows(to_json(report))) print_row(out, label, text);
+  }
+
   const Verdict verdict = report.verdict();
   for (const auto& finding : report.results.findings) {
-    out << describe(finding, verdict == Verdict::pass ? "EXPECTED" : "FAIL");
+    out << describe(finding, verdict == Verdict::pass ? "EXPECTED" : "FAIL")
+        << (hint_for ? hint_for(finding) : "");
   }
-  if (verdict == Verdict::fail) out << "  replay: " << replay_command << "\n";
-  out << upper_case(verdict) << " in " << std::fixed << std::setprecision(1) << seconds
-      << " s, digest " << report.digest << "\n";
+  if (verdict == Verdict::fail) out << "  replay: " << report.replay << "\n";
+  out << upper_case(verdict) << " in " << std::fixed << std::setprecision(1) << report.seconds
+      << " s" << (report.script ? "" : ", digest " + report.digest) << "\n";
   return out.str();
+}
+
+nlohmann::ordered_json json_with_causes(const Report& report) {
+  nlohmann::ordered_json json = to_json(report);
+  for (auto& finding : json["findings"])
+    finding["cause"] = fuzz::symptom_of(finding["check"].get<std::string>(), finding["message"]);
+  return json;
 }
 
 }  // namespace shardsim::cli

@@ -26,7 +26,11 @@ std::string indented(const std::string& text, int spaces);
 std::string describe(const harness::Finding& finding, std::string_view label);
 
 // A run's report for a person to read. The verdict comes last.
-std::string summarise(const scenarios::Scenario& scenario, const harness::Report& report,
-                      const std::string& replay_command, double seconds);
+using Hint = std::function<std::string(const harness::Finding&)>;  // Lines to follow it.
+// A script has no `job`.
+std::string summarise(const harness::Report& report, const scenarios::Job* job,
+                      const Hint& hint_for = {});
+
+nlohmann::ordered_json json_with_causes(const harness::Report& report);
 
 }  // namespace shardsim::cli

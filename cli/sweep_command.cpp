@@ -1,4 +1,4 @@
-#include "cli/sweep_command.h"
+#include "cli/commands.h"
 
 #include <algorithm>
 #include <iostream>
@@ -9,9 +9,11 @@
 #include "cli/progress_bar.h"
 #include "cli/summary.h"
 #include "harness/targets/engine/footprint.h"
+#include "harness/targets/scenario_target.h"
 #include "property_tests/sweep.h"
 #include "sim/cluster.h"
 #include "support/formats/document.h"
+#include "support/named.h"
 #include "support/text.h"
 
 namespace shardsim::cli {
@@ -33,7 +35,7 @@ void print_misses(const Sweep::Result& result) {
 }
 
 void print(const Sweep::Result& result) {
-  std::cout << result.undisturbed.scenario << "\n  " << name_of(result.kind) << " at "
+  std::cout << result.undisturbed.scenario << "\n  " << result.fault << " at "
             << count_of(result.points, "point") << ", of which " << result.stops
             << " stopped the job or a load\n";
   if (result.undisturbed.verdict() != harness::Verdict::pass) {
@@ -50,6 +52,7 @@ void print(const Sweep::Result& result) {
 ExitCode sweep_command(const CommonArguments& common, const SweepArguments& arguments) {
   const scenarios::Scenario scenario =
       scenarios::parse_scenario(formats::read_document(arguments.path), arguments.overrides);
+  harness::expected_finding_of(scenario);
   const int dp = scenarios::largest_dp(scenario);
   if (std::ranges::any_of(arguments.ranks, [&](int rank) { return rank >= dp; })) {
     throw formats::InputError(scenario.dp_location, concat("--ranks must be from 0 to ", dp - 1));
@@ -74,9 +77,8 @@ ExitCode sweep_command(const CommonArguments& common, const SweepArguments& argu
     conclude(common, unfinished(), harness::Verdict::inconclusive);
     scratch.remove();
   });
-  const auto kind = static_cast<sim::FaultKind>(
-      std::ranges::find(sim::fault_names, arguments.fault) - sim::fault_names.begin());
-  const Sweep sweep(scenario, kind, arguments.ranks, common.jobs);
+  const Sweep sweep(scenario, named(sim::fault_kinds(), arguments.fault), arguments.ranks,
+                    common.jobs);
   std::optional<ProgressBar> progress(
       std::in_place, concat(count_of(sweep.points(), "run"), " with ", arguments.fault),
       static_cast<double>(sweep.points()));

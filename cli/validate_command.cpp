@@ -1,9 +1,9 @@
-#include "cli/validate_command.h"
+#include "cli/commands.h"
 
 #include <iostream>
 
 #include "cli/mpirun.h"
-#include "cli/validate_output.h"
+#include "cli/validate_events.h"
 #include "cli/validate_work.h"
 #include "harness/targets/engine/footprint.h"
 #include "harness/targets/mpi/gpus.h"
@@ -20,7 +20,7 @@ using harness::validation::JobEnd;
 
 // Most of it is LibTorch's own.
 constexpr double process_bytes = 256 << 20;
-// Of a simulated run's footprint: both runs with their references, and the copies in the letters.
+// Of a simulated run's footprint: both runs with their references, and the copies in the messages.
 constexpr double footprints = 2.5;
 
 int default_limit(const ValidateArguments& arguments, const MpirunOptions& mpirun) {

@@ -69,11 +69,11 @@ ValidateEvent event_of(const harness::validation::Source& source,
   ValidateEvent event;
   if (!validation.simulated.unfired_faults.empty() && !source.json.empty()) {
     for (Report* report : {&validation.simulated, &validation.real}) {
-      if (report->results.findings.empty()) report->expected_finding.reset();
+      if (report->results.findings.empty()) report->expected_finding = {};
     }
   } else if (source.json.empty()) {
     try {
-      harness::require_fired(source.read(), validation.simulated);
+      harness::require_fired(source.read().faults, validation.simulated);
     } catch (const formats::InputError& error) {
       event["refusal"] = error.what();
       validation.simulated.results = {.undecided = error.what()};

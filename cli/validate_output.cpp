@@ -1,4 +1,4 @@
-#include "cli/validate_output.h"
+#include "cli/validate_events.h"
 
 #include <iostream>
 

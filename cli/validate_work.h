@@ -1,8 +1,8 @@
 // What a `validate` command has to run, on at most `limit` processes.
 #pragma once
 
+#include "cli/commands.h"
 #include "cli/scenario_files.h"
-#include "cli/validate_command.h"
 #include "harness/targets/mpi/protocol.h"
 
 namespace shardsim::cli {

@@ -1,7 +1,8 @@
 # What `cmake --install` and CPack give: the component `program`, and the component `library`.
 
 # The program looks for its files in ../share/shardsim, from its own folder.
-set(shipped examples python regressions scenarios/examples scenarios/scenario.schema.json)
+set(shipped
+  cli/reports/page.html examples python regressions scenarios/examples scenarios/schema.base.json)
 set(share share/shardsim)
 foreach(path IN LISTS shipped)
   cmake_path(GET path PARENT_PATH parent)

@@ -1,4 +1,4 @@
-# The kinds of target in this project, and the rule that keeps the layers apart.
+# The kinds of target in this project.
 
 function(shardsim_compile_options target)
   # No fused multiply-add: every machine and instruction set must give the same bits.
@@ -7,39 +7,7 @@ function(shardsim_compile_options target)
     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 endfunction()
 
-# Sets `layer` to the nearest folder above the file that has a CMakeLists.txt.
-function(shardsim_layer_of file)
-  cmake_path(GET file PARENT_PATH folder)
-  while(NOT EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    cmake_path(GET folder PARENT_PATH folder)
-  endwhile()
-  set(layer "${folder}" PARENT_SCOPE)
-endfunction()
-
-# Fails the configuration if a file of the current folder includes a layer outside `allowed`, which
-# begins with the folder's own.
-function(shardsim_check_includes allowed)
-  list(GET allowed 0 own)
-  file(GLOB_RECURSE files RELATIVE ${PROJECT_SOURCE_DIR} *.h *.cpp *.cu *.cuh)
-  list(FILTER files EXCLUDE REGEX "_(test|bench)\\.cpp$|/testing\\.h$")
-  foreach(file IN LISTS files)
-    shardsim_layer_of(${file})
-    if(NOT layer STREQUAL own)
-      continue()
-    endif()
-    file(STRINGS ${PROJECT_SOURCE_DIR}/${file} includes REGEX "^#include \"")
-    foreach(include IN LISTS includes)
-      string(REGEX MATCH "\"(.*)\"" ignored "${include}")
-      shardsim_layer_of(${CMAKE_MATCH_1})
-      if(NOT layer IN_LIST allowed)
-        message(SEND_ERROR "${file}: ${include} is outside this layer's reach: ${allowed}")
-      endif()
-    endforeach()
-  endforeach()
-endfunction()
-
-# The current folder as the library shardsim::NAME. Its files may include only the LAYERS named,
-# and the layers that those use.
+# The current folder as the library shardsim::NAME, which uses the LAYERS named.
 function(shardsim_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LAYERS;PUBLIC;PRIVATE")
   set(target shardsim_${name})
@@ -48,19 +16,10 @@ function(shardsim_layer name)
   shardsim_compile_options(${target})
   target_compile_features(${target} PUBLIC cxx_std_20)
   # Reading LibTorch's and nlohmann's headers is most of a file's time, so files share it.
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 24)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 32)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-  target_link_libraries(${target} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
-
-  file(RELATIVE_PATH allowed ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-  foreach(layer IN LISTS arg_LAYERS)
-    target_link_libraries(${target} PUBLIC shardsim::${layer})
-    get_target_property(inherited shardsim_${layer} SHARDSIM_LAYERS)
-    list(APPEND allowed ${inherited})
-  endforeach()
-  list(REMOVE_DUPLICATES allowed)
-  set_target_properties(${target} PROPERTIES SHARDSIM_LAYERS "${allowed}")
-  shardsim_check_includes("${allowed}")
+  list(TRANSFORM arg_LAYERS PREPEND shardsim::)
+  target_link_libraries(${target} PUBLIC ${arg_PUBLIC} ${arg_LAYERS} PRIVATE ${arg_PRIVATE})
 endfunction()
 
 function(shardsim_program name)
@@ -82,4 +41,17 @@ function(shardsim_benchmark name)
   if(SHARDSIM_TESTS)
     shardsim_program(${name} ${ARGN} benchmark::benchmark_main)
   endif()
+endfunction()
+
+# Sets `registered` to the file FOLDER/NAME.cpp of each NAME, and one that lists them. For the
+# KIND "fault", each file defines `FaultKind NAME_fault()`, and the list is `fault_kinds()`.
+function(shardsim_register)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "KIND;TYPE;HEADER;FOLDER" "NAMES")
+  string(REGEX MATCH "^[a-z]+" namespace ${arg_HEADER})
+  list(TRANSFORM arg_NAMES APPEND "_${arg_KIND}()" OUTPUT_VARIABLE calls)
+  list(JOIN calls ";\n${arg_TYPE} " declarations)
+  list(JOIN calls ", " calls)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/Registry.cpp.in ${arg_KIND}_kinds.cpp @ONLY)
+  list(TRANSFORM arg_NAMES REPLACE ".+" "${arg_FOLDER}/\\0.cpp")
+  set(registered ${arg_NAMES} ${CMAKE_CURRENT_BINARY_DIR}/${arg_KIND}_kinds.cpp PARENT_SCOPE)
 endfunction()

@@ -1,7 +1,6 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 
-#include <optional>
 #include <stdexcept>
 
 #include "engine/engine_impl.h"

@@ -7,7 +7,6 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/nn/module.h>
 
-#include <algorithm>
 #include <stdexcept>
 #include <unordered_set>
 

@@ -1,16 +1,31 @@
+# They run in this order, which is also that in which one's failure tends to cause the next one's.
+shardsim_register(KIND check TYPE CheckKind HEADER harness/checks/check.h FOLDER checks NAMES
+  buffers
+  error
+  collectives
+  weights
+  recovery
+  gradients
+  update
+  surgery
+  resume
+  memory
+  poison
+  export
+  saves)
 shardsim_layer(harness
   SOURCES
-    checks/arithmetic.cpp checks/comparison.cpp checks/export.cpp checks/gradients.cpp
-    checks/incidents.cpp checks/memory.cpp checks/quantized_blocks.cpp checks/recovery.cpp
-    checks/resume.cpp checks/state.cpp checks/surgery.cpp checks/update.cpp checks/weights.cpp
-    observations/digest.cpp observations/history.cpp observations/recorder.cpp
+    ${registered} checks/arithmetic.cpp checks/comparison.cpp checks/quantized_blocks.cpp
+    checks/state.cpp observations/digest.cpp observations/history.cpp observations/recorder.cpp
+    report.cpp run.cpp situations.cpp targets/exporter.cpp targets/scenario_target.cpp
     reference/adapters.cpp reference/gradient_sum.cpp reference/optimizer.cpp reference/passes.cpp
     reference/schedules.cpp reference/weights.cpp
-    exporter.cpp report.cpp run.cpp run_checkpoints.cpp runner.cpp situations.cpp
-    targets/engine/engine_target.cpp targets/engine/footprint.cpp targets/engine/on_device.cpp
+    targets/engine/engine_executor.cpp targets/engine/footprint.cpp targets/engine/on_device.cpp
     targets/engine/rank.cpp targets/engine/simulated_ranks.cpp
   LAYERS scenarios
   PRIVATE PkgConfig::xxhash)
+# Only the second batch reads LibTorch's headers.
+set_target_properties(shardsim_harness PROPERTIES UNITY_BUILD_BATCH_SIZE 26)
 add_subdirectory(targets/mpi)
 add_subdirectory(targets/python)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "harness/checks/check.h"
 #include "support/text.h"
 
 namespace shardsim::harness {
@@ -17,20 +18,38 @@ std::string_view name_of(Verdict verdict) {
 Verdict Report::verdict() const {
   if (results.findings.empty() && !results.undecided.empty()) return Verdict::inconclusive;
   if (results.findings.empty() && depth == Depth::errors_perforce) return Verdict::inconclusive;
-  if (expected_finding) {
+  if (!expected_finding.empty()) {
     const bool occurred =
-        std::ranges::count(results.findings, *expected_finding, &Finding::check) > 0;
+        std::ranges::count(results.findings, expected_finding, &Finding::check) > 0;
     return occurred ? Verdict::pass : Verdict::fail;
   }
   if (!results.findings.empty()) return Verdict::fail;
   if (depth == Depth::errors) return Verdict::pass;
-  const bool judged = std::ranges::any_of(
-      std::array{Check::gradients, Check::surgery, Check::resume, Check::recovery, Check::exported},
-      [&](Check check) { return results.comparisons[static_cast<size_t>(check)] > 0; });
+  const bool judged = std::ranges::any_of(check_kinds(), [&](const CheckKind& kind) {
+    return kind.suffices && results.count_of(std::string(kind.name)) > 0;
+  });
   return judged ? Verdict::pass : Verdict::inconclusive;
 }
 
-std::string Report::oversight() const {
+void Report::note(const std::string& text) {
+  if (std::ranges::count(notes, text) == 0) notes.push_back(text);
+}
+
+void Report::set_real_ranks(const std::vector<int>& ranks) {
+  real_ranks = ranks;
+  if (ranks.empty()) return;
+  note(concat("only ", format_ranks(ranks), " of ", dp,
+              " really ran, and the simulator stood in for the others; values were not checked"));
+}
+
+std::vector<std::string> coverage_names() {
+  std::vector<std::string> names;
+  for (const CheckKind& kind : check_kinds())
+    std::ranges::copy(kind.covers, std::back_inserter(names));
+  return names;
+}
+
+std::string Report::missed_fault() const {
   if (!silent_fault) return "";
   if (results.findings.empty()) return "no check noticed the " + silent_fault->cause;
   const Finding& first = results.findings[0];
@@ -42,7 +61,7 @@ std::string Report::oversight() const {
 }
 
 Json to_json(const Finding& finding) {
-  return {{"check", name_of(finding.check)},
+  return {{"check", finding.check},
           {"step", finding.step},
           {"ranks", finding.ranks},
           {"parameter", finding.parameter.empty() ? Json() : Json(finding.parameter)},
@@ -65,9 +84,9 @@ Json to_json(const Report& report) {
     evaluations.push_back({{"step", step}, {"loss", loss}});
   }
   Json checks = Json::object();
-  for (size_t i = 0; i < check_names.size(); ++i) {
-    const int64_t made = report.results.comparisons[i];
-    if (made > 0) checks[std::string(check_names[i])] = made;
+  for (const CheckKind& kind : check_kinds()) {
+    if (const int64_t made = report.results.count_of(std::string(kind.name)); made > 0)
+      checks[kind.name] = made;
   }
   Json findings = Json::array();
   for (const Finding& finding : report.results.findings) findings.push_back(to_json(finding));
@@ -75,27 +94,45 @@ Json to_json(const Report& report) {
   for (const auto& [step, ranks, cause, message] : report.stops) {
     stops.push_back({{"step", step}, {"ranks", ranks}, {"cause", cause}, {"message", message}});
   }
-  return {{"format", 1},
-          {"scenario", report.scenario},
-          {"verdict", name_of(report.verdict())},
-          {"digest", report.digest},
-          {"target", report.target},
-          {"values_checked", report.depth == Depth::values},
-          {"real_ranks", report.real_ranks.empty() ? Json() : Json(report.real_ranks)},
-          {"dp", report.dp},
-          {"hpz", report.hpz},
-          {"seed", report.seed},
-          {"steps", steps},
-          {"evaluations", evaluations},
-          {"exports", report.exports},
-          {"checks", checks},
-          {"findings", findings},
-          {"stops", stops},
-          {"traffic",
-           {{"cross_node_bytes", report.traffic.cross_node_bytes},
-            {"in_node_bytes", report.traffic.in_node_bytes}}},
-          {"memory", {{"peak_bytes", report.peak_bytes}}},
-          {"notes", report.notes}};
+  Json json{{"format", 1},
+            {"scenario", report.scenario},
+            {"verdict", name_of(report.verdict())},
+            {"digest", report.digest},
+            {"target", report.target},
+            {"values_checked", report.depth == Depth::values},
+            {"real_ranks", report.real_ranks.empty() ? Json() : Json(report.real_ranks)},
+            {"dp", report.dp},
+            {"hpz", report.hpz},
+            {"seed", report.seed},
+            {"steps", steps},
+            {"evaluations", evaluations},
+            {"exports", report.exports},
+            {"checks", checks},
+            {"findings", findings},
+            {"stops", stops},
+            {"traffic",
+             {{"cross_node_bytes", report.traffic.cross_node_bytes},
+              {"in_node_bytes", report.traffic.in_node_bytes}}},
+            {"memory", {{"peak_bytes", report.peak_bytes}}},
+            {"notes", report.notes}};
+  if (!report.script) return json;
+
+  for (const char* key : {"scenario", "evaluations", "exports", "memory"}) json.erase(key);
+  Json made = Json::array();
+  Json left_out = Json::object();
+  for (const std::string& name : coverage_names()) {
+    if (!report.results.coverage.contains(name)) continue;
+    const Coverage& coverage = report.results.coverage.at(name);
+    if (coverage.is_whole()) made.push_back(name);
+    if (!coverage.obstacle.empty()) left_out[name] = coverage.obstacle;
+  }
+  json.update(Json{{"script", report.scenario},
+                   {"arguments", report.script->arguments},
+                   {"checks_made", made},
+                   {"checks_not_made", left_out},
+                   {"accommodations", report.script->accommodations},
+                   {"logs", report.script->logs}});
+  return json;
 }
 
 }  // namespace shardsim::harness

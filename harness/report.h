@@ -40,17 +40,25 @@ struct Stop {
   std::string message;  // The error that the other ranks stopped with.
 };
 
+// What only the report of a script has.
+struct ScriptDetails {
+  std::vector<std::string> arguments;
+  std::string logs;  // The folder.
+  std::set<std::string> accommodations;
+};
+
 struct Report {
-  std::string scenario;
+  std::string scenario;  // Or the script.
+  std::optional<ScriptDetails> script;
   uint64_t seed = 0;
   int dp = 1;
   int hpz = 1;
   std::string target = "engine";
   Depth depth = Depth::values;
-  std::vector<int> real_ranks;  // Empty if all were.
-  std::optional<Check> expected_finding;
+  std::vector<int> real_ranks;   // Empty if all were.
+  std::string expected_finding;  // A check's name, if any.
   std::vector<std::string> notes;
-  bool is_config_refused = false;  // The results's `undecided` then says why.
+  bool is_config_refused = false;  // The results' `undecided` then says why.
 
   std::string digest;
   std::vector<Step> steps;
@@ -63,14 +71,24 @@ struct Report {
   Results results;
   sim::Traffic traffic;    // Of the training steps.
   int64_t peak_bytes = 0;  // Of the rank that held the most.
-  std::vector<OperationLog> operations;
+  History history;
+
+  double seconds = 0;
+  std::string replay;  // The command, if there is one.
+
+  // Unless it is there already.
+  void note(const std::string& text);
+  void set_real_ranks(const std::vector<int>& ranks);
 
   // A run is inconclusive if it did nothing, or reached a step that could not be judged.
   Verdict verdict() const;
   // Why the findings do not account for the silent fault. Empty if they give its step and rank, or
   // there was none.
-  std::string oversight() const;
+  std::string missed_fault() const;
 };
+
+// The names that a script's `results.coverage` may have.
+std::vector<std::string> coverage_names();
 
 // The format of docs/running.md.
 nlohmann::ordered_json to_json(const Report& report);

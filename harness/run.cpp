@@ -1,288 +1,172 @@
 #include "harness/run.h"
 
-#include <algorithm>
-
-#include "support/text.h"
+#include "harness/observations/digest.h"
+#include "harness/reference/reference.h"
+#include "harness/situations.h"
 
 namespace shardsim::harness {
+namespace {
 
-using Kind = Operation::Kind;
+using sim::Promise;
 
-Run::Run(const Scenario& scenario, Target& target, const RunOptions& options)
-    : scenario_(scenario),
-      target_(target),
-      options_(options),
-      timeline_(scenario.job),
-      reference_{timeline_.job(), options.jobs, options.tick},
-      report_{.scenario = scenario.file,
-              .seed = job().seed,
-              .dp = job().dp(),
-              .hpz = job().config.zero.hpz,
-              .depth = options.depth,
-              .expected_finding = expected_check(scenario),
-              .notes = scenario.notes} {}
+// The checks of one job, and the state that they hold it to.
+class Judge final : private UseListener {
+ public:
+  Judge(const Target& target, Report& report, const RunOptions& options)
+      : target_(target), report_(report), options_(options) {
+    for (const CheckKind& kind : check_kinds()) checks_.push_back(kind.make());
+  }
 
-Report Run::execute() && {
+  RunContext context() {
+    return {report_, state_, [this] { return listen(); }};
+  }
+
+  void take(Observation observed, const Expectation& expected) {
+    has_spoiled_gradient_ = has_spoiled_gradient_ || observed.has_fault_that(Promise::skipped_step);
+    CheckInput input{target_.job(),         observed,      expected,     state_, computing(), false,
+                     has_spoiled_gradient_, options_.jobs, options_.tick};
+    input.has_values =
+        report_.depth == Depth::values && observed.is_complete() && !input.expects_errors();
+
+    Results& results = report_.results;
+    for (size_t i = 0; i < checks_.size(); ++i) {
+      const CheckKind& kind = check_kinds()[i];
+      results.check = kind.name;
+      if (input.has_values || !kind.needs_values) checks_[i]->judge(input, results);
+    }
+    if (!results.note.empty()) report_.note(results.note);
+    record_faults(observed);
+    if (!input.is(Activity::inspection)) record(input);
+    situations_.add(input, results.is_clean(), report_.situations);
+
+    narrowed_.reset();
+    if (input.is(Activity::step)) has_spoiled_gradient_ = false;
+    if (input.has_values && observed.shows_state()) state_ = std::move(observed.state);
+  }
+
+  std::string digest() const { return digest_.hex(); }
+
+ private:
+  const models::Weights& computing() const { return narrowed_ ? *narrowed_ : state_.weights; }
+
+  UseListener* listen() {
+    if (state_.weights.empty()) return nullptr;
+    narrowed_ = computing_weights(target_.job(), state_.weights);
+    listeners_.clear();
+    for (const auto& check : checks_) {
+      if (UseListener* listener = check->listen(target_.job(), computing()))
+        listeners_.push_back(listener);
+    }
+    return this;
+  }
+
+  void on_use(int rank, int parameter, const ParameterUse& use) override {
+    for (UseListener* listener : listeners_) listener->on_use(rank, parameter, use);
+  }
+
+  void on_quantized(int rank, const QuantizedMessage& message) override {
+    for (UseListener* listener : listeners_) listener->on_quantized(rank, message);
+  }
+
+  void record_faults(const Observation& observed) {
+    Results& results = report_.results;
+    for (const auto& [index, fault, file] : observed.fired) {
+      std::erase(report_.unfired_faults, index);
+      Stop stop{results.step, {fault.rank}, std::string(fault.kind->name)};
+      if (fault.kind->promise == Promise::none && !report_.silent_fault)
+        report_.silent_fault = stop;
+      if (fault.kind->promise != Promise::stop) continue;
+      stop.message = observed.ranks[(fault.rank + 1) % observed.ranks.size()].error;
+      report_.stops.push_back(std::move(stop));
+    }
+    if (observed.has_fault_that(Promise::stop) && report_.silent_fault && results.is_clean()) {
+      results.undecided =
+          concat("the job stopped before the ", report_.silent_fault->cause, " could show");
+    }
+  }
+
+  void record(const CheckInput& input) {
+    const Observation& observed = input.observed;
+    const int64_t step = report_.results.step;
+    report_.history.add(input.job, step, observed);
+    for (const RankObservation& rank : observed.ranks)
+      report_.peak_bytes = std::max(report_.peak_bytes, rank.memory.peak_bytes);
+    if (input.is(Activity::script)) report_.traffic += observed.traffic;
+    if (!observed.is_complete()) return;
+
+    if (input.is(Activity::step)) {
+      report_.steps.push_back(
+          {observed.ranks[0].summary, step, std::exchange(report_.results.reference_loss, {})});
+      if (input.job.is_script) report_.steps.back().loss = observed.script.loss;
+      report_.traffic += observed.traffic;
+    }
+    if (input.is(Activity::evaluation))
+      report_.evaluations.push_back({step, mean_loss_of(observed)});
+    if (input.is(Activity::export_model) && input.has_values)
+      report_.exports.push_back(input.expected.folder);
+
+    // A scenario's other states follow from these, and a restart must not change its digest.
+    const bool is_new = input.is(Activity::step) || input.is(Activity::evaluation) ||
+                        (input.is(Activity::build) && input.has_values);
+    if (input.job.is_script ? observed.shows_state() : is_new) digest_.add(observed);
+  }
+
+  const Target& target_;
+  Report& report_;
+  const RunOptions& options_;
+  std::vector<std::unique_ptr<Check>> checks_;  // By kind.
+  std::vector<UseListener*> listeners_;
+  State state_;
+  std::optional<models::Weights> narrowed_;  // During a pass, unless it computes with the masters.
+  bool has_spoiled_gradient_ = false;
+  Digest digest_;
+  Situations situations_;
+};
+
+}  // namespace
+
+void follow(Target& target, Report& report, const RunOptions& options) {
+  Judge judge(target, report, options);
+  RunContext context = judge.context();
   try {
-    run_program();
+    while (report.results.is_clean()) {
+      Expectation expected;
+      std::optional<Observation> observed = target.next(context, expected);
+      if (!observed) break;
+      judge.take(std::move(*observed), expected);
+    }
   } catch (const Unsupported& reason) {
-    report_.is_config_refused = dynamic_cast<const RefusedConfig*>(&reason) != nullptr;
-    results().undecided = reason.what();
+    report.is_config_refused = dynamic_cast<const RefusedConfig*>(&reason) != nullptr;
+    report.results.undecided = reason.what();
   }
-  conclude();
-  return std::move(report_);
+  report.digest = judge.digest();
 }
 
-void Run::run_program() {
-  start();
-  for (const Operation& operation : scenario_.program) {
-    for (int64_t i = 0;
-         i < operation.count && clean() && (!stopped_ || operation.kind == Kind::restart); ++i) {
-      perform(operation, i);
-    }
+Report run(Target& target, Report report, const scenarios::Faults& faults,
+           const RunOptions& options) {
+  report.depth = options.depth;
+  for (size_t i = 0; i < faults.list.size(); ++i) report.unfired_faults.push_back(i);
+  follow(target, report, options);
+  target.conclude(report);
+
+  const std::vector<models::ParameterSpec>& parameters = target.job().parameters();
+  for (Finding& finding : report.results.findings) {
+    const int position = models::Positions(parameters)(finding.parameter);
+    if (position >= 0) finding.shape = parameters[position].shape;
+    report.history.keep(finding.ranks);
   }
-  if (clean()) end_job();
-  if (clean() && !fired_.empty() && checks_values()) audit();
+  report.history.finish();
+  return report;
 }
 
-void Run::perform(const Operation& operation, int64_t repetition) {
-  results().step = job().step;
-  if (!report_.stops.empty() && !suits_the_job(operation, repetition)) return;
-  activity_ = "prepare";
-  if (!prepare(operation)) return;
-  activity_ = std::array{"train", "evaluate", "export", "change", "save", "restart"}.at(
-      static_cast<size_t>(operation.kind));
-  if (checks_values()) situations_.before(operation, job(), state_);
-  switch (operation.kind) {
-    case Kind::train:
-      return train(operation);
-    case Kind::evaluate:
-      return evaluate(repetition);
-    case Kind::export_model:
-      return export_to(options_.out / operation.name);
-    case Kind::change:
-      return change(operation);
-    case Kind::save:
-      return save(operation);
-    case Kind::restart:
-      return restart(operation);
-  }
-}
-
-// The program was validated without faults. After one, it may go on from an older model.
-bool Run::suits_the_job(const Operation& operation, int64_t repetition) {
-  try {
-    if (operation.kind == Kind::change) timeline_.plan(operation.change);
-    if (operation.kind == Kind::train || operation.kind == Kind::evaluate) {
-      const int64_t passes =
-          operation.kind == Kind::train ? job().config.accumulation_steps : repetition + 1;
-      job().data.require_within(models::vocabulary_of(job().model), job().cursor,
-                                job().samples_in(passes), operation.location);
-    }
-    return true;
-  } catch (const formats::InputError& error) {
-    report_.notes.push_back(
-        concat("the program cannot go on from the checkpoint that it got: ", error.what()));
-    stopped_ = true;
-    return false;
-  }
-}
-
-void Run::conclude() {
-  for (size_t i = 0; i < scenario_.faults.list.size(); ++i) {
-    if (!fired_.contains(i)) report_.unfired_faults.push_back(i);
-  }
-  for (Finding& finding : results().findings) {
-    const int position = models::Positions(job().parameters())(finding.parameter);
-    if (position >= 0) finding.shape = job().parameters()[position].shape;
-  }
-  // A skip that a fault called for is what such a scenario is about.
-  if (checks_values() && clean() && fired_.empty() && !report_.steps.empty() &&
-      std::ranges::all_of(report_.steps, &Step::skipped)) {
-    results().undecided = every_step_skipped;
-  }
-  if (const std::string oversight = report_.oversight(); !oversight.empty()) {
-    report_.notes.push_back(oversight.substr(0, oversight.find('\n')));
-  }
-  if (report_.expected_finding && report_.verdict() == Verdict::fail) {
-    report_.notes.push_back(
-        concat("the expected '", name_of(*report_.expected_finding), "' finding did not occur"));
-  }
-  if (!results().undecided.empty()) {
-    report_.notes.push_back(
-        concat("step ", results().step, " could not be checked: ", results().undecided));
-  } else if (checks_values() && report_.verdict() == Verdict::inconclusive) {
-    report_.notes.emplace_back("the program does nothing to check");
-  }
-  std::ranges::stable_sort(results().findings, {}, &Finding::check);
-  report_.operations = std::move(history_).finish(results().findings);
-  report_.digest = digest_.hex();
-  report_.situations = situations_.reached();
-}
-
-void Run::start() {
-  const models::Weights weights = models::initial_weights(job().model, job().seed);
-  Observation observed = target_.start(weights);
-  if (!completed(observed) || !checks_values()) return;
-  check_initial_weights(job(), weights, observed.state, results());
-  digest_.add(observed);
-  take_state(std::move(observed));
-}
-
-bool Run::prepare(const Operation& operation) {
-  std::optional<Observation> observed = target_.prepare(operation);
-  if (!observed) return true;
-  if (!completed(*observed)) return false;
-  if (!checks_values()) return true;
-  const DType model_type = job().parameters()[0].dtype;
-  for (size_t p = 0; p < state_.weights.size(); ++p) {
-    const std::optional<Declaration>& declared = observed->state.declared[p];
-    if (!declared || declared->dtype != model_type) continue;
-    timeline_.retype(p, model_type);
-    for (float& value : state_.weights[p]) value = reference_rounding(model_type, value);
-  }
-  check_initial_weights(job(), state_.weights, observed->state, results());
-  check_initial_scale(job(), observed->state, results());
-  take_state(std::move(*observed));
-  return clean();
-}
-
-void Run::train(const Operation& operation) {
-  const auto computing = computing_weights(job(), state_.weights);
-  const models::Weights& current = computing ? *computing : state_.weights;
-  WeightsCheck weights(job(), current, blocks_);
-  Observation observed = target_.train(weights);
-  weights.report(results());
-  if (!completed(observed)) return;
-  report_.steps.push_back({observed.ranks[0].summary, job().step});
-  report_.traffic += observed.traffic;
-  digest_.add(observed);
-  if (checks_values() && clean()) {
-    judge_step(current, observed);
-  } else if (checks_values() && has_comparable_passes()) {
-    // Nothing more can be judged, but a reader will ask how far the loss is off.
-    report_.steps.back().reference_loss =
-        reference_.train(current, state_.progress.loss_scale.value).mean_loss();
-  }
-  timeline_.follow(operation, 1);
-  take_state(std::move(observed));
-}
-
-// Each check takes for granted what the one before it has verified.
-void Run::judge_step(const models::Weights& current, const Observation& observed) {
-  const bool spoiled = std::ranges::any_of(observed.fired, [](const sim::FiredFault& firing) {
-    return firing.fault.kind == sim::FaultKind::nonfinite_gradient;
-  });
-  const double loss_scale = state_.progress.loss_scale.value;
-  {
-    const bool is_own = job().conventions.own_operators;
-    std::optional<double>& reference_loss = report_.steps.back().reference_loss;
-    if (is_own && has_comparable_passes()) {
-      reference_loss = check_arithmetic(reference_, current, loss_scale, observed, results());
-    }
-    const ReferencePass expected =
-        is_own ? sum_shown_gradients(job(), observed) : reference_.train(current, loss_scale);
-    if (!is_own) {
-      reference_loss = expected.mean_loss();
-      check_losses(job(), expected, observed, results());
-    }
-    if (!clean() || check_divergence(job(), expected, results())) return;
-    if (spoiled) check_skip(job(), observed, results());
-    if (!spoiled) check_gradients(job(), expected, loss_scale, observed, results());
-  }
-  if (clean()) check_update(job(), state_, observed, options_.jobs, results());
-  if (!clean()) return blame_scale_growth(job(), state_, observed, options_.jobs, results());
-  if (!spoiled && !checkpoints_.newest_first().empty()) {
-    repeats_.on_step(job(), state_, observed, results());
-  }
-  if (clean()) situations_.after_step(job(), state_, observed);
-}
-
-bool Run::has_comparable_passes() {
-  const std::string reason = job().conventions.own_operators ? why_arithmetic_differs(job()) : "";
-  if (reason.empty()) return true;
-  const std::string note = "losses and the ranks' own gradients were not checked: " + reason;
-  if (std::ranges::count(report_.notes, note) == 0) report_.notes.push_back(note);
-  return false;
-}
-
-void Run::evaluate(int64_t pass) {
-  const auto computing = computing_weights(job(), state_.weights);
-  const models::Weights& current = computing ? *computing : state_.weights;
-  WeightsCheck weights(job(), current, blocks_);
-  const Observation observed = target_.evaluate(pass, weights);
-  weights.report(results());
-  if (!completed(observed)) return;
-  report_.evaluations.push_back({job().step, mean_loss_of(observed)});
-  digest_.add(observed);
-  if (!checks_values()) return;
-
-  if (clean() && has_comparable_passes()) {
-    check_losses(job(), reference_.evaluate(current, pass), observed, results());
-  }
-  check_memory(job(), state_, observed, results());
-}
-
-void Run::export_to(const std::filesystem::path& folder) {
-  const Observation observed = target_.export_to(folder);
-  if (!completed(observed) || !checks_values()) return;
-  report_.exports.push_back(folder);
-  check_export(job(), scenario_.job.model, state_.weights, folder, results());
-  check_memory(job(), state_, observed, results());
-}
-
-void Run::change(const Operation& operation) {
-  const models::ModelSpec model_before = job().model;
-  const models::Plan plan = timeline_.plan(operation.change);
-  const models::Weights values = plan.values();
-  timeline_.follow(operation, 1);
-  Observation observed = target_.change(&operation - scenario_.program.data(), plan, values);
-  if (!completed(observed) || !checks_values()) return;
-  check_surgery(job(), {model_before, state_, plan, values}, observed, results());
-  take_state(std::move(observed));
-}
-
-bool Run::completed(const Observation& observed) {
-  if (note_faults(observed)) return false;
-  check_incidents(job(), observed, results());
-  return observed.incidents.empty();
-}
-
-bool Run::note_faults(const Observation& observed, const Refusal& due) {
-  history_.add(std::string(activity_), results().step, job().topology, job().config.zero.hpz,
-               observed);
-  for (const RankObservation& rank : observed.ranks) {
-    report_.peak_bytes = std::max(report_.peak_bytes, rank.memory.peak_bytes);
-  }
-  bool stops = false;
-  for (const auto& [index, fault, file] : observed.fired) {
-    fired_.insert(index);
-    situations_.after_fault(fault.kind);
-    if (fault.kind == sim::FaultKind::straggle) results().count(Check::recovery);
-    if (is_silent(fault.kind) && !report_.silent_fault) {
-      report_.silent_fault = {results().step, {fault.rank}, std::string(name_of(fault.kind)), ""};
-    }
-    if (!stops_the_job(fault.kind)) continue;
-    const std::string& heard = observed.ranks[(fault.rank + 1) % observed.ranks.size()].error;
-    report_.stops.push_back(
-        {results().step, {fault.rank}, std::string(name_of(fault.kind)), heard});
-    stops = true;
-  }
-  if (stops) check_stop(job(), observed, due, results());
-  if (stops && report_.silent_fault && clean()) {
-    results().undecided =
-        concat("the job stopped before the ", report_.silent_fault->cause, " could show");
-  }
-  stopped_ = stopped_ || stops;
-  return stops;
-}
-
-void Run::take_state(Observation observed) {
-  if (!checks_values()) return;
-  state_ = std::move(observed.state);
-  if (state_.optimizer.size() == job().parameters().size()) {
-    check_memory(job(), state_, observed, results());
-  }
+void require_fired(const scenarios::Faults& faults, const Report& report) {
+  const bool cut_short = !report.results.is_clean() && report.verdict() != Verdict::pass;
+  if (report.unfired_faults.empty() || cut_short) return;
+  const size_t index = report.unfired_faults[0];
+  throw formats::InputError(
+      faults.locations[index],
+      concat("the fault ", scenarios::format_fault(faults.list[index]),
+             " never fired: the rank makes no call there at which it can fire"));
 }
 
 }  // namespace shardsim::harness

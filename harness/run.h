@@ -1,87 +1,66 @@
+// The one loop: a target yields observations, the checks judge them, and the report keeps both.
 #pragma once
 
-#include <set>
+#include <stdexcept>
 
-#include "harness/checkpoints.h"
-#include "harness/checks/checks.h"
-#include "harness/observations/digest.h"
-#include "harness/runner.h"
-#include "harness/situations.h"
+#include "harness/checks/check.h"
+#include "harness/report.h"
+#include "scenarios/faults.h"
 
 namespace shardsim::harness {
 
-// One run of a scenario: it has a target carry out each operation, and the checks judge it.
-// run_checkpoints.cpp has the operations on the disk, and all that follows a stop.
-class Run {
+// The target has no way to do what it was asked. The run ends as inconclusive, with this reason.
+class Unsupported : public std::runtime_error {
  public:
-  Run(const Scenario& scenario, Target& target, const RunOptions& options);
-
-  Report execute() &&;
-
- private:
-  void run_program();
-  void perform(const Operation& operation, int64_t repetition);
-  bool suits_the_job(const Operation& operation, int64_t repetition);
-  void conclude();
-
-  void start();
-  // False if the job has ended there.
-  bool prepare(const Operation& operation);
-  void train(const Operation& operation);
-  void judge_step(const models::Weights& current, const Observation& observed);
-  // Whether each rank's pass can be compared with the reference's. If not, a note says why.
-  bool has_comparable_passes();
-  void evaluate(int64_t pass);
-  void export_to(const std::filesystem::path& folder);
-  void change(const Operation& operation);
-
-  void save(const Operation& operation);
-  void restart(const Operation& operation);
-  // False if the checkpoint was refused, so that an earlier one may be tried.
-  bool try_restart(Operation operation, const std::string& tag);
-  void end_job();
-  // Loads every checkpoint, to see that it is as it should be.
-  void audit();
-  Observation inspect(const std::string& tag);
-
-  // Whether the ranks got to the end of the operation. If a fault stopped them, the job is over.
-  bool completed(const Observation& observed);
-  // Whether a fault stopped the job.
-  bool note_faults(const Observation& observed, const Refusal& due = {});
-  void take_state(Observation observed);
-
-  const Job& job() const { return timeline_.job(); }
-  Results& results() { return report_.results; }
-  bool checks_values() const { return options_.depth == Depth::values; }
-  bool clean() const {
-    return report_.results.findings.empty() && report_.results.undecided.empty();
-  }
-
-  // A save that a stop cut short, until the audit has seen what it left.
-  struct Interrupted {
-    std::string tag;
-    Saved saved;
-    bool acknowledged = false;
-  };
-
-  const Scenario& scenario_;
-  Target& target_;
-  const RunOptions& options_;
-  Timeline timeline_;
-  Reference reference_;
-  Report report_;
-  Digest digest_;
-  History history_;
-  std::string_view activity_ = "start";  // What the history calls the next log.
-  State state_;                          // As last observed.
-  QuantizedBlocks blocks_;
-  RepeatCheck repeats_;
-  Checkpoints checkpoints_;
-  Situations situations_;
-  std::optional<Interrupted> interrupted_;
-  std::set<size_t> fired_;
-  bool running_ = true;   // The target has a job, which may have been stopped.
-  bool stopped_ = false;  // The program waits for its next restart.
+  using std::runtime_error::runtime_error;
 };
+
+// The target does not take the configuration. That is bad input, unless we drew it ourselves.
+class RefusedConfig : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
+struct RunOptions {
+  int jobs = 1;
+  std::filesystem::path out = "out";  // Exports go below it.
+  Tick tick = [] {};
+  Depth depth = Depth::values;
+};
+
+// What the loop lends a target.
+struct RunContext {
+  Report& report;      // A target keeps its `results.step`, and may add notes.
+  const State& state;  // As last observed.
+  // Call it before a pass. Null if there are no weights to hold the uses to.
+  std::function<UseListener*()> listen;
+};
+
+// A scenario or a script, on whatever runs it.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // Runs the job on to where it can next be judged, and says in `expected` what that is to be held
+  // to. Nothing once it is over.
+  virtual std::optional<Observation> next(RunContext& run, Expectation& expected) = 0;
+  // As the last observation should show it. For a step, as it was before.
+  virtual const Job& job() const = 0;
+  // Says why a run in which nothing was found is still no pass.
+  virtual void conclude(Report& report) const = 0;
+};
+
+// Has every check judge each observation, up to the first with a finding.
+void follow(Target& target, Report& report, const RunOptions& options);
+
+// The same, for a whole run. `report` says what is about to run.
+Report run(Target& target, Report report, const scenarios::Faults& faults,
+           const RunOptions& options);
+
+// Throws InputError if the run got to its end, and yet a fault has not fired.
+void require_fired(const scenarios::Faults& faults, const Report& report);
+
+inline constexpr const char* every_step_skipped =
+    "every step overflowed and was skipped, so no update was checked";
 
 }  // namespace shardsim::harness

@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/observations/observation.h"
-#include "scenarios/program.h"
+#include "harness/checks/check.h"
 
 namespace shardsim::harness {
 
@@ -15,17 +14,10 @@ std::vector<std::string> declared_situations();
 // Follows a run, and collects those that it reaches.
 class Situations {
  public:
-  // Each operation, with the job and the state that it began from.
-  void before(const Operation& operation, const Job& job, const State& state);
-  void after_step(const Job& job, const State& before, const Observation& observed);
-  void after_restart(const Job& saved, const Job& job, const std::string& tag, bool is_fallback);
-  void after_fault(sim::FaultKind kind) { reached_.emplace(name_of(kind)); }
-  void after_interrupted_save(bool committed);
-
-  const std::set<std::string>& reached() const { return reached_; }
+  // `is_clean` says whether the checks have found nothing.
+  void add(const CheckInput& input, bool is_clean, std::set<std::string>& reached);
 
  private:
-  std::set<std::string> reached_;
   bool follows_surgery_ = false;
   std::set<std::string> saved_after_surgery_;
 };

@@ -6,6 +6,7 @@
 
 #include "kernels/testing.h"
 #include "support/random.h"
+#include "support/testing.h"
 
 namespace shardsim::kernels {
 

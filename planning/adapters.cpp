@@ -1,4 +1,4 @@
-#include "planning/adapters.h"
+#include "planning/inventory.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,7 +1,6 @@
 #include "planning/architectures.h"
 
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "scenarios/models/hugging_face.h"

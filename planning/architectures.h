@@ -1,4 +1,4 @@
-// The shapes of models that models/ cannot run. Each function throws InputError.
+// The shapes of models that scenarios/models cannot run. Each function throws InputError.
 #pragma once
 
 #include "planning/inventory.h"
@@ -11,7 +11,8 @@ Inventory mixtral_inventory(const formats::Value& config);
 // From the headers of a safetensors file, or of those in an index.
 Inventory stored_inventory(const std::filesystem::path& file);
 
-// For a model that models/ can no longer run: its modules are taken to be used in their order.
+// For a model that scenarios/models can no longer run: its modules are taken to be used in their
+// order.
 void follow_modules(Inventory& model);
 
 // Puts transformers' head of scores in place of a language model's, if it has one. Call it before

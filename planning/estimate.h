@@ -1,6 +1,7 @@
 // What a steady step of the full-size job takes, by the engine's own layout and fetch policy.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "planning/full_size_job.h"
@@ -22,5 +23,13 @@ struct Estimate {
 
 // Throws InputError if the traffic is too large to count.
 Estimate estimate(const FullSizeJob& job);
+
+inline constexpr auto places = std::to_array<std::string_view>({"device", "host", "nvme"});
+
+// On each rank, for each of those.
+using Placement = std::array<sim::MemoryUsage, places.size()>;
+
+// Where DeepSpeed keeps a job's state, and how much of it. It holds more than our engine does.
+Placement place_memory(const FullSizeJob& job, const Estimate& estimate);
 
 }  // namespace shardsim::planning

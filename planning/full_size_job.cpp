@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "planning/adapters.h"
+#include "planning/inventory.h"
 #include "support/formats/document.h"
 #include "support/text.h"
 

@@ -1,7 +1,6 @@
 // A user's job at its full size, as their own files describe it.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 

@@ -21,18 +21,13 @@ struct Hazard {
   std::string describe_parameters() const;
 };
 
-// `regressions` is the folder of those scenarios.
+// `regressions` is the folder of those scenarios, each of which says when it applies.
 std::vector<Hazard> find_hazards(const FullSizeJob& job, const Estimate& estimate,
                                  const std::filesystem::path& regressions);
 
-// DeepSpeed once sliced a parameter at the start of each secondary shard.
-inline bool has_secondary_shard_past_the_end(const engine::Layout& layout) {
-  return (layout.hpz - 1) * layout.secondary_numel() > layout.numel;
-}
-
-// Its quantizer takes only multiples of 8 elements.
-inline bool has_odd_shards(const engine::Layout& layout) {
-  return layout.shard_numel() % 8 != 0;
-}
+// The names of the parameters that meet a condition, such as "hpz > 1 && frozen". The variables are
+// those of regressions/README.md. Throws InputError.
+std::vector<std::string> parameters_where(const formats::Value& condition, const FullSizeJob& job,
+                                          const Estimate& estimate);
 
 }  // namespace shardsim::planning

@@ -19,7 +19,7 @@ struct Inventory {
 
   // Unless the model is `native`, only its parameters, modules and adapters are filled in.
   models::CausalLmSpec spec;
-  bool native = false;      // It is of a type that models/ can run.
+  bool native = false;      // It is of a type that scenarios/models can run.
   std::vector<Unit> units;  // Of any other, in the order of a forward pass.
   std::string type;         // As config.json has it.
   std::optional<int64_t> hidden_size;
@@ -37,5 +37,8 @@ std::string role_of(const std::string& name);
 // From a Hugging Face folder, a config.json, a safetensors file or an index of several. The
 // parameters are fp32. Throws InputError.
 Inventory read_inventory(const std::filesystem::path& path);
+
+// From the shapes that an adapter_config.json, or its folder, gives. Throws InputError.
+void add_adapters(Inventory& model, const std::filesystem::path& path);
 
 }  // namespace shardsim::planning

@@ -1,4 +1,4 @@
-#include "planning/placement.h"
+#include "planning/estimate.h"
 
 namespace shardsim::planning {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "planning/estimate.h"
 #include "planning/hazards.h"
-#include "planning/placement.h"
 
 namespace shardsim::planning {
 
@@ -21,7 +21,7 @@ struct Plan {
 // `regressions` is the folder of the known bugs' scenarios. Throws InputError.
 Plan make_plan(FullSizeJob job, const std::filesystem::path& regressions);
 
-// The format of docs/planning.md.
+// The format of docs/check-a-job.md.
 nlohmann::ordered_json to_json(const Plan& plan);
 
 }  // namespace shardsim::planning

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include "planning/full_size_job.h"
-#include "planning/hazards.h"
 #include "scenarios/models/lora_config.h"
 
 namespace shardsim::planning {
@@ -20,12 +19,13 @@ using Edges = std::bitset<6>;
 
 inline Edges edges_of(const FullSizeJob& job, int64_t numel) {
   const engine::Layout layout = job.layout_of(numel);
-  const std::array met{numel < job.dp(),
-                       layout.padding_numel() > 0,
-                       layout.empty_shards() > 0,
-                       layout.empty_secondary_shards() > 0,
-                       has_secondary_shard_past_the_end(layout),
-                       job.quantizes_weights() && has_odd_shards(layout)};
+  const std::array met{
+      numel < job.dp(),
+      layout.padding_numel() > 0,
+      layout.empty_shards() > 0,
+      layout.empty_secondary_shards() > 0,
+      (layout.hpz - 1) * layout.secondary_numel() > numel,  // One starts past the end.
+      job.quantizes_weights() && layout.shard_numel() % 8 != 0};
   Edges edges;
   for (size_t i = 0; i < met.size(); ++i) edges[i] = met[i];
   return edges;

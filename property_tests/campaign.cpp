@@ -61,12 +61,12 @@ void Campaign::work(const Look& on_case, const Look& on_bugs) {
     const bool twice = index % repeat_every == repeat_every - 1;
     Trial trial = worker.run(scenario, twice);
     // A case that is refused has tested nothing, and must not count as if it had.
-    if (trial.outcome == Trial::Outcome::invalid) {
-      trial = {Trial::Outcome::fail, "generator", trial.message};
+    if (!trial.is_valid) {
+      trial = {harness::Verdict::fail, "generator", trial.message};
     }
     const std::scoped_lock lock(mutex_);
     count(trial, twice);
-    if (trial.outcome == Trial::Outcome::fail) {
+    if (trial.verdict == harness::Verdict::fail) {
       const FeatureSet features = features_of(scenario);
       const auto explains = [&](const Cause& it) { return it.explains(trial.symptom(), features); };
       if (std::ranges::none_of(options_.baseline, explains)) has_failed_ = true;
@@ -87,8 +87,8 @@ void Campaign::count(const Trial& trial, bool twice) {
   tally_.elapsed = std::chrono::steady_clock::now() - start_;
   ++tally_.cases;
   tally_.repeated += twice ? 1 : 0;
-  tally_.failures += trial.outcome == Trial::Outcome::fail ? 1 : 0;
-  if (trial.outcome == Trial::Outcome::inconclusive) {
+  tally_.failures += trial.verdict == harness::Verdict::fail ? 1 : 0;
+  if (trial.verdict == harness::Verdict::inconclusive) {
     ++tally_.inconclusive;
     ++tally_.obstacles[trial.message.empty() ? "the program does nothing to check" : trial.message];
   }

@@ -82,7 +82,7 @@ FeatureSet features_of(const nlohmann::ordered_json& scenario) {
     walk_program(
         parsed.job, parsed.program,
         [&](const auto& /*operation*/, const scenarios::Job& job) { add_model(job, features); });
-    for (const sim::Fault& fault : parsed.faults.list) features.emplace(name_of(fault.kind));
+    for (const sim::Fault& fault : parsed.faults.list) features.emplace(fault.kind->name);
   } catch (const formats::InputError&) {
     return {};
   }

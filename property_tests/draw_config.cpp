@@ -1,4 +1,4 @@
-#include "property_tests/draft.h"
+#include "property_tests/draw.h"
 
 namespace shardsim::fuzz {
 namespace {

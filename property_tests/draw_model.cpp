@@ -1,4 +1,4 @@
-#include "property_tests/draft.h"
+#include "property_tests/draw.h"
 #include "support/text.h"
 
 namespace shardsim::fuzz {

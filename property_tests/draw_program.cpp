@@ -1,35 +1,28 @@
 #include <map>
 
-#include "property_tests/draft.h"
+#include "property_tests/draw.h"
+#include "scenarios/operation_kind.h"
 #include "sim/faults/fault.h"
+#include "support/named.h"
 
 namespace shardsim::fuzz {
 namespace {
 
-using sim::FaultKind;
-
-Json lora() {
-  Json keys{{"r", between(1, 2)}};
-  if (!one_in(3)) {
-    keys["target_modules"] = one_of<Json>({"all-linear", Json::array({"embed_tokens", "down_proj"}),
-                                           Json::array({"lm_head", "k_proj"})});
-  }
-  if (one_in(2)) {
-    keys["modules_to_save"] =
-        Json::array({one_of({"lm_head", "lm_head", "embed_tokens", "norm", "mlp.up_proj"})});
-  }
-  if (one_in(4)) keys["bias"] = one_of({"all", "lora_only"});
-  if (one_in(4)) keys["lora_dropout"] = 0.3;
-  if (one_in(2)) keys["init_lora_weights"] = false;
-  for (const char* key : {"use_dora", "use_rslora", "ensure_weight_tying"}) {
-    if (one_in(4)) keys[key] = true;
-  }
-  return keys;
-}
+using scenarios::OperationKind;
+using sim::Promise;
 
 class ProgramDrawer {
  public:
-  explicit ProgramDrawer(const Draft& draft) : draft_(draft), now_{.dp = draft.dp} {}
+  explicit ProgramDrawer(const Draft& draft)
+      : draft_(draft),
+        sampler_{.between = between,
+                 .hpz_for = draft.holds_config ? nullptr : draw_hpz,
+                 .parameters = draft.parameters,
+                 .is_language_model = draft.is_language_model,
+                 .dp_unit = draft.for_deepspeed  ? 0
+                            : draft.holds_config ? draft.hpz
+                                                 : 1,
+                 .now = {.dp = draft.dp}} {}
 
   void draw(Json& scenario) {
     const Features& features = draft_.features;
@@ -44,7 +37,7 @@ class ProgramDrawer {
       } else if (choice == 4 && one_in(2)) {
         look();
       } else {
-        train(draft_.is_short ? 1 : between(1, 2));
+        train(draft_.is_short ? 1 : argument_of("train").get<int64_t>());
       }
     }
     train(1);
@@ -56,21 +49,18 @@ class ProgramDrawer {
   }
 
  private:
-  // What later operations have to suit.
-  struct Position {
-    int dp = 1;
-    int64_t step = 0;
-    bool has_adapters = false;
-    // PEFT has no way to store an adapter on a head that was untied since its base.
-    bool is_exportable = true;
-  };
-
   // Where a fault can be aimed.
   struct Place {
     int dp = 1;
     int64_t step = 0;
     std::string operation;
   };
+
+  Json argument_of(std::string_view operation) {
+    return named(scenarios::operation_kinds(), operation).argument.draw(sampler_);
+  }
+
+  void add(const std::string& operation) { add(operation, argument_of(operation)); }
 
   void add(const std::string& operation, const Json& argument) {
     program_.push_back({{operation, argument}});
@@ -83,55 +73,37 @@ class ProgramDrawer {
     now_.step += steps;
   }
 
-  void look() {
-    if (one_in(2) && now_.is_exportable) {
-      add("export", "m");
-    } else {
-      add("evaluate", 1);
-    }
-  }
+  void look() { add(one_in(2) && now_.is_exportable ? "export" : "evaluate"); }
 
-  // DeepSpeed can change a model's structure only before its engine exists.
+  // DeepSpeed can change more than values only before its engine exists.
   void prepare_model() {
     for (int64_t left = between(0, draft_.is_language_model ? 3 : 1);
          left > 0 && !now_.has_adapters; --left) {
-      change(between(2, draft_.is_language_model ? 7 : 2));
+      change(/*has_engine=*/false);
     }
   }
 
   void surgery() {
-    change(draft_.for_deepspeed ? 0 : between(0, draft_.is_language_model ? 7 : 2));
+    change(/*has_engine=*/true);
     if (draft_.features.checkpoints && one_in(3)) checkpoint();
   }
 
-  void change(int64_t choice) {
-    if (choice <= 1) {
-      add("edit", {{"parameter", one_of(draft_.parameters)},
-                   {"fill", one_of({0.3, -0.5})},
-                   {"rank", between(0, now_.dp - 1)}});
-    } else if (choice == 2) {
-      const char* operation = one_of({"freeze", "unfreeze"});
-      add(operation, Json::array({one_of(draft_.parameters)}));
-    } else if (now_.has_adapters) {
-      add("merge_lora", Json::object());
-      now_ = {now_.dp, now_.step};
-    } else if (choice == 3) {
-      add("resize_embeddings", between(2, 16));
-    } else if (choice == 4) {
-      add("rebuild_head", Json::object());
-    } else {
-      const Json keys = lora();
-      add("add_lora", keys);
-      now_.has_adapters = true;
-      now_.is_exportable =
-          keys.value("target_modules", Json()).dump().find("lm_head") == std::string::npos;
+  void change(bool has_engine) {
+    std::vector<const OperationKind*> choices;
+    for (const OperationKind& kind : scenarios::operation_kinds()) {
+      if (draft_.for_deepspeed && kind.changes_only_values != has_engine) continue;
+      choices.insert(choices.end(), kind.weight(sampler_), &kind);
     }
+    const OperationKind& kind = *one_of(choices);
+    add(std::string(kind.opposite.empty() ? kind.name : one_of({kind.name, kind.opposite})));
   }
 
   void save() {
-    newest_ = one_of({"a", "b"});
+    newest_ = argument_of("save");
     add("save", newest_);
     saved_[newest_] = now_;
+    sampler_.tags.clear();
+    for (const auto& [tag, position] : saved_) sampler_.tags.push_back(tag);
   }
 
   void checkpoint() {
@@ -139,17 +111,8 @@ class ProgramDrawer {
       save();
       if (one_in(2)) return;
     }
-    Json restart = Json::object();
-    if (one_in(4)) {
-      restart["from"] = std::next(saved_.begin(), between(0, std::ssize(saved_) - 1))->first;
-    }
-    const int unit = draft_.holds_config ? draft_.hpz : 1;
-    const int dp =
-        draft_.for_deepspeed || one_in(2)
-            ? now_.dp
-            : unit * static_cast<int>(between(1, (draft_.is_language_model ? 4 : 8) / unit + 1));
-    if (dp != now_.dp) restart["dp"] = dp;
-    if (!draft_.holds_config && one_in(4)) restart["hpz"] = draw_hpz(dp);
+    const Json restart = argument_of("restart");
+    const int dp = restart.value("dp", now_.dp);
     now_ = saved_.at(restart.value("from", newest_));
     now_.dp = dp;
     add("restart", restart);
@@ -157,12 +120,12 @@ class ProgramDrawer {
 
   void add_faults(Json& scenario) {
     for (int64_t left = one_of({1, 1, 2}); left > 0; --left) {
-      const auto kind = static_cast<FaultKind>(between(0, std::ssize(sim::fault_names) - 1));
+      const sim::FaultKind kind = one_of(sim::fault_kinds());
       const std::optional<Json> fault = aim(kind);
-      if (!fault || (is_silent(kind) && scenario.contains("faults"))) continue;
+      if (!fault || (kind.promise == Promise::none && scenario.contains("faults"))) continue;
       scenario["faults"].push_back(*fault);
-      if (is_silent(kind)) {
-        scenario["expect"]["finding"] = kind == FaultKind::bit_flip ? "weights" : "collectives";
+      if (kind.promise == Promise::none) {
+        scenario["expect"]["finding"] = kind.noticed_by;
         return;
       }
     }
@@ -173,31 +136,31 @@ class ProgramDrawer {
     }
   }
 
-  std::optional<Json> aim(FaultKind kind) const {
-    const bool on_disk =
-        affects_only_files(kind) || (stops_the_job(kind) && !saved_.empty() && one_in(2));
+  std::optional<Json> aim(const sim::FaultKind& kind) const {
+    const bool on_disk = kind.affects_only_files() ||
+                         (kind.promise == Promise::stop && !saved_.empty() && one_in(2));
     std::vector<Place> places = places_;
     std::erase_if(places, [&](const Place& place) {
       if (!on_disk) return place.operation != "train";
       return place.operation != "save" &&
-             (place.operation != "restart" || kind == FaultKind::disk_full);
+             (place.operation != "restart" || !kind.can_fire_at(sim::Call::open));
     });
-    const bool needs_disk = on_disk || kind == FaultKind::power_loss;
+    const bool needs_disk = on_disk || kind.needs_disk();
     if (places.empty() || (needs_disk && draft_.for_deepspeed)) return std::nullopt;
-    if (kind == FaultKind::nonfinite_gradient && !draft_.survives_overflows) return std::nullopt;
+    if (kind.promise == Promise::skipped_step && !draft_.survives_overflows) return std::nullopt;
     const Place place = one_of(places);
-    Json fault{{"kind", name_of(kind)},
+    Json fault{{"kind", kind.name},
                {"rank", one_in(3) ? 0 : between(0, place.dp - 1)},
                {"step", place.step}};
-    if (kind == FaultKind::skip_collective) {
-      fault["at"] = "all_reduce";
-    } else if (!is_silent(kind) && kind != FaultKind::nonfinite_gradient && !draft_.for_deepspeed &&
-               one_in(2)) {
+    if (!kind.drawn_at.empty()) {
+      fault["at"] = kind.drawn_at;
+    } else if (kind.promise != Promise::none && kind.promise != Promise::skipped_step &&
+               !draft_.for_deepspeed && one_in(2)) {
       fault["at"] = between(0, 30);
     } else if (on_disk) {
       fault["at"] = place.operation == "save" ? "save" : "load";
     } else {
-      fault["at"] = stops_the_job(kind)
+      fault["at"] = kind.promise == Promise::stop
                         ? one_of({"forward", "backward", "optimizer", "all_gather", "all_reduce"})
                         : one_of({"forward", "backward"});
     }
@@ -207,8 +170,9 @@ class ProgramDrawer {
   const Draft& draft_;
   Json program_ = Json::array();
   std::vector<Place> places_;
-  Position now_;
-  std::map<std::string, Position> saved_;
+  scenarios::Sampler sampler_;
+  scenarios::Sampler::Position& now_ = sampler_.now;
+  std::map<std::string, scenarios::Sampler::Position> saved_;
   std::string newest_;
 };
 

@@ -1,5 +1,4 @@
 // Every fault's promise, at every point; and that the check of it can fail.
-#include "harness/checks/recovery.h"
 #include "harness/targets/engine/testing.h"
 #include "property_tests/sweep.h"
 
@@ -26,14 +25,14 @@ ScenarioText with_faults(const std::string& faults, ScenarioText text = train_sa
   return text;
 }
 
-void expect_promise_everywhere(const ScenarioText& text, FaultKind kind,
+void expect_promise_everywhere(const ScenarioText& text, const FaultKind& kind,
                                const std::vector<int>& ranks) {
   const Sweep::Result result = Sweep(text.parse(), kind, ranks, 2).run(2, [](const auto&) {});
   for (const Sweep::Miss& miss : result.misses) {
     FAIL() << scenarios::format_fault(miss.fault) << ": " << miss.finding.message;
   }
   EXPECT_EQ(name_of(result.verdict()), "pass");
-  if (stops_the_job(kind)) {
+  if (kind.promise == sim::Promise::stop) {
     EXPECT_EQ(result.stops, result.points);
   }
 }
@@ -41,9 +40,9 @@ void expect_promise_everywhere(const ScenarioText& text, FaultKind kind,
 class EveryFault : public testing::TestWithParam<size_t> {};
 
 TEST_P(EveryFault, KeepsItsPromiseAtEveryPoint) {
-  const auto kind = static_cast<FaultKind>(GetParam());
+  const FaultKind& kind = sim::fault_kinds()[GetParam()];
   expect_promise_everywhere(train_save_restart(), kind, {0, 3});
-  if (kind >= FaultKind::disk_full && kind <= FaultKind::missing_file) return;
+  if (kind.needs_disk()) return;
   ScenarioText quantized = train_save_restart(
       "zero_quantized_weights: true, zero_quantized_gradients: true, reduce_bucket_size: 1");
   quantized.program = "train: 2, edit: {parameter: a.w, fill: 1}, export: m";
@@ -51,9 +50,9 @@ TEST_P(EveryFault, KeepsItsPromiseAtEveryPoint) {
   expect_promise_everywhere(quantized, kind, {1});
 }
 
-INSTANTIATE_TEST_SUITE_P(Sweep, EveryFault, testing::Range(size_t{0}, sim::fault_names.size()),
+INSTANTIATE_TEST_SUITE_P(Sweep, EveryFault, testing::Range(size_t{0}, sim::fault_kinds().size()),
                          [](const auto& kind) {
-                           return std::string(sim::fault_names[kind.param]);
+                           return std::string(sim::fault_kinds()[kind.param].name);
                          });
 
 std::vector<int> blamed_for(const std::string& faults, const ScenarioText& text) {
@@ -82,11 +81,11 @@ TEST(Faults, ASilentOneThatAStopHidesIsNoPass) {
   EXPECT_EQ(name_of(report.verdict()), "inconclusive");
 }
 
-TEST(Faults, AFindingForAnotherRankIsAnOversight) {
+TEST(Faults, AFindingForAnotherRankMissesTheFault) {
   Report report = run_scenario(with_faults("{kind: bit_flip, rank: 1}", {}).parse());
-  EXPECT_EQ(report.oversight(), "");
+  EXPECT_EQ(report.missed_fault(), "");
   report.results.findings.at(0).ranks = {2};
-  EXPECT_THAT(report.oversight(), StartsWith("the bit_flip was blamed on rank 2"));
+  EXPECT_THAT(report.missed_fault(), StartsWith("the bit_flip was blamed on rank 2"));
 }
 
 TEST(Faults, AStepWithoutAPhaseMeansTheStepAndNotTheSaveBeforeIt) {
@@ -161,7 +160,7 @@ TEST(Faults, OneFlippedBitOnOneOf2048RanksIsReported) {
                    {.jobs = 2});
   ASSERT_EQ(report.results.findings.size(), 1);
   const Finding& finding = report.results.findings[0];
-  EXPECT_EQ(finding.check, Check::weights);
+  EXPECT_EQ(finding.check, "weights");
   EXPECT_EQ(finding.step, 1);
   EXPECT_THAT(finding.ranks, ElementsAre(1337));
   EXPECT_EQ(finding.parameter, "b.w");
@@ -173,7 +172,7 @@ TEST(Faults, OneThatNeverFiresIsAnError) {
       ScenarioText text = with_faults(faults, {});
       text.more += more;
       const Scenario scenario = text.parse();
-      require_fired(scenario, run_scenario(scenario));
+      require_fired(scenario.faults, run_scenario(scenario));
     });
   };
   EXPECT_THAT(error_of("{kind: crash, step: 2}"),
@@ -228,21 +227,23 @@ TEST(Recovery, SeesACheckpointThatAMissingSyncLost) {
           &storages[platform.communicator.rank()].emplace(*platform.storage, syncs_files);
       return platform;
     };
-    const Report report = run_scenario(scenario, *make_engine_target(scenario, {.wrap = wrap}), {});
-    EXPECT_EQ(report.results.findings.at(0).check, Check::recovery);
+    const Report report =
+        run_scenario(scenario, *make_engine_executor(scenario, {.wrap = wrap}), {});
+    EXPECT_EQ(report.results.findings.at(0).check, "recovery");
     EXPECT_THAT(report.results.findings[0].message,
                 StartsWith("'a' was saved whole, and should load"));
   }
 }
 
 TEST(Recovery, ADueRefusalExcusesOnlyItself) {
-  const Observation observed{.ranks = {{.error = "a/manifest.json: No such file"},
-                                       {.error = "b/manifest.json: No such file"},
-                                       {.error = "a/manifest.json: ends early"},
-                                       {}},
-                             .fired = {{.fault = {.kind = FaultKind::io_error, .rank = 3}}}};
-  Results results;
-  check_stop(ScenarioText().parse().job, observed, Refusal::of("a", nullptr), results);
+  const Observation observed{
+      .activity = Activity::load,
+      .ranks = {{.error = "a/manifest.json: No such file"},
+                {.error = "b/manifest.json: No such file"},
+                {.error = "a/manifest.json: ends early"},
+                {}},
+      .fired = {{.fault = {.kind = &named(sim::fault_kinds(), "io_error"), .rank = 3}}}};
+  const Results results = judge("recovery", ScenarioText().parse().job, observed, {.tag = "a"});
   EXPECT_THAT(results.findings.at(0).ranks, ElementsAre(1, 2, 3));
 }
 
@@ -250,12 +251,12 @@ TEST(Recovery, SeesARankThatDoesNotNameTheCulpritOrGoesOn) {
   const Scenario scenario = ScenarioText().parse();
   Observation observed{
       .ranks = {{.error = "rank 12 crashed"}, {.error = "gone"}, {}, {.error = "rank 1 crashed"}},
-      .fired = {{.fault = {.kind = FaultKind::crash, .rank = 1}}}};
-  Results results;
-  check_stop(scenario.job, observed, {}, results);
-  EXPECT_THAT(results.findings.at(0).ranks, ElementsAre(0, 2));
-  check_skip(scenario.job, observed, results);
-  EXPECT_THAT(results.findings.at(1).message, HasSubstr("was not skipped"));
+      .fired = {{.fault = {.kind = &named(sim::fault_kinds(), "crash"), .rank = 1}}}};
+  EXPECT_THAT(judge("recovery", scenario.job, observed).findings.at(0).ranks, ElementsAre(0, 2));
+  observed.activity = Activity::step;
+  observed.fired[0].fault.kind = &named(sim::fault_kinds(), "nonfinite_gradient");
+  EXPECT_THAT(judge("recovery", scenario.job, observed).findings.at(0).message,
+              HasSubstr("was not skipped"));
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "property_tests/draft.h"
-#include "property_tests/simplify.h"
+#include "property_tests/draw.h"
+#include "property_tests/shrinker.h"
 #include "scenarios/deepspeed_writer.h"
 #include "support/random.h"
 
@@ -87,19 +87,6 @@ rc::Gen<Json> any_scenario(const CaseConstraints& constraints) {
                           return simpler;
                         });
   });
-}
-
-rc::Gen<Json> equivalent_of(const Json& scenario) {
-  return rc::gen::noShrink(rc::gen::exec([scenario] {
-    Json other = scenario;
-    Draft draft{.dp = scenario["topology"]["dp"], .sizes = {1, 7, 30}};
-    Json& zero = other["config"]["zero_optimization"];
-    zero["zero_hpz_partition_size"] = one_in(3) ? 1 : draw_hpz(draft.dp);
-    draw_caching(draft, zero);
-    other["model"]["recompute"] = one_in(2);
-    other["model"]["sharded_init"] = one_in(2);
-    return other;
-  }));
 }
 
 Json generate_case(uint64_t seed, int64_t index, const CaseConstraints& constraints) {

@@ -17,10 +17,6 @@ struct CaseConstraints {
 // Whole scenarios, as documents, which a correct engine passes. They shrink by simplifications().
 rc::Gen<nlohmann::ordered_json> any_scenario(const CaseConstraints& constraints = {});
 
-// The same scenario with all that must not change its result drawn anew: hpZ, caching, buckets,
-// recomputation and sharded initialisation.
-rc::Gen<nlohmann::ordered_json> equivalent_of(const nlohmann::ordered_json& scenario);
-
 // Case `index` of the campaign with this seed.
 nlohmann::ordered_json generate_case(uint64_t seed, int64_t index,
                                      const CaseConstraints& constraints = {});

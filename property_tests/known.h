@@ -17,7 +17,7 @@ struct KnownFinding {
 };
 
 // From the scenarios in the folder. One that passes on `release`, or on the last release before it
-// that it was tried on, is left out, since its cause would be event there. Throws InputError.
+// that it was tried on, is left out, since its cause would be news there. Throws InputError.
 std::vector<KnownFinding> read_known_findings(const std::filesystem::path& folder,
                                               const std::string& release);
 

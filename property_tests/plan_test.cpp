@@ -1,5 +1,5 @@
 #include "planning/estimate.h"
-#include "property_tests/draft.h"
+#include "property_tests/draw.h"
 #include "property_tests/testing.h"
 #include "support/formats/file.h"
 
@@ -69,7 +69,7 @@ struct Twins {
 // For each kind, the most that rank 0 held in the operations from the last step on.
 sim::MemoryUsage steady_peaks(const harness::Report& report) {
   sim::MemoryUsage peaks;
-  for (const harness::OperationLog& log : report.operations) {
+  for (const harness::OperationLog& log : report.history.operations()) {
     if (log.step < report.steps.back().step) continue;
     for (const auto& [tick, usage] : log.memory) {
       for (size_t i = 0; i < usage.bytes_by_kind.size(); ++i) {

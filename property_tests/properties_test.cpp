@@ -29,14 +29,29 @@ Json quiet_scenario() {
   return scenario;
 }
 
-std::string digest_of(const Json& scenario, const harness::EngineTargetOptions& options = {}) {
+std::string digest_of(const Json& scenario, const harness::EngineOptions& options = {}) {
   const scenarios::Scenario parsed = parse(scenario);
   const TemporaryFolder out;
   const harness::Report report =
-      harness::run_scenario(parsed, *harness::make_engine_target(parsed, options),
+      harness::run_scenario(parsed, *harness::make_engine_executor(parsed, options),
                             {.jobs = options.jobs, .out = out.path()});
   if (!report.results.findings.empty()) RC_FAIL(report.results.findings[0].message);
   return report.digest;
+}
+
+// The same scenario with all that must not change its result drawn anew: hpZ, caching, buckets,
+// recomputation and sharded initialisation.
+rc::Gen<Json> equivalent_of(const Json& scenario) {
+  return rc::gen::noShrink(rc::gen::exec([scenario] {
+    Json other = scenario;
+    Draft draft{.dp = scenario["topology"]["dp"], .sizes = {1, 7, 30}};
+    Json& zero = other["config"]["zero_optimization"];
+    zero["zero_hpz_partition_size"] = one_in(3) ? 1 : draw_hpz(draft.dp);
+    draw_caching(draft, zero);
+    other["model"]["recompute"] = one_in(2);
+    other["model"]["sharded_init"] = one_in(2);
+    return other;
+  }));
 }
 
 TEST(Property, ShardsTileEveryTensor) {
@@ -197,7 +212,7 @@ TEST(Shrinker, DoesNotTurnABrokenLeafIntoAMissingOne) {
       shrink({scenario, ignoring_leaves(scenario)}, ignoring_leaves, std::chrono::hours(1));
   EXPECT_EQ(shrunk.trial.check, "collectives");
   EXPECT_EQ(shrunk.scenario["topology"]["dp"], 2);
-  EXPECT_EQ(run_trial(shrunk.scenario, /*twice=*/false).outcome, Trial::Outcome::pass);
+  EXPECT_EQ(run_trial(shrunk.scenario, /*twice=*/false).verdict, harness::Verdict::pass);
 }
 
 TEST(Shrinker, KeepsTheCauseAndLeavesNothingElse) {

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <utility>
 
-#include "property_tests/simplify.h"
 #include "scenarios/deepspeed_writer.h"
+#include "scenarios/operation_kind.h"
 #include "scenarios/scenario.h"
 #include "support/formats/document.h"
 
@@ -17,9 +17,7 @@ using Json = nlohmann::ordered_json;
 
 // A name such as 007 or 1.10 is not the number that it looks like.
 void keep_names(const formats::Value& value, Json& json, bool is_name = false) {
-  const formats::Names keys{"name",   "reads",  "save",     "from",
-                            "export", "freeze", "unfreeze", "parameter"};
-  is_name = is_name || std::ranges::count(keys, value.key()) > 0;
+  is_name = is_name || value.key() == "name" || value.key() == "reads";
   if (value.is_scalar() && is_name) json = value.text();
   if (value.is_list()) {
     for (size_t i = 0; i < json.size(); ++i) keep_names(value.items()[i], json[i]);
@@ -53,7 +51,7 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
   const auto start = std::chrono::steady_clock::now();
   const std::string symptom = failure.trial.symptom();
   const auto is_alike = [&](const Trial& trial) {
-    return trial.outcome == Trial::Outcome::fail && trial.symptom() == symptom;
+    return trial.verdict == harness::Verdict::fail && trial.symptom() == symptom;
   };
   failure.reproduces = is_alike(run(failure.scenario));
   if (!failure.reproduces) return failure;
@@ -66,9 +64,7 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
     next %= edits.size();
     Json simpler = failure.scenario;
     edits[next](simpler);
-    Trial trial = puts_the_model_at_fault(failure.scenario, simpler)
-                      ? Trial{.outcome = Trial::Outcome::invalid}
-                      : run(simpler);
+    Trial trial = puts_the_model_at_fault(failure.scenario, simpler) ? Trial() : run(simpler);
     if (is_alike(trial)) {
       failure = {std::move(simpler), std::move(trial)};
       const size_t before = std::exchange(edits, simplifications(failure.scenario)).size();
@@ -86,8 +82,8 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
 Json self_contained(const std::string& file) {
   const formats::Value document = formats::read_document(file);
   Json json = formats::to_json(document);
-  json.erase("deepspeed");  // It is about this very scenario.
-  for (const char* key : {"model", "program"}) keep_names(document.at(key), json[key]);
+  for (const char* key : {"deepspeed", "hazard"}) json.erase(key);  // About this very scenario.
+  keep_names(document.at("model"), json["model"]);
   const auto anchor = [](const formats::Value* path, Json& parent) {
     if (path != nullptr && path->is_scalar()) {
       parent[path->key()] = std::filesystem::absolute(path->existing_path());
@@ -105,8 +101,10 @@ Json self_contained(const std::string& file) {
   if (const formats::Value* data = document.find("data")) {
     anchor(data->find("tokens"), json["data"]);
   }
-  for (size_t i = 0; i < json["program"].size(); ++i) {
-    anchor(document.at("program").items()[i].find("add_lora"), json["program"][i]);
+  json["program"].clear();
+  for (const formats::Value& item : document.at("program").items()) {
+    const scenarios::OperationKind& kind = scenarios::kind_of(item);
+    json["program"].push_back({{kind.name, kind.argument.read(item.entries()[0])}});
   }
   return json;
 }

@@ -22,4 +22,10 @@ Failure shrink(Failure failure, const std::function<Trial(const nlohmann::ordere
 // that it can be changed and written anywhere.
 nlohmann::ordered_json self_contained(const std::string& file);
 
+using Simplification = std::function<void(nlohmann::ordered_json&)>;
+
+// Edits of this scenario that each make it smaller, the boldest first. No chain of them is endless.
+// They know little of the format, so a result may not be valid.
+std::vector<Simplification> simplifications(const nlohmann::ordered_json& scenario);
+
 }  // namespace shardsim::fuzz

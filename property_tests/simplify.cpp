@@ -1,4 +1,4 @@
-#include "property_tests/simplify.h"
+#include "property_tests/shrinker.h"
 
 #include <nlohmann/json.hpp>
 #include <numeric>

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 
 namespace shardsim::harness {
 
@@ -17,7 +17,7 @@ class Sweep {
   };
 
   struct Result {
-    sim::FaultKind kind = sim::FaultKind::crash;
+    std::string_view fault;
     Report undisturbed;
     int64_t points = 0;
     int64_t stops = 0;  // Runs in which the job stopped, or a load was refused.
@@ -28,22 +28,17 @@ class Sweep {
   };
 
   // Runs the scenario without any fault, its own included, to find the points. No `ranks` is all.
-  Sweep(Scenario scenario, sim::FaultKind kind, const std::vector<int>& ranks, int jobs);
+  Sweep(Scenario scenario, const sim::FaultKind& kind, const std::vector<int>& ranks, int jobs);
 
   int64_t points() const { return std::ssize(points_); }
   // Shows the result so far, after each point. Each of the jobs holds a whole run.
   Result run(int jobs, const std::function<void(const Result&)>& on_progress) const;
 
  private:
-  struct Outcome {
-    bool stopped = false;
-    std::optional<Miss> miss;
-  };
-
-  Outcome try_point(const sim::Fault& fault) const;
+  Result try_point(const sim::Fault& fault) const;
 
   Scenario scenario_;
-  sim::FaultKind kind_;
+  const sim::FaultKind& kind_;
   Report undisturbed_;
   std::vector<sim::Fault> points_;
 };

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "property_tests/draw.h"
 #include "support/formats/document.h"
 #include "support/testing.h"

@@ -18,7 +18,7 @@ Failure failure_with(const std::string& keys) {
       concat("{format: 1, topology: {dp: 1}, program: [{train: 1}], model: {kind: probe, layers: ",
              "[{name: a, params: {w: [2]}, ", keys, "}]}}");
   return {formats::to_json(formats::parse_yaml(text, "")),
-          {Trial::Outcome::fail, "gradients", "element 1 is wrong"},
+          {harness::Verdict::fail, "gradients", "element 1 is wrong"},
           true,
           true};
 }

@@ -2,7 +2,7 @@
 
 #include <system_error>
 
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "harness/targets/engine/footprint.h"
 #include "harness/targets/python/deepspeed_run.h"
 #include "support/formats/document.h"
@@ -11,37 +11,37 @@
 namespace shardsim::fuzz {
 namespace {
 
-using Outcome = Trial::Outcome;
 using harness::Report;
 using harness::Verdict;
 
 constexpr const char* too_large = "this machine has too little memory or too few threads for it";
 
-Report run_once(const scenarios::Scenario& scenario, int jobs, harness::python::ForkServer* host) {
+Report run_once(const scenarios::Scenario& scenario, int jobs,
+                harness::python::ForkServer* server) {
   const TemporaryFolder out;
   const harness::RunOptions options{.jobs = jobs, .out = out.path()};
-  Report report = host != nullptr ? run_on_deepspeed(*host, scenario, {}, options)
-                                  : run_scenario(scenario, options);
+  Report report = server != nullptr ? run_on_deepspeed(*server, scenario, {}, options)
+                                    : run_scenario(scenario, options);
   report.exports.clear();
   return report;
 }
 
 Trial judge(const Report& report) {
-  Trial trial{.outcome = Outcome::pass,
+  Trial trial{.verdict = Verdict::pass,
               .situations = {report.situations.begin(), report.situations.end()}};
   const std::vector<harness::Finding>& findings = report.results.findings;
   if (report.verdict() == Verdict::inconclusive) {
-    trial.outcome = Outcome::inconclusive;
+    trial.verdict = Verdict::inconclusive;
     trial.message = report.results.undecided;
   }
   const auto fail = [&](std::string_view check, const std::string& message) {
-    return Trial{Outcome::fail, std::string(check), message, trial.situations};
+    return Trial{Verdict::fail, std::string(check), message, trial.situations};
   };
   if (report.verdict() == Verdict::fail && !findings.empty()) {
-    return fail(name_of(findings[0].check), findings[0].message);
+    return fail(findings[0].check, findings[0].message);
   }
-  if (trial.outcome == Outcome::pass && !report.oversight().empty()) {
-    return fail("oversight", report.oversight());
+  if (trial.verdict == Verdict::pass && !report.missed_fault().empty()) {
+    return fail("oversight", report.missed_fault());
   }
   if (!report.unfired_faults.empty() && trial.message.empty()) {
     trial.message = "has a fault that never fired";
@@ -54,32 +54,32 @@ Trial judge(const Report& report) {
 }  // namespace
 
 Trial run_trial(const nlohmann::ordered_json& scenario, bool twice,
-                harness::python::ForkServer* host) {
+                harness::python::ForkServer* server) {
   try {
     const scenarios::Scenario parsed = scenarios::parse_scenario(
         formats::parse_json(formats::format_json(scenario), {"the case", 1}));
-    if (host == nullptr) harness::require_fit(parsed, 1, harness::available_memory_bytes());
-    const Report report = run_once(parsed, 1, host);
+    if (server == nullptr) harness::require_fit(parsed, 1, harness::available_memory_bytes());
+    const Report report = run_once(parsed, 1, server);
     Trial trial = judge(report);
-    if (!twice || trial.outcome == Outcome::fail) return trial;
+    if (!twice || trial.verdict == Verdict::fail) return trial;
     // Through their text, in which NaN equals NaN.
     const auto written = [](const Report& of) {
       return nlohmann::json::parse(formats::format_json(to_json(of)));
     };
     const auto differences =
-        nlohmann::json::diff(written(report), written(run_once(parsed, 3, host)));
+        nlohmann::json::diff(written(report), written(run_once(parsed, 3, server)));
     if (differences.empty()) return trial;
-    return {Outcome::fail, "determinism",
+    return {Verdict::fail, "determinism",
             "--jobs 1 and --jobs 3 give different reports\n" + differences[0].dump()};
   } catch (const harness::TooLarge&) {
-    return {.outcome = Outcome::inconclusive, .message = too_large};
+    return {.verdict = Verdict::inconclusive, .message = too_large};
   } catch (const std::bad_alloc&) {
-    return {.outcome = Outcome::inconclusive, .message = too_large};
+    return {.verdict = Verdict::inconclusive, .message = too_large};
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::resource_unavailable_try_again) throw;
-    return {.outcome = Outcome::inconclusive, .message = too_large};
+    return {.verdict = Verdict::inconclusive, .message = too_large};
   } catch (const formats::InputError& error) {
-    return {.outcome = Outcome::invalid, .message = error.what()};
+    return {.message = error.what(), .is_valid = false};
   }
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/report.h"
 #include "harness/targets/python/fork_server.h"
 #include "property_tests/cause.h"
 
@@ -11,22 +12,21 @@ namespace shardsim::fuzz {
 
 // What came of running one scenario.
 struct Trial {
-  enum class Outcome { pass, fail, inconclusive, invalid };
-
-  Outcome outcome = Outcome::invalid;
+  harness::Verdict verdict = harness::Verdict::inconclusive;
   // Of a failure: a check's name, "crash", "timeout", "determinism", "oversight" or "expect".
   std::string check;
   std::string message;  // Otherwise, anything that kept the run from failing.
   std::vector<std::string> situations;
+  bool is_valid = true;  // As a scenario.
 
   std::string symptom() const { return symptom_of(check, message); }
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, outcome, check, message, situations)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, verdict, is_valid, check, message, situations)
 
 // In this process. With `twice` it is run again under another schedule, and must give the same
-// report. A fault that never fires is passed over. With a host, it runs on its DeepSpeed.
+// report. A fault that never fires is passed over. With a server, it runs on its DeepSpeed.
 Trial run_trial(const nlohmann::ordered_json& scenario, bool twice,
-                harness::python::ForkServer* host = nullptr);
+                harness::python::ForkServer* server = nullptr);
 
 }  // namespace shardsim::fuzz

@@ -1,19 +1,18 @@
 // Trials in another process, so that a case that crashes takes nothing else with it.
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
 #include <optional>
 
 #include "property_tests/trial.h"
+#include "support/process/process.h"
 
 namespace shardsim::fuzz {
 
 // A worker is this program again, with this as its only argument. It must then call `serve`.
 inline constexpr std::string_view worker_argument = "--fuzz-worker";
 
-// Answers requests on standard input until it ends.
+// Answers the requests of the process that started this one, until it closes the channel.
 void serve();
 
 // One thread uses it. Its process starts when it is needed, and again after a crash.
@@ -29,14 +28,10 @@ class Worker {
   Trial run(const nlohmann::ordered_json& scenario, bool twice);
 
  private:
-  void start();
-  // Returns its wait status.
-  int end();
-
   std::chrono::seconds time_limit_;
   std::string deepspeed_;
-  pid_t process_ = -1;
-  int socket_ = -1;
+  std::optional<Process> process_;
+  std::optional<Channel> channel_;
 };
 
 }  // namespace shardsim::fuzz

@@ -10,6 +10,9 @@ model:
     - {name: layer, params: {weight: [2]}}
 program:
   - train: 1
+hazard:
+  when: gets_gradient && reduce_bucket_size == 0
+  effect: a reduce_bucket_size of 0 is divided by
 deepspeed:
   - fails: [0.16.4]
     cause: "error: ZeroDivisionError in report_ipg_memory_usage: float floor division by  at deepspeed/runtime/zero/stage3.py:report_ipg_memory_usage"

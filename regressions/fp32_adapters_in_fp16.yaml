@@ -18,6 +18,10 @@ model:
 program:
   - add_lora: {r: 1}
   - train: 1
+hazard:
+  when: lora && sharded_init && trainable && model_dtype == "fp16"
+  unless: trainable && dtype != "fp32"
+  effect: under zero.Init, fp32 adapters silently train without the loss scale
 deepspeed:
   - passes: [0.16.4, 0.17.6, 0.18.0, 0.20.4]
   - fails: [0.19.4, 0.19.5]

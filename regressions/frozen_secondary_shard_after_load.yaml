@@ -16,6 +16,9 @@ program:
   - save: a
   - restart: {}
   - train: 1
+hazard:
+  when: hpz > 1 && frozen
+  effect: after a load, the secondary shards of a frozen parameter silently keep their old values
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "weights: on #element # is # expected # which its primary shard gives"

@@ -13,6 +13,9 @@ model:
     - {name: norm, params: {weight: [32]}}
 program:
   - train: 2
+hazard:
+  when: (hpz - 1) * secondary_numel > numel
+  effect: IndexError at the start, because a secondary shard begins past the parameter's end
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4]
     cause: "error: IndexError in _partition_param_sec: start out of range # at deepspeed/runtime/zero/partition_parameters.py:_partition_param_sec"

@@ -13,6 +13,9 @@ model:
 program:
   - add_lora: {r: 4, lora_alpha: 16, target_modules: [q_proj, k_proj, v_proj, o_proj], modules_to_save: [lm_head]}
   - train: 3
+hazard:
+  when: module_to_save
+  effect: AttributeError in the first forward pass through a module to save
 deepspeed:
   - passes: [0.16.4, 0.19.4, 0.19.5, 0.20.4]
   - fails: [0.17.6, 0.18.0]

@@ -16,6 +16,9 @@ model:
     - {name: linear, params: {weight: [4]}}
 program:
   - train: 6
+hazard:
+  when: gets_gradient && dynamic_loss_scale
+  effect: each step on which the loss scale grows is silently half as long
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "update: the gradients were unscaled by the next step's loss scale"

@@ -13,6 +13,9 @@ model:
     - {name: layer, params: {weight: [48]}}
 program:
   - train: 1
+hazard:
+  when: qwz && dtype == "bf16"
+  effect: qwZ silently reads bf16 weights as fp16
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "weights: on #a weight is further off than quantization can explain"

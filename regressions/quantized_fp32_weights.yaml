@@ -10,6 +10,9 @@ model:
     - {name: layer, params: {weight: [48]}}
 program:
   - train: 1
+hazard:
+  when: qwz && dtype == "fp32"
+  effect: qwZ silently reads fp32 weights as fp16
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "weights: on #a weight is further off than quantization can explain"

@@ -11,6 +11,9 @@ model:
     - {name: layer, params: {weight: [6]}}
 program:
   - train: 1
+hazard:
+  when: qwz && fmod(shard_numel, 8) > 0
+  effect: qwZ asserts if the shards that it gathers together are no multiple of 8 elements
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "error: AssertionError in quantize: Qantized weight requires the number of wei at deepspeed/runtime/zero/partition_parameters.py:quantize"

@@ -20,6 +20,9 @@ model:
     - {name: b, params: {bias: [32], weight: [32]}}
 program:
   - train: 3
+hazard:
+  when: qwz && padding > 0
+  effect: unwritten padding silently sets the scale of qwZ's blocks
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "weights: on #a weight is further off than quantization can explain"

@@ -13,6 +13,11 @@ model:
     - {name: layer, params: {weight: [63]}}
 program:
   - train: 1
+hazard:
+  # Without its padding, a shard's blocks of up to 8000 seem shorter. The kernel takes the block of
+  # each run of 8 elements from the first of them, so it goes wrong once the shortfalls add up to 8.
+  when: qwz && fmod(shard_numel, 8) == 0 && padding > 7 - fmod(7, dp * (int)((shard_numel + 7999) / 8000))
+  effect: gathered alone, a padded parameter is dequantized in the wrong blocks
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5]
     cause: "weights: on #a weight is further off than quantization can explain"

@@ -17,6 +17,9 @@ program:
   - rebuild_head: {}
   - add_lora: {r: 8, lora_alpha: 16, target_modules: [q_proj, v_proj], modules_to_save: [lm_head]}
   - train: 3
+hazard:
+  when: lora && sharded_init && trainable && dtype != "fp32"
+  effect: under zero.Init, an error if 16-bit parameters train beside fp32 adapters
 deepspeed:
   - passes: [0.16.4, 0.20.4]
   - fails: [0.17.6, 0.18.0]

@@ -18,6 +18,9 @@ program:
   - restart: {from: a}
   - train: 1
   - export: model
+hazard:
+  when: dims == 0
+  effect: an error at the start, when a scalar is broadcast
 deepspeed:
   - passes: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.19.6, 0.19.7, 0.19.9, 0.20.2, 0.20.4]
   - fails: [0.19.8]

@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "scenarios/accelerate_config.h"
-#include "scenarios/deepspeed_numerics.h"
 #include "scenarios/deepspeed_writer.h"
+#include "scenarios/settings.h"
 #include "sim/cluster.h"
 #include "support/formats/document.h"
 #include "support/text.h"

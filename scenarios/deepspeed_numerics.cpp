@@ -1,4 +1,4 @@
-#include "scenarios/deepspeed_numerics.h"
+#include "scenarios/settings.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,6 @@
 #include "scenarios/deepspeed_writer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "support/text.h"

@@ -14,6 +14,9 @@ struct Faults {
   std::vector<formats::Location> locations;
 };
 
+// The names that `at` may have.
+formats::Names fault_places();
+
 // `dp` is that of the program's largest job. Ranks are taken modulo `wrap`, if it is given.
 Faults parse_faults(const formats::Value& faults, int dp, std::optional<int> wrap);
 

@@ -25,8 +25,9 @@ struct Job {
   std::string device = "cpu";     // As LibTorch names it. The reference computes there too.
   bool sums_on_the_wire = false;  // As NCCL does: in any order, and each sum rounded to its type.
   Conventions conventions;
-  // By parameter, for the next step of a user's script, which has its own schedule and data.
-  // Otherwise it is empty, and `config` decides.
+  // A script has its own model, schedule and data, so only its parameters are known.
+  bool is_script = false;
+  // By parameter, for a script's next step. Otherwise it is empty, and `config` decides.
   std::vector<OptimizerConfig> optimizers;
 
   int64_t step = 0;     // The next one.
@@ -55,6 +56,11 @@ struct Job {
   void advance(int64_t steps) {
     step += steps;
     cursor += samples_in(steps * config.accumulation_steps);
+  }
+
+  // Throws InputError unless the tokens of the next micro-batches are in the vocabulary.
+  void require_data(int64_t micro_batches, const formats::Location& user) const {
+    data.require_within(models::vocabulary_of(model), cursor, samples_in(micro_batches), user);
   }
 
   // What the rank computes on in the next step.

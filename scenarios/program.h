@@ -11,18 +11,25 @@
 namespace shardsim::scenarios {
 
 struct Operation {
+  // What a target has to do for it.
   enum class Kind { train, evaluate, export_model, change, save, restart };
 
   Kind kind = Kind::train;
   int64_t count = 1;
   std::string name;  // Of an export, or the tag of a checkpoint.
-  models::Change change;
+  std::function<void(models::Planner&)> change;
+  int writer = 0;                // The rank that a change needs to be real.
+  std::filesystem::path source;  // The folder that a change reads, if any.
   // Of the job that a restart begins.
   int dp = 1;
   int hpz = 1;
   bool from_newest = false;  // `name` is then only the tag that it takes if nothing goes wrong.
+  std::string_view keyword;  // As in the file.
   formats::Location location;
 };
+
+inline constexpr int max_dp = 16384;
+inline constexpr int64_t max_operation_count = 1'000'000'000;
 
 // What a program should make of a job, operation by operation. It computes no values.
 class Timeline {
@@ -35,7 +42,7 @@ class Timeline {
   bool has_saved(const std::string& tag) const { return saved_.contains(tag); }
 
   // Throws InputError if the change does not suit the model.
-  models::Plan plan(const models::Change& change) const;
+  models::Plan plan(const Operation& change) const;
   // Moves past the operation, or past `count` steps of it.
   void follow(const Operation& operation, int64_t count);
   void retype(size_t parameter, DType dtype) {

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "scenarios/deepspeed_config.h"
-#include "sim/cluster.h"
 #include "support/formats/document.h"
 #include "support/text.h"
 
@@ -17,7 +16,7 @@ using formats::Value;
 
 Topology parse_topology(const Value& topology) {
   topology.allow_only({"dp", "ranks_per_node"});
-  Topology parsed{.ranks = static_cast<int>(topology.at("dp").integer(1, sim::max_ranks))};
+  Topology parsed{.ranks = static_cast<int>(topology.at("dp").integer(1, max_dp))};
   if (const Value* per_node = topology.find("ranks_per_node")) {
     parsed.ranks_per_node = static_cast<int>(per_node->integer(1, std::numeric_limits<int>::max()));
   }
@@ -116,6 +115,8 @@ Dataset parse_data(const Value* data, const Job& job) {
   return Dataset::seeded(job.seed, length);
 }
 
+}  // namespace
+
 std::vector<ReleaseRecord> parse_records(const Value& list) {
   std::vector<ReleaseRecord> records;
   for (const Value& item : list.items()) {
@@ -136,8 +137,6 @@ std::vector<ReleaseRecord> parse_records(const Value& list) {
   return records;
 }
 
-}  // namespace
-
 int largest_dp(const Scenario& scenario) {
   int dp = scenario.job.dp();
   for (const Operation& operation : scenario.program) dp = std::max(dp, operation.dp);
@@ -151,7 +150,8 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
     format->fail_unsupported();
   }
   document.allow_only({"format", "about", "seed", "topology", "config", "config_from", "auto",
-                       "model", "data", "program", "faults", "expect", "deepspeed", "$schema"});
+                       "model", "data", "program", "faults", "expect", "deepspeed", "hazard",
+                       "$schema"});
   document.at("format");
 
   Scenario scenario{.file = document.location().file};

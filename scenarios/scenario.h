@@ -19,6 +19,9 @@ struct ReleaseRecord {
   std::vector<std::string> needs;  // The features without which it does not fail so.
 };
 
+// From a scenario's `deepspeed`. Throws InputError.
+std::vector<ReleaseRecord> parse_records(const formats::Value& list);
+
 // A scenario that has been validated, with all defaults and overrides applied.
 struct Scenario {
   std::string file;

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/config.h"
 #include "support/formats/value.h"
 
 namespace shardsim::scenarios {
@@ -48,5 +49,11 @@ class Settings {
   std::vector<std::string> unmodelled_;
   std::vector<std::string> used_;
 };
+
+// From the whole configuration. Returns the model's type.
+DType parse_precision(const formats::Value& config, Settings& settings, PrecisionConfig& precision);
+
+// From `scheduler`, after the optimizer, whose rate it may replace.
+void parse_schedule(const formats::Value& section, Settings& settings, EngineConfig& engine);
 
 }  // namespace shardsim::scenarios

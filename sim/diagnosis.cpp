@@ -1,23 +1,12 @@
 #include "sim/diagnosis.h"
 
 #include <algorithm>
+#include <set>
 
 #include "support/text.h"
 
 namespace shardsim::sim {
 namespace {
-
-using Party = Exchange::Party;
-
-// The largest first. Who arrived first depends on the schedule, and must not show.
-std::vector<Party> sorted_parties(const Exchange& exchange) {
-  std::vector<Party> parties = exchange.parties();
-  for (Party& party : parties) std::ranges::sort(party.ranks);
-  std::ranges::sort(parties, {}, [](const Party& party) {
-    return std::pair(-std::ssize(party.ranks), party.ranks[0]);
-  });
-  return parties;
-}
 
 std::string distinguishing_parameter(const Signature& odd, const Signature& usual) {
   for (const auto& [one, other] : {std::pair(&odd, &usual), std::pair(&usual, &odd)}) {
@@ -35,48 +24,29 @@ std::vector<int> only_strays(std::vector<int> ranks, std::span<const int> strays
   return ranks;
 }
 
-std::vector<int> dissenters(std::span<const Party> parties, std::span<const int> strays) {
-  const bool is_tie = parties[0].ranks.size() == parties[1].ranks.size();
-  std::vector<int> ranks;
-  for (const Party& party : parties.subspan(is_tie ? 0 : 1)) {
-    ranks.insert(ranks.end(), party.ranks.begin(), party.ranks.end());
-  }
-  std::ranges::sort(ranks);
-  const std::vector<int> fewer = only_strays(ranks, strays);
-  return is_tie && !fewer.empty() ? fewer : ranks;
+Incident explain_mismatch(const Mismatch& mismatch, std::span<const int> strays) {
+  const auto& [parties, is_tie, dissenters, message] = mismatch;
+  const std::vector<int> fewer = only_strays(dissenters, strays);
+  return {Incident::Kind::mismatch, is_tie && !fewer.empty() ? fewer : dissenters,
+          distinguishing_parameter(*parties[1].signature, *parties[0].signature), message};
 }
 
-Incident explain_mismatch(const Exchange& exchange, std::span<const int> strays) {
-  constexpr size_t max_shown = 4;
-  const std::vector<Party> parties = sorted_parties(exchange);
-  Incident incident{
-      .kind = Incident::Kind::mismatch,
-      .ranks = dissenters(parties, strays),
-      .parameter = distinguishing_parameter(*parties[1].signature, *parties[0].signature),
-      .message = "the members of a group started different collectives"};
-  for (const auto& [signature, ranks] :
-       std::span(parties).first(std::min(parties.size(), max_shown))) {
-    incident.message += concat("\n", format_ranks(ranks), ": ", signature->describe());
-  }
-  if (parties.size() > max_shown) {
-    incident.message += "\nand " + count_of(std::ssize(parties) - int64_t{max_shown}, "other");
-  }
-  return incident;
-}
-
+// Of one whose members agree.
 std::vector<int> absent_from(const Exchange& exchange) {
-  const std::vector<int> present = sorted_parties(exchange)[0].ranks;
+  const std::vector<int>& ranks = exchange.parties()[0].ranks;
+  const std::set present(ranks.begin(), ranks.end());
   std::vector<int> absent;
   for (int i = 0; i < exchange.group().size; ++i) {
-    const int rank = exchange.group().rank_at(i);
-    if (!std::ranges::binary_search(present, rank)) absent.push_back(rank);
+    if (!present.contains(exchange.group().rank_at(i)))
+      absent.push_back(exchange.group().rank_at(i));
   }
   return absent;
 }
 
 Incident explain_hang(const Exchange& exchange, std::vector<int> culprits,
                       std::span<const Exchange* const> stuck) {
-  const auto [signature, present] = sorted_parties(exchange)[0];
+  auto [signature, present] = exchange.parties()[0];
+  std::ranges::sort(present);
   Incident incident{.kind = Incident::Kind::hang, .ranks = std::move(culprits)};
   if (!signature->parameters.empty()) incident.parameter = signature->parameters[0];
   incident.message =
@@ -97,7 +67,8 @@ Incident diagnose(std::span<const Exchange* const> stuck,
                   const std::function<bool(int)>& is_waiting, std::span<const int> strays) {
   // A disagreement is a cause, and the waiting around it a consequence.
   for (const Exchange* exchange : stuck) {
-    if (exchange->parties().size() > 1) return explain_mismatch(*exchange, strays);
+    if (exchange->parties().size() > 1)
+      return explain_mismatch(Mismatch(exchange->parties()), strays);
   }
   // One absent rank holds up its small groups, and through them the large ones.
   std::vector<const Exchange*> by_absences(stuck.begin(), stuck.end());

@@ -3,7 +3,6 @@
 #include <memory>
 #include <mutex>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "engine/platform/ordered_sum.h"
@@ -15,12 +14,6 @@ namespace shardsim::sim {
 // If they disagree it never completes. Thread-safe.
 class Exchange {
  public:
-  // Members that started the same thing.
-  struct Party {
-    std::shared_ptr<const Signature> signature;
-    std::vector<int> ranks;
-  };
-
   explicit Exchange(RankGroup group) : group_(group) {}
 
   // Takes in the rank's input, which is not looked at again. True if that completed the exchange.

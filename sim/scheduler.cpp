@@ -2,7 +2,6 @@
 
 #include <sys/prctl.h>
 
-#include <algorithm>
 #include <bit>
 #include <system_error>
 #include <utility>

@@ -1,113 +1,85 @@
-// Values as bytes, for another process of the same program. Not a format to be stored.
+// Values as bytes, by cereal, for another process of the same program. Not a format to be stored.
 //
-// A type takes part if it can be copied bit by bit, is a string, a vector or an optional, or has a
-// function `fields(value, visit)` that calls `visit` with its members.
+// A struct takes part if it can be copied bit by bit, or has cereal's `serialize`.
 #pragma once
 
-#include <algorithm>
-#include <concepts>
-#include <cstddef>
-#include <optional>
+#include <cereal/archives/binary.hpp>
+#include <cereal/types/optional.hpp>
+#include <cereal/types/string.hpp>
+#include <cereal/types/vector.hpp>
 #include <span>
-#include <stdexcept>
-#include <type_traits>
-#include <vector>
+
+namespace cereal {
+
+template <typename Archive, typename Plain>
+  requires std::is_class_v<Plain> && std::is_aggregate_v<Plain> &&
+           std::is_trivially_copyable_v<Plain>
+void serialize(Archive& archive, Plain& value) {
+  archive(binary_data(&value, sizeof value));
+}
+
+// A span arrives as a vector. Bytes go at once, which cereal does only for numbers.
+template <typename Item>
+void save(BinaryOutputArchive& archive, std::span<const Item> items) {
+  archive(make_size_tag(size_type{items.size()}), binary_data(items.data(), items.size_bytes()));
+}
+inline void save(BinaryOutputArchive& archive, const std::vector<std::byte>& bytes) {
+  save(archive, std::span(bytes));
+}
+inline void load(BinaryInputArchive& archive, std::vector<std::byte>& bytes) {
+  size_type size = 0;
+  archive(make_size_tag(size));
+  bytes.resize(size);
+  archive(binary_data(bytes.data(), size));
+}
+
+}  // namespace cereal
 
 namespace shardsim {
 
-template <typename Value, typename Type>
-concept Like = std::same_as<std::remove_const_t<Value>, Type>;
-
-template <typename Value>
-concept Resizable = requires(Value value) { value.resize(0); };
-
-class Encoder {
+class Encoder : std::streambuf {
  public:
-  template <typename... Values>
-  Encoder& operator()(const Values&... values) {
-    (put(values), ...);
-    return *this;
-  }
+  void operator()(const auto&... values) { archive_(values...); }
 
   std::vector<std::byte> bytes;
 
  private:
-  template <typename Value>
-  void put(const Value& value) {
-    if constexpr (std::ranges::contiguous_range<Value> && !requires { std::tuple_size<Value>(); }) {
-      put(std::size(value));
-      if constexpr (std::is_trivially_copyable_v<std::ranges::range_value_t<Value>>) {
-        append(std::as_bytes(std::span(value)));
-      } else {
-        for (const auto& item : value) put(item);
-      }
-    } else if constexpr (std::is_trivially_copyable_v<Value>) {
-      append(std::as_bytes(std::span(&value, 1)));
-    } else if constexpr (requires { value.has_value(); }) {
-      put(value.has_value());
-      if (value) put(*value);
-    } else {
-      fields(value, *this);
-    }
+  std::streamsize xsputn(const char* first, std::streamsize count) override {
+    const auto more = std::as_bytes(std::span(first, count));
+    bytes.insert(bytes.end(), more.begin(), more.end());
+    return count;
   }
 
-  void append(std::span<const std::byte> more) {
-    bytes.resize(bytes.size() + more.size());
-    std::ranges::copy_backward(more, bytes.end());
-  }
+  std::ostream stream_{this};
+  cereal::BinaryOutputArchive archive_{stream_};
 };
 
-// Throws std::out_of_range at the end of the bytes, which it borrows.
-class Decoder {
+// Throws cereal::Exception at the end of the bytes, which it borrows.
+class Decoder : std::streambuf {
  public:
-  explicit Decoder(std::span<const std::byte> bytes) : rest_(bytes) {}
-
-  template <typename... Values>
-  void operator()(Values&... values) {
-    (get(values), ...);
+  explicit Decoder(std::span<const std::byte> bytes) {
+    char* first = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
+    setg(first, first, first + bytes.size());
   }
 
+  void operator()(auto&... values) { archive_(values...); }
   template <typename Value>
   Value take() {
     Value value{};
-    get(value);
+    archive_(value);
     return value;
   }
-
-  bool empty() const { return rest_.empty(); }
+  bool empty() const { return gptr() == egptr(); }
 
  private:
-  template <typename Value>
-  void get(Value& value) {
-    if constexpr (Resizable<Value>) {
-      value.resize(take<size_t>());
-      if constexpr (std::is_trivially_copyable_v<std::ranges::range_value_t<Value>>) {
-        fill(std::as_writable_bytes(std::span(value)));
-      } else {
-        for (auto& item : value) get(item);
-      }
-    } else if constexpr (std::is_trivially_copyable_v<Value>) {
-      fill(std::as_writable_bytes(std::span(&value, 1)));
-    } else if constexpr (requires { value.has_value(); }) {
-      value.reset();
-      if (take<bool>()) get(value.emplace());
-    } else {
-      fields(value, *this);
-    }
-  }
-
-  void fill(std::span<std::byte> into) {
-    if (into.size() > rest_.size()) throw std::out_of_range("a message ends too soon");
-    std::ranges::copy(rest_.first(into.size()), into.begin());
-    rest_ = rest_.subspan(into.size());
-  }
-
-  std::span<const std::byte> rest_;
+  std::istream stream_{this};
+  cereal::BinaryInputArchive archive_{stream_};
 };
 
-template <typename... Values>
-std::vector<std::byte> encode(const Values&... values) {
-  return std::move(Encoder()(values...).bytes);
+std::vector<std::byte> encode(const auto&... values) {
+  Encoder out;
+  out(values...);
+  return std::move(out.bytes);
 }
 
 }  // namespace shardsim

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <span>
 #include <type_traits>
-#include <vector>
 
 #include "support/dtype.h"
 
@@ -84,12 +83,6 @@ inline void convert(ConstElements source, Elements destination) {
     return;
   }
   for (int64_t i = 0; i < source.numel; ++i) destination.set(i, source.get(i));
-}
-
-inline std::vector<float> widened(ConstElements source) {
-  std::vector<float> values(source.numel);
-  convert(source, values);
-  return values;
 }
 
 }  // namespace shardsim

@@ -6,6 +6,7 @@
 
 #include <string>
 
+#include "support/elements.h"
 #include "support/temporary_folder.h"
 
 namespace shardsim {
@@ -19,6 +20,12 @@ std::string message_of(const Action& action) {
     return error.what();
   }
   return "(nothing was thrown)";
+}
+
+inline std::vector<float> widened(ConstElements source) {
+  std::vector<float> values(source.numel);
+  convert(source, values);
+  return values;
 }
 
 }  // namespace shardsim

@@ -10,11 +10,7 @@
 
 namespace shardsim::cli {
 
-struct FinishedRun {
-  harness::Report report;
-  double seconds = 0;
-  std::string replay;  // The command, if there is one.
-};
+using Rows = std::vector<std::pair<std::string, std::string>>;  // Each with its label.
 
 struct Problem {
   std::string check;
@@ -30,7 +26,7 @@ struct Case {
   std::string name;
   std::string verdict;
   double seconds = 0;
-  std::vector<std::pair<std::string, std::string>> facts;
+  Rows facts;
   std::vector<Problem> problems;  // For a run, one for each of its findings.
   std::vector<std::string> notes;
   const harness::Report* run = nullptr;
@@ -38,11 +34,14 @@ struct Case {
 
 // `report` is a command's JSON. `runs` is empty, or has one for each object in that.
 std::vector<Case> cases_of(const std::string& command, const nlohmann::ordered_json& report,
-                           std::span<const FinishedRun> runs);
+                           std::span<const harness::Report> runs);
+
+// Of a script's report: which values were checked, and why the others were not.
+Rows coverage_rows(const nlohmann::ordered_json& report);
 
 // The files' contents.
 std::string junit_xml(const std::string& command, std::span<const Case> cases);
 std::string html_page(const std::string& command, std::span<const Case> cases);
-std::string trace_json(std::span<const FinishedRun> runs);
+std::string trace_json(std::span<const harness::Report> runs);
 
 }  // namespace shardsim::cli

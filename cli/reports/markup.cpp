@@ -1,30 +1,21 @@
 #include "cli/reports/markup.h"
 
+#include <kainjow/mustache.hpp>
 #include <nlohmann/json.hpp>
 
 #include "support/formats/document.h"
+#include "support/formats/regex.h"
 
 namespace shardsim::cli {
 
+std::string printable(const std::string& text) {
+  static const formats::Regex barred(R"([\x00-\x08\x0B-\x1F]|\xEF\xBF[\xBE\xBF])");
+  const std::string utf8 = nlohmann::ordered_json::parse(formats::format_json(text));
+  return barred.replace(utf8, "\uFFFD");
+}
+
 std::string escaped(const std::string& text) {
-  constexpr std::string_view replacement = "\uFFFD";
-  std::string valid = nlohmann::ordered_json::parse(formats::format_json(text));
-  for (const std::string_view barred : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
-    for (size_t at = valid.find(barred); at != std::string::npos; at = valid.find(barred, at)) {
-      valid.replace(at, barred.size(), replacement);
-    }
-  }
-  std::string result;
-  for (const char letter : valid) {
-    if (std::string_view("&<>\"'").find(letter) != std::string_view::npos) {
-      result += "&#" + std::to_string(int{letter}) + ";";
-    } else if (static_cast<unsigned char>(letter) < ' ' && letter != '\n' && letter != '\t') {
-      result += replacement;
-    } else {
-      result += letter;
-    }
-  }
-  return result;
+  return kainjow::mustache::html_escape(printable(text));
 }
 
 }  // namespace shardsim::cli

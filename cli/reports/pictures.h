@@ -2,7 +2,6 @@
 // show. page.cpp has their style.
 #pragma once
 
-#include <iomanip>
 #include <span>
 #include <string>
 

@@ -1,7 +1,6 @@
 // The JSON form of the Trace Event Format. Each run is a process, and each rank some threads.
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "cli/reports/case.h"
 #include "support/text.h"
@@ -22,7 +21,7 @@ class Tracer {
   void write(const harness::Report& report) {
     add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", report.scenario}}}});
     name_thread(operations_thread, "operations", -1);
-    for (const OperationLog& log : report.operations) {
+    for (const OperationLog& log : report.history.operations()) {
       add_slice(operations_thread, concat(log.name, ", step ", log.step), 0, log.ticks + 1,
                 {{"dp", log.topology.ranks}});
       for (const auto& [rank, journal] : log.journals)
@@ -36,8 +35,7 @@ class Tracer {
       start_tick_ += log.ticks + 1;
     }
     for (const harness::Finding& finding : report.results.findings) {
-      add_slice(operations_thread, concat("FINDING ", name_of(finding.check)), 0, 1,
-                to_json(finding));
+      add_slice(operations_thread, concat("FINDING ", finding.check), 0, 1, to_json(finding));
       ++start_tick_;
     }
   }
@@ -109,10 +107,10 @@ class Tracer {
 
 }  // namespace
 
-std::string trace_json(std::span<const FinishedRun> runs) {
+std::string trace_json(std::span<const harness::Report> runs) {
   std::string events;
   int process = 0;
-  for (const FinishedRun& run : runs) Tracer(++process, events).write(run.report);
+  for (const harness::Report& run : runs) Tracer(++process, events).write(run);
   return "{\"traceEvents\": [\n" + events + "\n]}\n";
 }
 

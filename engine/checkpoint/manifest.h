@@ -1,4 +1,4 @@
-// The file that commits a checkpoint. docs/checkpoints.md defines the format.
+// The file that commits a checkpoint. docs/engine.md defines the format.
 #pragma once
 
 #include <optional>

@@ -6,6 +6,7 @@
 
 #include "engine/cuda/nccl_calls.h"
 #include "engine/cuda/nccl_handles.h"
+#include "support/archive.h"
 #include "support/text.h"
 
 namespace shardsim::cuda {

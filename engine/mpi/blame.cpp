@@ -3,36 +3,20 @@
 #include <algorithm>
 #include <set>
 
-#include "support/text.h"
-
 namespace shardsim::mpi {
 
 std::optional<Stop> find_mismatch(const std::map<int, Signature>& started_by_rank) {
-  struct Party {
-    const Signature* signature;
-    std::vector<int> ranks;
-  };
   std::vector<Party> parties;
   for (const auto& [rank, signature] : started_by_rank) {
     auto party = std::ranges::find(
         parties, signature, [](const Party& each) -> const Signature& { return *each.signature; });
-    if (party == parties.end()) party = parties.insert(party, {&signature, {}});
+    if (party == parties.end())
+      party = parties.insert(party, {std::make_shared<Signature>(signature), {}});
     party->ranks.push_back(rank);
   }
   if (parties.size() < 2) return std::nullopt;
-
-  std::ranges::stable_sort(parties, std::greater(),
-                           [](const Party& each) { return each.ranks.size(); });
-  const bool is_tie = parties[0].ranks.size() == parties[1].ranks.size();
-  Stop stop{Stop::Cause::mismatch, {}, "the members of a group started different collectives"};
-  for (const Party& party : parties) {
-    stop.message += concat("\n", format_ranks(party.ranks), ": ", party.signature->describe());
-    if (is_tie || &party != parties.data()) {
-      std::ranges::copy(party.ranks, std::back_inserter(stop.culprits));
-    }
-  }
-  std::ranges::sort(stop.culprits);
-  return stop;
+  const Mismatch mismatch(std::move(parties));
+  return Stop{Stop::Cause::mismatch, mismatch.dissenters, mismatch.message};
 }
 
 std::vector<int> find_late(std::span<const int> awaited,

@@ -10,7 +10,7 @@
 
 namespace shardsim::mpi {
 
-// Nothing if all started the same. The largest party is taken to be right, unless there is a tie.
+// Nothing if all started the same.
 std::optional<Stop> find_mismatch(const std::map<int, Signature>& started_by_rank);
 
 // The ranks that one waits for may only be waiting for others. The late ones are at the ends of

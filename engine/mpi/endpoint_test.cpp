@@ -3,6 +3,7 @@
 
 #include "engine/array.h"
 #include "engine/mpi/testing.h"
+#include "support/testing.h"
 
 namespace shardsim::mpi {
 namespace {

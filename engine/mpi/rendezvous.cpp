@@ -5,6 +5,7 @@
 
 #include "engine/mpi/blame.h"
 #include "engine/mpi/stopwatch.h"
+#include "support/archive.h"
 #include "support/text.h"
 
 namespace shardsim::mpi {

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "engine/platform/communicator.h"
-#include "support/archive.h"
 #include "support/text.h"
 
 namespace shardsim::mpi {
@@ -19,15 +18,12 @@ struct Stop {
             {rank},
             concat("rank ", rank, " did not answer within ", timeout.count(), " s")};
   }
+  void serialize(auto& archive) { archive(cause, culprits, message); }
 
   Cause cause = Cause::failure;
   std::vector<int> culprits;  // Sorted.
   std::string message;
 };
-
-void fields(Like<Stop> auto& of, auto& visit) {
-  visit(of.cause, of.culprits, of.message);
-}
 
 class JobStopped : public CommunicationError {
  public:

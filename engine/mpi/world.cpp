@@ -171,14 +171,6 @@ bool World::is_launched() {
       });
 }
 
-std::string World::library_version() {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  const std::string version = text.data();
-  return version.substr(0, version.find_first_of(",\n"));
-}
-
 std::weak_ptr<const void> World::send(int to, Channel channel, const Bytes& header,
                                       Payload payload) {
   const auto message = std::make_shared<Outgoing>();

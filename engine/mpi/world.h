@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 namespace shardsim::mpi {
@@ -49,7 +48,6 @@ class World {
 
   // Whether mpirun or a scheduler started this process.
   static bool is_launched();
-  static std::string library_version();
 
   int rank() const { return rank_; }
   int size() const { return size_; }

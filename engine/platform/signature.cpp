@@ -27,6 +27,23 @@ std::string Signature::describe() const {
                 kind == CollectiveKind::broadcast ? concat(", root ", root) : "", ")");
 }
 
+// Who arrived first depends on the schedule, and must not show.
+Mismatch::Mismatch(std::vector<Party> all) : parties(std::move(all)) {
+  constexpr int64_t max_shown = 4;
+  for (Party& party : parties) std::ranges::sort(party.ranks);
+  std::ranges::sort(parties, {}, [](const Party& party) {
+    return std::pair(-std::ssize(party.ranks), party.ranks[0]);
+  });
+  is_tie = parties[0].ranks.size() == parties[1].ranks.size();
+  for (int64_t i = 0; i < std::ssize(parties); ++i) {
+    const auto& [signature, ranks] = parties[i];
+    if (is_tie || i > 0) std::ranges::copy(ranks, std::back_inserter(dissenters));
+    if (i < max_shown) message += concat("\n", format_ranks(ranks), ": ", signature->describe());
+    if (i == max_shown) message += "\nand " + count_of(std::ssize(parties) - i, "other");
+  }
+  std::ranges::sort(dissenters);
+}
+
 void require_valid(const Collective& collective, int rank, const Topology& topology) {
   const RankGroup& group = collective.group;
   const bool sums = collective.kind == CollectiveKind::all_reduce ||

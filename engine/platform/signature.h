@@ -1,10 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "engine/platform/communicator.h"
-#include "support/archive.h"
 
 namespace shardsim {
 
@@ -17,6 +17,7 @@ struct Signature {
   bool operator==(const Signature&) const = default;
   // "all_gather of weights (a.weight, a.bias; count 12, fp32)"
   std::string describe() const;
+  void serialize(auto& archive) { archive(kind, dtype, count, root, purpose, parameters); }
 
   CollectiveKind kind = CollectiveKind::broadcast;
   DType dtype = DType::f32;
@@ -26,9 +27,21 @@ struct Signature {
   std::vector<std::string> parameters;
 };
 
-void fields(Like<Signature> auto& of, auto& visit) {
-  visit(of.kind, of.dtype, of.count, of.root, of.purpose, of.parameters);
-}
+// Members of a group that started the same thing.
+struct Party {
+  std::shared_ptr<const Signature> signature;
+  std::vector<int> ranks;
+};
+
+// Of two parties or more.
+struct Mismatch {
+  explicit Mismatch(std::vector<Party> all);
+
+  std::vector<Party> parties;  // The largest first. It is taken to be right, unless there is a tie.
+  bool is_tie = false;
+  std::vector<int> dissenters;  // Sorted.
+  std::string message = "the members of a group started different collectives";
+};
 
 // Throws std::invalid_argument if this rank could not start it in any job of this size.
 void require_valid(const Collective& collective, int rank, const Topology& topology);

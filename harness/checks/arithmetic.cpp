@@ -1,7 +1,7 @@
 #include <iomanip>
 #include <numeric>
 
-#include "harness/checks/checks.h"
+#include "harness/checks/arithmetic.h"
 #include "harness/checks/comparison.h"
 #include "support/random.h"
 
@@ -86,7 +86,7 @@ class ArithmeticCheck {
 
   void report(Results& results) const {
     if (ranks_.empty()) return;
-    results.add(Check::gradients, {ranks_.begin(), ranks_.end()}, parameter_, message_);
+    results.add({ranks_.begin(), ranks_.end()}, parameter_, message_);
   }
 
  private:
@@ -177,7 +177,7 @@ double check_arithmetic(const Reference& reference, const models::Weights& weigh
   reference.visit(weights, loss_scale, [&](int rank, int64_t index, const MicroBatch& expected) {
     const RankObservation& own = observed.ranks[rank];
     check.compare(rank, index, {own.losses.at(index), own.gradients.at(index)}, expected);
-    results.count(Check::gradients);
+    results.count();
     sum += expected.loss;
   });
   check.report(results);

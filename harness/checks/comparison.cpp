@@ -38,7 +38,7 @@ void Mismatches::report(Results& results) const {
     message += concat("\n", count_of(std::ssize(parameters_), "parameter"),
                       " are wrong; the next is ", job_.parameters()[parameters_[1]].name);
   }
-  results.add(check_, ranks_where(job_, [&](int rank) { return owners_.empty() || owners_[rank]; }),
+  results.add(ranks_where(job_, [&](int rank) { return owners_.empty() || owners_[rank]; }),
               job_.parameters()[parameters_[0]].name, message);
 }
 

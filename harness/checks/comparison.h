@@ -1,18 +1,14 @@
 // What the checks of values share. docs/checks.md derives their bounds.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "harness/checks/results.h"
-#include "harness/observations/observation.h"
+#include "harness/checks/check.h"
 #include "harness/reference/rounding.h"
-#include "support/text.h"
 
 namespace shardsim::harness {
 
@@ -30,7 +26,7 @@ inline bool same_bits(std::span<const float> a, std::span<const float> b) {
 // parameter in full, with the ranks whose shards hold them, and the others as a count.
 class Mismatches {
  public:
-  Mismatches(const Job& job, Check check) : job_(job), check_(check) {}
+  explicit Mismatches(const Job& job) : job_(job) {}
 
   void compare(size_t parameter, std::string_view what, int64_t element, float found,
                double expected, double bound) {
@@ -57,7 +53,6 @@ class Mismatches {
   bool is_first(size_t parameter);
 
   const Job& job_;
-  Check check_;
   std::vector<size_t> parameters_;
   std::string message_;
   std::pair<size_t, std::string> circumstance_;
@@ -73,6 +68,11 @@ std::vector<int> ranks_where(const Job& job, const Predicate& is_wrong) {
   std::vector<int> ranks = all_ranks(job);
   std::erase_if(ranks, [&](int rank) { return !is_wrong(rank); });
   return ranks;
+}
+
+// The finite poison is 1.3e36, or 61280 in fp16. Arithmetic on it may leave as little as its root.
+inline bool is_poisoned(double value, DType dtype = DType::f32) {
+  return !(std::abs(value) < 1e18) || (dtype == DType::f16 && value == 61280);
 }
 
 }  // namespace shardsim::harness

@@ -1,5 +1,7 @@
-#include "harness/checks/checks.h"
+// The folder's tensors are the live ones, in name, shape and value. An adapter turns the base that
+// it names, or else the run's first model, into the live one.
 #include "harness/checks/comparison.h"
+#include "harness/reference/reference.h"
 #include "scenarios/models/lora_spec.h"
 #include "scenarios/models/peft_folder.h"
 #include "support/formats/document.h"
@@ -74,22 +76,30 @@ void compare_adapter(const Job& job, const CausalLmSpec& original, const models:
   }
 }
 
-}  // namespace
-
-void check_export(const Job& job, const models::ModelSpec& original, const models::Weights& live,
-                  const fs::path& folder, Results& results) {
-  results.count(Check::exported, std::ssize(live));
+void judge_export(const CheckInput& input, Results& results) {
+  if (!input.is(Activity::export_model)) return;
+  const Job& job = input.job;
+  const models::Weights& live = input.before.weights;
+  const fs::path& folder = input.expected.folder;
+  results.count(std::ssize(live));
   try {
-    Mismatches wrong(job, Check::exported);
+    Mismatches wrong(job);
     if (models::has_adapters(job.model)) {
-      compare_adapter(job, std::get<CausalLmSpec>(original), live, folder, wrong);
+      compare_adapter(job, std::get<CausalLmSpec>(input.expected.earlier_model), live, folder,
+                      wrong);
     } else {
       compare_model(job, live, folder, wrong);
     }
     wrong.report(results);
   } catch (const formats::InputError& error) {
-    results.add(Check::exported, {0}, "", error.what());
+    results.add({0}, "", error.what());
   }
+}
+
+}  // namespace
+
+CheckKind export_check() {
+  return {.name = "export", .make = stateless<judge_export>, .suffices = true};
 }
 
 }  // namespace shardsim::harness

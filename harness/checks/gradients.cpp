@@ -1,6 +1,8 @@
+// Each rank's losses, the reduced gradients, their norm and the step's loss are the reference's.
+// It is undecided if the reference itself diverges.
 #include <iomanip>
 
-#include "harness/checks/checks.h"
+#include "harness/checks/arithmetic.h"
 #include "harness/checks/comparison.h"
 
 namespace shardsim::harness {
@@ -41,10 +43,10 @@ void check_summary(const Job& job, const Observation& observed, std::string_view
     return std::isinf(expected.value) ? std::isfinite(found(rank))
                                       : !within(found(rank), expected.value, expected.bound);
   });
-  results.count(Check::gradients, job.dp());
+  results.count(job.dp());
   if (wrong.empty()) return;
   const std::string message = describe(what, found(wrong[0]), expected);
-  results.add(Check::gradients, std::move(wrong), "", message);
+  results.add(std::move(wrong), "", message);
 }
 
 // The sums of squares that the reference's norm and its bound come from.
@@ -111,8 +113,6 @@ Expected compare_gradients(const Job& job, const ReferencePass& expected,
   return {norm, std::sqrt(squares.bounds) + summing(2 * squares.elements + job.dp() + 2) * norm};
 }
 
-}  // namespace
-
 bool check_divergence(const Job& job, const ReferencePass& expected, Results& results) {
   if (!diverges(job, expected)) return false;
   results.undecided = "unsharded training diverges too, to a loss or a gradient that is not finite";
@@ -128,7 +128,7 @@ void check_losses(const Job& job, const ReferencePass& expected, const Observati
     for (size_t i = 0; i < expected.losses[rank].size(); ++i) {
       const double loss = expected.losses[rank][i];
       const double seen = i < found.size() ? found[i] : std::nan("");
-      results.count(Check::gradients);
+      results.count();
       if (within(seen, loss, loss_bound(job, loss))) continue;
       if (message.empty()) {
         message = describe(concat("on rank ", rank, ", the loss of micro-batch ", i), seen, {loss});
@@ -137,14 +137,15 @@ void check_losses(const Job& job, const ReferencePass& expected, const Observati
     }
     return false;
   });
-  if (!wrong.empty()) results.add(Check::gradients, std::move(wrong), "", message);
+  if (!wrong.empty()) results.add(std::move(wrong), "", message);
 }
 
+// A gradient may be other than finite only where the reference overflows, or may.
 void check_gradients(const Job& job, const ReferencePass& expected, double loss_scale,
                      const Observation& observed, Results& results) {
-  Mismatches wrong(job, Check::gradients);
+  Mismatches wrong(job);
   const Expected norm = compare_gradients(job, expected, observed, wrong);
-  results.count(Check::gradients, std::ssize(expected.gradients));
+  results.count(std::ssize(expected.gradients));
   wrong.report(results);
   if (!wrong.empty()) return;
 
@@ -155,6 +156,101 @@ void check_gradients(const Job& job, const ReferencePass& expected, double loss_
   if (job.conventions.own_operators) return;  // The loss is then only the mean of those shown.
   check_summary(job, observed, "the step's loss", &StepSummary::loss,
                 {loss, loss_bound(job, loss) + relative_bound<double>(2 * terms) * loss}, results);
+}
+
+void judge_with_reference(const CheckInput& input, Results& results) {
+  const Job& job = input.job;
+  const Observation& observed = input.observed;
+  const bool is_own = job.conventions.own_operators;
+  const std::string obstacle = is_own ? why_arithmetic_differs(job) : "";
+  if (!obstacle.empty())
+    results.note = "losses and the ranks' own gradients were not checked: " + obstacle;
+  const Reference reference{job, input.jobs, input.tick};
+  if (input.is(Activity::evaluation)) {
+    if (!results.is_clean() || !obstacle.empty()) return;
+    return check_losses(job, reference.evaluate(input.computing, input.expected.pass), observed,
+                        results);
+  }
+
+  const double loss_scale = input.before.progress.loss_scale.value;
+  if (!results.is_clean()) {
+    // Nothing more can be judged, but a reader will ask how far the loss is off.
+    if (obstacle.empty())
+      results.reference_loss = reference.train(input.computing, loss_scale).mean_loss();
+    return;
+  }
+  if (is_own && obstacle.empty()) {
+    results.reference_loss =
+        check_arithmetic(reference, input.computing, loss_scale, observed, results);
+  }
+  const ReferencePass expected =
+      is_own ? sum_shown_gradients(job, observed) : reference.train(input.computing, loss_scale);
+  if (!is_own) {
+    results.reference_loss = expected.mean_loss();
+    check_losses(job, expected, observed, results);
+  }
+  if (!results.is_clean() || check_divergence(job, expected, results)) return;
+  if (!input.has_spoiled_gradient) check_gradients(job, expected, loss_scale, observed, results);
+}
+
+void check_unpoisoned_losses(const Job& job, const Observation& observed, Results& results) {
+  const auto first_poisoned = [&](int rank) {
+    return std::ranges::find_if(observed.ranks[rank].losses,
+                                [](double it) { return is_poisoned(it); });
+  };
+  const std::vector<int> wrong = ranks_where(job, [&](int rank) {
+    results.count(std::ssize(observed.ranks[rank].losses));
+    return first_poisoned(rank) != observed.ranks[rank].losses.end();
+  });
+  if (wrong.empty()) return;
+  results.add(
+      wrong, "",
+      concat("a loss holds poison, or training has diverged\non rank ", wrong[0], " it is ",
+             *first_poisoned(wrong[0]),
+             "\npoison comes from torch.empty, and from a collective's output before its wait"));
+}
+
+// With no reference, a rank's own gradients are taken as they are.
+void judge_script_step(const Job& job, const Observation& observed, Results& results) {
+  if (observed.script.edited_gradients) {
+    for (const char* name : {"gradients", "unused"})
+      results.leave_out(name, concat("the script wrote gradients in step ", results.step));
+    return;
+  }
+  for (size_t p = 0; p < job.parameters().size() && !job.uses_fp16(); ++p) {
+    const std::vector<int> wrong = ranks_where(job, [&](int rank) {
+      return std::ranges::any_of(observed.ranks[rank].gradients, [&](const Gradients& all) {
+        return all[p] && !all_finite(*all[p]);
+      });
+    });
+    if (wrong.empty()) continue;
+    results.add(wrong, job.parameters()[p].name,
+                "a rank's own gradient holds poison, or training has diverged");
+    return;
+  }
+  check_gradients(job, sum_shown_gradients(job, observed), observed.ranks[0].summary.loss_scale,
+                  observed, results);
+  for (const char* name : {"gradients", "unused"}) results.cover(name);
+}
+
+void judge_gradients(const CheckInput& input, Results& results) {
+  if (!input.job.is_script) {
+    if (input.is(Activity::step) || input.is(Activity::evaluation))
+      judge_with_reference(input, results);
+  } else if (results.is_clean()) {
+    check_unpoisoned_losses(input.job, input.observed, results);
+    if (input.is(Activity::step) && !input.has_spoiled_gradient)
+      judge_script_step(input.job, input.observed, results);
+  }
+}
+
+}  // namespace
+
+CheckKind gradients_check() {
+  return {.name = "gradients",
+          .make = stateless<judge_gradients>,
+          .suffices = true,
+          .covers = {"gradients", "unused"}};
 }
 
 }  // namespace shardsim::harness

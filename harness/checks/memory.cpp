@@ -1,8 +1,10 @@
+// The live-parameter budget is kept, ranks hold no more than their state, and a job that has ended
+// holds nothing.
 #include <algorithm>
 #include <map>
 #include <numeric>
 
-#include "harness/checks/checks.h"
+#include "harness/checks/check.h"
 #include "harness/checks/comparison.h"
 
 namespace shardsim::harness {
@@ -75,7 +77,7 @@ int64_t fewest_elements(const Job& job, int64_t bytes) {
 
 void check_held(const Job& job, const Observation& observed, const sim::MemoryUsage& allowed,
                 std::string_view when, Results& results) {
-  results.count(Check::memory, job.dp());
+  results.count(job.dp());
   for (size_t kind = 0; kind < memory_kind_names.size(); ++kind) {
     const auto held = [&](int rank) { return observed.ranks[rank].memory.bytes_by_kind[kind]; };
     const int64_t limit = allowed.bytes_by_kind[kind];
@@ -84,15 +86,12 @@ void check_held(const Job& job, const Observation& observed, const sim::MemoryUs
     const std::string message =
         concat(when, ", rank ", leaking[0], " holds ", held(leaking[0]), " bytes of ",
                memory_kind_names[kind], ", expected at most ", limit);
-    results.add(Check::memory, std::move(leaking), "", message);
+    results.add(std::move(leaking), "", message);
   }
 }
 
-}  // namespace
-
 void check_memory(const Job& job, const State& state, const Observation& observed,
                   Results& results) {
-  if (job.conventions.hides_memory) return;
   const sim::MemoryUsage resting = resting_memory(job, state);
   check_held(job, observed, resting, "between steps", results);
 
@@ -105,14 +104,23 @@ void check_memory(const Job& job, const State& state, const Observation& observe
   if (over.empty()) return;
   const int rank = over[0];
   results.add(
-      Check::memory, std::move(over),
-      job.parameters()[observed.ranks[rank].cache_peak.parameter].name,
+      std::move(over), job.parameters()[observed.ranks[rank].cache_peak.parameter].name,
       concat("while using it, rank ", rank, " had ", cached_numel(rank),
              " elements gathered besides persistent and pinned ones; the budget is ", budget));
 }
 
-void check_memory_returned(const Job& job, const Observation& observed, Results& results) {
-  if (!job.conventions.hides_memory) check_held(job, observed, {}, "after the job", results);
+void judge_memory(const CheckInput& input, Results& results) {
+  const Job& job = input.job;
+  const Observation& observed = input.observed;
+  if (job.conventions.hides_memory) return;
+  if (input.is(Activity::end)) return check_held(job, observed, {}, "after the job", results);
+  check_memory(job, observed.shows_state() ? observed.state : input.before, observed, results);
+}
+
+}  // namespace
+
+CheckKind memory_check() {
+  return {.name = "memory", .make = stateless<judge_memory>};
 }
 
 }  // namespace shardsim::harness

@@ -1,59 +1,118 @@
-#include "harness/checks/checks.h"
+// A save changes nothing, and a load restores exactly what was saved. A step that is taken again
+// from the same state and at the same size gives the same bits.
+#include <iomanip>
+#include <set>
+
 #include "harness/checks/state.h"
 #include "harness/observations/digest.h"
 
 namespace shardsim::harness {
 namespace {
 
-void check_same_state(const Job& job, const State& expected, const Observation& observed,
-                      std::string_view adjective, Results& results) {
-  results.count(Check::resume, std::ssize(expected.weights));
-  if (!check_declarations(job, observed.state, Check::resume, results)) return;
-  Mismatches wrong(job, Check::resume);
-  for (size_t p = 0; p < expected.weights.size(); ++p) {
-    wrong.compare_exactly(p, concat(adjective, " weight"), observed.state.weights[p],
-                          expected.weights[p]);
-    compare_optimizer_state(p, adjective, observed.state.optimizer[p], expected.optimizer[p],
-                            wrong);
+// True if they are the same.
+bool compare_snapshots(const Snapshot& found, const Snapshot& expected, std::string message,
+                       Results& results) {
+  results.count();
+  std::vector<int> ranks;
+  std::optional<Snapshot::Checksum> first;
+  for (int rank = 0; rank < std::ssize(found.checksums); ++rank) {
+    const std::set own(found.checksums[rank].begin(), found.checksums[rank].end());
+    const std::vector<Snapshot::Checksum>& due = expected.checksums[rank];
+    const auto lacking =
+        std::ranges::find_if(due, [&](const auto& it) { return !own.contains(it); });
+    if (lacking != due.end() || own.size() != due.size()) ranks.push_back(rank);
+    if (lacking != due.end() && !first) first = *lacking;
   }
-  wrong.report(results);
-  check_position(job, observed, expected.progress, expected.cursor, Check::resume, results);
-  if (observed.state.structure != expected.structure) {
-    results.add(Check::resume, all_ranks(job), "",
-                concat("the model's structure is ", observed.state.structure, "\nexpected ",
-                       expected.structure));
+  if (ranks.empty()) return true;
+  const auto [parameter, part, checksum] = first.value_or(Snapshot::Checksum());
+  message += first ? "\nits " + part + " differs" : "\nit has more state";
+  if (std::isfinite(found.loss) && std::isfinite(expected.loss)) {
+    message += found.loss == expected.loss
+                   ? "\nthe loss is the same, so look at the schedule and the optimizer's state"
+                   : concat(std::setprecision(9), "\nthe loss is ", found.loss, ", expected ",
+                            expected.loss, ", so look at the place in the data and the generators");
+  }
+  results.add(std::move(ranks), parameter, message);
+  return false;
+}
+
+void check_resumed(const Job& job, const ResumedScript& script, Results& results) {
+  const auto& [saved, undisturbed, loaded, restarted] = script;
+  const auto after_save = std::ranges::find_if(
+      undisturbed, [&](const Snapshot& it) { return it.steps > script.saved; });
+  const std::span<const Snapshot> due(after_save, undisturbed.end());
+  results.step = saved;
+
+  if (!loaded && restarted.size() == undisturbed.size() && due.size() < undisturbed.size()) {
+    results.undecided = "started again, the script began from the first step and not from its save";
+    return;
+  }
+  if (loaded && after_save != undisturbed.begin() &&
+      !compare_snapshots(*loaded, after_save[-1], "the load did not restore what was saved",
+                         results)) {
+    return;
+  }
+  for (size_t i = 0; i < std::min(due.size(), restarted.size()); ++i, ++results.step) {
+    if (!compare_snapshots(restarted[i], due[i],
+                           "after the restart, a step is not that of the undisturbed run", results))
+      return;
+  }
+  if (restarted.size() != due.size()) {
+    results.add(all_ranks(job), "",
+                concat("the restarted job took ", count_of(std::ssize(restarted), "step"),
+                       ", and the undisturbed one ", due.size(), " after its save"));
+  } else if (due.empty() && !loaded) {
+    results.undecided = "no step follows the save, so there is nothing to compare";
   }
 }
+
+class ResumeCheck final : public Check {
+ public:
+  void judge(const CheckInput& input, Results& results) override {
+    if (input.expected.resumed) check_resumed(input.job, *input.expected.resumed, results);
+    has_checkpoint_ = has_checkpoint_ || input.is(Activity::save);
+    if (!input.has_values || input.job.is_script) return;
+    if (input.is(Activity::save)) {
+      check_same_state(input.job, input.before, input.observed, "saved", results);
+    } else if (input.is(Activity::load)) {
+      check_same_state(input.job, input.expected.checkpoint->state, input.observed, "restored",
+                       results);
+    } else if (input.is(Activity::step) && has_checkpoint_ && !input.has_spoiled_gradient &&
+               results.is_clean()) {
+      check_repeat(input.job, input.before, input.observed, results);
+    }
+  }
+
+ private:
+  void check_repeat(const Job& job, const State& before, const Observation& observed,
+                    Results& results) {
+    Digest start;
+    start.add(before);
+    Digest result;
+    result.add(observed);
+    const auto [first, is_new] = digests_.try_emplace(
+        concat(job.dp(), " ", job.step, " ", job.cursor, " ", before.progress.applied_steps, " ",
+               before.progress.loss_scale.value, " ", start.hex(), " ", before.structure),
+        result.hex());
+    if (is_new) return;
+    results.count();
+    if (first->second == result.hex()) return;
+    results.add(
+        all_ranks(job), "",
+        "from the same state and at the same size, this step gave other bits before the restart");
+  }
+
+  bool has_checkpoint_ = false;
+  std::map<std::string, std::string> digests_;  // By all that decides a step.
+};
 
 }  // namespace
 
-void check_unchanged_by_save(const Job& job, const State& before, const Observation& observed,
-                             Results& results) {
-  check_same_state(job, before, observed, "saved", results);
-}
-
-void check_restored(const Job& job, const State& saved, const Observation& observed,
-                    Results& results) {
-  check_same_state(job, saved, observed, "restored", results);
-}
-
-void RepeatCheck::on_step(const Job& job, const State& before, const Observation& observed,
-                          Results& results) {
-  Digest start;
-  start.add(before);
-  Digest result;
-  result.add(observed);
-  const auto [first, is_new] = results_.try_emplace(
-      concat(job.dp(), " ", job.step, " ", job.cursor, " ", before.progress.applied_steps, " ",
-             before.progress.loss_scale.value, " ", start.hex(), " ", before.structure),
-      result.hex());
-  if (is_new) return;
-  results.count(Check::resume);
-  if (first->second != result.hex()) {
-    results.add(
-        Check::resume, all_ranks(job), "",
-        "from the same state and at the same size, this step gave other bits before the restart");
-  }
+CheckKind resume_check() {
+  return {.name = "resume",
+          .make = std::make_unique<ResumeCheck>,
+          .needs_values = false,
+          .suffices = true};
 }
 
 }  // namespace shardsim::harness

@@ -17,13 +17,13 @@ std::string describe(const Progress& progress) {
 
 }  // namespace
 
-bool check_declarations(const Job& job, const State& state, Check check, Results& results) {
+bool check_declarations(const Job& job, const State& state, Results& results) {
   if (!state.surplus.empty()) {
-    results.add(check, all_ranks(job), *state.surplus.begin(),
+    results.add(all_ranks(job), *state.surplus.begin(),
                 "the engine holds it, but the model should not have it");
     return false;
   }
-  Mismatches wrong(job, check);
+  Mismatches wrong(job);
   for (size_t p = 0; p < job.parameters().size(); ++p) {
     const models::ParameterSpec& spec = job.parameters()[p];
     const Declaration expected{spec.shape, spec.dtype, spec.trainable};
@@ -39,24 +39,24 @@ bool check_declarations(const Job& job, const State& state, Check check, Results
 }
 
 void check_position(const Job& job, const Observation& observed, const Progress& progress,
-                    uint64_t cursor, Check check, Results& results) {
+                    uint64_t cursor, Results& results) {
   std::vector<int> wrong =
       ranks_where(job, [&](int rank) { return observed.ranks[rank].progress != progress; });
   if (!wrong.empty()) {
     const std::string message =
         concat("rank ", wrong[0], " has ", describe(observed.ranks[wrong[0]].progress),
                "\nexpected ", describe(progress));
-    results.add(check, std::move(wrong), "", message);
+    results.add(std::move(wrong), "", message);
   } else if (observed.state.cursor != cursor) {
-    results.add(check, all_ranks(job), "",
+    results.add(all_ranks(job), "",
                 concat("the next sample is ", observed.state.cursor, ", expected ", cursor));
   }
 }
 
 void compare_optimizer_state(size_t parameter, std::string_view adjective,
                              const OptimizerState& found, const OptimizerState& expected,
-                             Mismatches& wrong) {
-  if (found.updates != expected.updates) {
+                             Mismatches& wrong, bool with_count) {
+  if (with_count && found.updates != expected.updates) {
     wrong.add(parameter, concat("the optimizer has counted ", found.updates, " updates, expected ",
                                 expected.updates));
   }
@@ -64,6 +64,26 @@ void compare_optimizer_state(size_t parameter, std::string_view adjective,
                         expected.first_moment);
   wrong.compare_exactly(parameter, concat(adjective, " second moment"), found.second_moment,
                         expected.second_moment);
+}
+
+void check_same_state(const Job& job, const State& expected, const Observation& observed,
+                      std::string_view adjective, Results& results) {
+  results.count(std::ssize(expected.weights));
+  if (!check_declarations(job, observed.state, results)) return;
+  Mismatches wrong(job);
+  for (size_t p = 0; p < expected.weights.size(); ++p) {
+    wrong.compare_exactly(p, concat(adjective, " weight"), observed.state.weights[p],
+                          expected.weights[p]);
+    compare_optimizer_state(p, adjective, observed.state.optimizer[p], expected.optimizer[p],
+                            wrong);
+  }
+  wrong.report(results);
+  check_position(job, observed, expected.progress, expected.cursor, results);
+  if (observed.state.structure != expected.structure) {
+    results.add(all_ranks(job), "",
+                concat("the model's structure is ", observed.state.structure, "\nexpected ",
+                       expected.structure));
+  }
 }
 
 }  // namespace shardsim::harness

@@ -7,15 +7,19 @@
 namespace shardsim::harness {
 
 // Whether the engine holds just the job's parameters, each with its shape, type and trainability.
-bool check_declarations(const Job& job, const State& state, Check check, Results& results);
+bool check_declarations(const Job& job, const State& state, Results& results);
 
 // Every rank's counts of steps and loss scale, and the place in the data.
 void check_position(const Job& job, const Observation& observed, const Progress& progress,
-                    uint64_t cursor, Check check, Results& results);
+                    uint64_t cursor, Results& results);
 
 // Exactly. The adjective says, in a finding, what the state should be: "restored".
 void compare_optimizer_state(size_t parameter, std::string_view adjective,
                              const OptimizerState& found, const OptimizerState& expected,
-                             Mismatches& wrong);
+                             Mismatches& wrong, bool with_count = true);
+
+// All of the above, and the weights and the model's structure.
+void check_same_state(const Job& job, const State& expected, const Observation& observed,
+                      std::string_view adjective, Results& results);
 
 }  // namespace shardsim::harness

@@ -1,15 +1,25 @@
-#include "harness/checks/checks.h"
+// The new state is the old one with the plan carried out on whole values, and an edit reaches the
+// master weights.
 #include "harness/checks/state.h"
+#include "harness/reference/reference.h"
+#include "harness/reference/rounding.h"
 
 namespace shardsim::harness {
 namespace {
 
 using Action = models::Origin::Action;
 
+constexpr const char* lost_edit =
+    "an edit did not reach the master weights, so the next step undoes it";
+
 class SurgeryCheck {
  public:
-  SurgeryCheck(const Job& job, const Surgery& surgery, const State& after)
-      : job_(job), surgery_(surgery), after_(after), wrong_(job, Check::surgery) {}
+  explicit SurgeryCheck(const CheckInput& input)
+      : job_(input.job),
+        expected_(input.expected),
+        before_(input.before),
+        after_(input.observed.state),
+        wrong_(input.job) {}
 
   void run(Results& results) {
     for (size_t p = 0; p < job_.parameters().size(); ++p) {
@@ -25,7 +35,7 @@ class SurgeryCheck {
   }
 
  private:
-  const models::Origin& origin(size_t p) const { return surgery_.plan.origins[p]; }
+  const models::Origin& origin(size_t p) const { return expected_.plan.origins[p]; }
   DType dtype(size_t p) const { return job_.parameters()[p].dtype; }
 
   void check_weight(size_t p) {
@@ -38,14 +48,14 @@ class SurgeryCheck {
                 reference_norms(lm, lm.modules[origin.module], after_.weights));
       }
     } else if (origin.action == Action::merge) {
-      const auto& lm = std::get<models::CausalLmSpec>(surgery_.model_before);
+      const auto& lm = std::get<models::CausalLmSpec>(expected_.earlier_model);
       const models::LmModule& module = lm.modules[origin.module];
       const auto merge =
           origin.from == module.weight ? reference_merged_weight : reference_merged_bias;
-      compare(p, "merged weight", merge(lm, module, surgery_.before.weights));
+      compare(p, "merged weight", merge(lm, module, before_.weights));
     } else {
       if (origin.action == Action::assign && origin.in_place &&
-          same_bits(after_.weights[p], surgery_.before.weights[origin.from])) {
+          same_bits(after_.weights[p], before_.weights[origin.from])) {
         wrong_.explain(p, lost_edit);
       }
       wrong_.compare_exactly(
@@ -57,9 +67,9 @@ class SurgeryCheck {
 
   std::vector<float> expected_weight(size_t p) const {
     const models::Origin& origin = this->origin(p);
-    const std::vector<float>& given = surgery_.values[p];
+    const std::vector<float>& given = expected_.values[p];
     if (origin.from < 0) return given;
-    std::vector<float> weight = surgery_.before.weights[origin.from];
+    std::vector<float> weight = before_.weights[origin.from];
     if (origin.action == Action::resize) {
       weight.insert(weight.end(), given.begin(), given.end());
       weight.resize(job_.parameters()[p].numel());
@@ -76,7 +86,7 @@ class SurgeryCheck {
 
   OptimizerState expected_optimizer(size_t p) const {
     if (!origin(p).in_place) return {};
-    OptimizerState state = surgery_.before.optimizer[origin(p).from];
+    OptimizerState state = before_.optimizer[origin(p).from];
     for (std::vector<float>* moment : {&state.first_moment, &state.second_moment}) {
       if (!moment->empty()) moment->resize(job_.parameters()[p].numel());
     }
@@ -100,21 +110,38 @@ class SurgeryCheck {
   }
 
   const Job& job_;
-  const Surgery& surgery_;
+  const Expectation& expected_;
+  const State& before_;
   const State& after_;
   Mismatches wrong_;
   bool in_range_ = true;
 };
 
+void check_masters(const Job& job, const Observation& observed, Results& results) {
+  const std::vector<int> wrong =
+      ranks_where(job, [&](int rank) { return !observed.ranks[rank].stale_masters.empty(); });
+  if (wrong.empty()) return;
+  results.add(wrong, observed.ranks[wrong[0]].stale_masters[0],
+              concat(lost_edit,
+                     "\nthe weight and its master differ; write both, with GatheredParameters and "
+                     "deepspeed.utils.safe_set_full_fp32_param"));
+}
+
+void judge_surgery(const CheckInput& input, Results& results) {
+  const Job& job = input.job;
+  if (input.is(Activity::before_update) && results.is_clean())
+    check_masters(job, input.observed, results);
+  if (!input.is(Activity::change)) return;
+  results.count(std::ssize(job.parameters()));
+  if (!check_declarations(job, input.observed.state, results)) return;
+  SurgeryCheck(input).run(results);
+  check_position(job, input.observed, input.before.progress, input.before.cursor, results);
+}
+
 }  // namespace
 
-void check_surgery(const Job& job, const Surgery& surgery, const Observation& observed,
-                   Results& results) {
-  results.count(Check::surgery, std::ssize(job.parameters()));
-  if (!check_declarations(job, observed.state, Check::surgery, results)) return;
-  SurgeryCheck(job, surgery, observed.state).run(results);
-  check_position(job, observed, surgery.before.progress, surgery.before.cursor, Check::surgery,
-                 results);
+CheckKind surgery_check() {
+  return {.name = "surgery", .make = stateless<judge_surgery>, .suffices = true};
 }
 
 }  // namespace shardsim::harness

@@ -1,8 +1,11 @@
+// The skip, the learning rate, the loss scale and the new state follow from the old state and the
+// observed gradients. It is undecided where the exact update leaves the range of fp32, in which
+// alone the bounds hold.
 #include <iomanip>
 
-#include "harness/checks/checks.h"
 #include "harness/checks/state.h"
 #include "harness/checks/update_bounds.h"
+#include "harness/reference/reference.h"
 #include "support/ordered_loop.h"
 
 namespace shardsim::harness {
@@ -27,7 +30,7 @@ class UpdateCheck {
         before_(before),
         observed_(observed),
         jobs_(jobs),
-        wrong_(job, Check::update) {
+        wrong_(job) {
     config_.optimizer.learning_rate = observed.ranks[0].summary.learning_rate;
   }
 
@@ -37,7 +40,7 @@ class UpdateCheck {
       const OptimizerState& old_state = before_.optimizer[p];
       const OptimizerState& new_state = observed_.state.optimizer[p];
       if (observed_.gradients[p] && !skipped_) {
-        if (new_state.updates != old_state.updates + 1) {
+        if (counts_updates() && new_state.updates != old_state.updates + 1) {
           wrong_.add(p, concat("the optimizer has counted ", new_state.updates,
                                " updates, expected ", old_state.updates + 1));
         }
@@ -46,7 +49,7 @@ class UpdateCheck {
         const std::string_view adjective = skipped_ ? "skipped" : "unused";
         wrong_.compare_exactly(p, concat(adjective, " weight"), observed_.state.weights[p],
                                before_.weights[p]);
-        compare_optimizer_state(p, adjective, new_state, old_state, wrong_);
+        compare_optimizer_state(p, adjective, new_state, old_state, wrong_, counts_updates());
       }
     }
     if (in_range_) {
@@ -57,6 +60,11 @@ class UpdateCheck {
   }
 
  private:
+  // PyTorch's SGD does not, and a script may drop its momentum. All that matters is if it has one.
+  bool counts_updates() const {
+    return optimizers_.empty() || config_.optimizer.kind != OptimizerKind::sgd;
+  }
+
   void check_updated(size_t p) {
     const std::vector<float>& weight = observed_.state.weights[p];
     const OptimizerState& state = observed_.state.optimizer[p];
@@ -107,8 +115,9 @@ class UpdateCheck {
     for (double& value : gradient) value *= clipping;
 
     Chunk chunk{.offset = offset, .expected = before};
-    reference_update(config_.optimizer, state.updates, gradient, chunk.expected);
-    const UpdateBounds bounds(config_.optimizer, state.updates);
+    const int64_t updates = counts_updates() ? state.updates : int64_t{!state.first_moment.empty()};
+    reference_update(config_.optimizer, updates, gradient, chunk.expected);
+    const UpdateBounds bounds(config_.optimizer, updates);
     const auto element = [](const ExactState& of, int64_t i) {
       return Element{of.weight[i], of.first_moment.empty() ? 0 : of.first_moment[i],
                      of.second_moment.empty() ? 0 : of.second_moment[i]};
@@ -149,15 +158,13 @@ bool all_summaries_hold(const Job& job, const Observation& observed, Results& re
       ranks_where(job, [&](int rank) { return !complaint(observed.ranks[rank].summary).empty(); });
   if (wrong.empty()) return true;
   const std::string message = complaint(observed.ranks[wrong[0]].summary);
-  results.add(Check::update, std::move(wrong), "", message);
+  results.add(std::move(wrong), "", message);
   return false;
 }
 
-}  // namespace
-
 void check_update(const Job& job, const State& before, const Observation& observed, int jobs,
                   Results& results) {
-  results.count(Check::update, std::ssize(before.weights));
+  results.count(std::ssize(before.weights));
   // The check of the gradients has verified whether the norm is finite.
   const bool overflowed = !std::isfinite(observed.ranks[0].summary.gradient_norm);
   const double scale = before.progress.loss_scale.value;
@@ -174,32 +181,33 @@ void check_update(const Job& job, const State& before, const Observation& observ
     if (summary.loss_scale != scale) {
       return concat("the loss scale was ", summary.loss_scale, ", expected ", scale);
     }
-    if (!job.optimizers.empty() || within(summary.learning_rate, rate, rate_bound)) return "";
+    if (job.is_script || within(summary.learning_rate, rate, rate_bound)) return "";
     return concat("the learning rate was ", std::setprecision(17), summary.learning_rate,
                   ", expected ", rate);
   };
   if (!all_summaries_hold(job, observed, results, complaint)) return;
   UpdateCheck(job, before, observed, jobs).run(results);
-  if (!job.optimizers.empty()) return;
+  if (job.is_script) return;
   check_position(job, observed, reference_progress(job, before.progress, overflowed),
-                 before.cursor + job.samples_in(job.config.accumulation_steps), Check::update,
-                 results);
+                 before.cursor + job.samples_in(job.config.accumulation_steps), results);
 }
 
 void check_initial_scale(const Job& job, const State& state, Results& results) {
   const double expected = job.config.precision.loss_scale.initial;
   if (state.progress.loss_scale.value == expected) return;
-  results.add(Check::update, all_ranks(job), "",
+  results.add(all_ranks(job), "",
               concat("the configured loss scale is not in use\nit is ",
                      state.progress.loss_scale.value, ", expected ", expected));
 }
 
+// After a wrong step on which the loss scale grew: says so, if the norm is what the new scale would
+// give. A wrong norm has no parameter, so the first weight that it spoiled is named instead.
 void blame_scale_growth(const Job& job, const State& before, const Observation& observed, int jobs,
                         Results& results) {
   const double old_scale = before.progress.loss_scale.value;
   const double new_scale = observed.ranks[0].progress.loss_scale.value;
   if (new_scale <= old_scale || results.findings.size() != 1 ||
-      !results.findings[0].parameter.empty())
+      !results.findings[0].parameter.empty() || results.findings[0].check == "recovery")
     return;
   double squares = 0;
   for (const auto& gradient : observed.gradients) {
@@ -211,7 +219,7 @@ void blame_scale_growth(const Job& job, const State& before, const Observation& 
 
   Observation with_right_norm = observed;
   with_right_norm.ranks[0].summary.gradient_norm = std::sqrt(squares) / old_scale;
-  Results update{.step = results.step};
+  Results update{.check = results.check, .step = results.step};
   check_update(job, before, with_right_norm, jobs, update);
   Finding& finding = results.findings[0];
   const std::string of_norm = finding.message;
@@ -219,6 +227,42 @@ void blame_scale_growth(const Job& job, const State& before, const Observation& 
   finding.message = concat(
       "the gradients were unscaled by the next step's loss scale\nit grew from ", old_scale, " to ",
       new_scale, ", and ", of_norm, update.findings.empty() ? "" : "\n" + finding.message);
+}
+
+void check_membership(const Job& job, const ScriptFacts& script, Results& results) {
+  results.cover("optimizer");
+  const std::vector<std::string>& outside = script.outside_the_optimizer;
+  if (outside.empty()) return;
+  results.add(all_ranks(job), outside[0],
+              concat("a trainable parameter does not belong to the optimizer, so it never moves\n",
+                     count_of(std::ssize(outside), "parameter"),
+                     " in all; add them before deepspeed.initialize, or freeze them"));
+}
+
+void judge_update(const CheckInput& input, Results& results) {
+  const Job& job = input.job;
+  const Observation& observed = input.observed;
+  if (input.is(Activity::initialize) && !job.is_script)
+    check_initial_scale(job, observed.state, results);
+  if (input.is(Activity::before_update) && results.is_clean())
+    check_membership(job, observed.script, results);
+  if (!input.is(Activity::step)) return;
+
+  if (const std::string& name = observed.script.unknown_optimizer; !name.empty()) {
+    return results.leave_out("update",
+                             concat("the reference has no ", name, " with these settings"));
+  }
+  if (results.is_clean()) {
+    check_update(job, input.before, observed, input.jobs, results);
+    results.cover("update");
+  }
+  if (!results.is_clean()) blame_scale_growth(job, input.before, observed, input.jobs, results);
+}
+
+}  // namespace
+
+CheckKind update_check() {
+  return {.name = "update", .make = stateless<judge_update>, .covers = {"update", "optimizer"}};
 }
 
 }  // namespace shardsim::harness

@@ -1,6 +1,9 @@
+// The shards add up to rank 0's model, and every operator on every rank computes with exactly the
+// current weights. Where messages are quantized whole, it is within what that can do.
 #include <iomanip>
 
-#include "harness/checks/checks.h"
+#include "harness/checks/check.h"
+#include "harness/checks/quantized_blocks.h"
 #include "harness/checks/state.h"
 
 namespace shardsim::harness {
@@ -41,59 +44,105 @@ std::string describe_excess(ConstElements found, ConstElements expected,
   return "";
 }
 
+// Of one pass.
+class UseChecker final : public UseListener {
+ public:
+  // All three must outlive this.
+  UseChecker(const Job& job, const models::Weights& current, QuantizedBlocks& blocks)
+      : job_(job), weights_(current), blocks_(blocks), ranks_(job.dp()) {
+    for (size_t p = 0; p < current.size(); ++p) {
+      const DType dtype = job.parameters()[p].dtype;
+      if (dtype == DType::f32) {
+        current_.emplace_back(current[p]);
+        continue;
+      }
+      const Elements narrow(narrowed_.emplace_back(current[p].size()).data(),
+                            std::ssize(current[p]), dtype);
+      convert(current[p], narrow);
+      current_.push_back(narrow);
+    }
+  }
+
+  void on_use(int rank, int parameter, const ParameterUse& use) override {
+    Uses& uses = ranks_[rank];
+    ++uses.count;
+    if (uses.wrong_parameter || same_elements(use.values, current_[parameter])) return;
+    const ConstElements expected = current_[parameter];
+    const std::vector<double> bounds = blocks_.bounds(rank, job_.parameters()[parameter], expected);
+    const bool is_bounded = !bounds.empty() && use.values.numel == expected.numel;
+    const std::string difference = is_bounded ? describe_excess(use.values, expected, bounds)
+                                              : describe_difference(use.values, expected);
+    if (difference.empty()) return;
+    uses.wrong_parameter = parameter;
+    uses.message = concat("on rank ", rank, ", ", difference, "\n", describe_source(use));
+  }
+
+  void on_quantized(int rank, const QuantizedMessage& message) override {
+    blocks_.record(job_, rank, message, weights_);
+  }
+
+  void report(Results& results) const {
+    for (const Uses& uses : ranks_) results.count(uses.count);
+    if (results.count_of(results.check) > 0) results.cover("weights");
+    const auto first =
+        std::ranges::find_if(ranks_, [](const Uses& it) { return it.wrong_parameter.has_value(); });
+    if (first == ranks_.end()) return;
+    const auto has_the_same = [&](int rank) {
+      return ranks_[rank].wrong_parameter == first->wrong_parameter;
+    };
+    results.add(ranks_where(job_, has_the_same), job_.parameters()[*first->wrong_parameter].name,
+                first->message);
+  }
+
+ private:
+  struct Uses {
+    int64_t count = 0;
+    std::optional<int> wrong_parameter;  // The first.
+    std::string message;
+  };
+
+  const Job& job_;
+  const models::Weights& weights_;
+  QuantizedBlocks& blocks_;
+  std::vector<std::vector<uint16_t>> narrowed_;
+  std::vector<ConstElements> current_;  // In each parameter's type.
+  std::vector<Uses> ranks_;
+};
+
+class WeightsCheck final : public Check {
+ public:
+  UseListener* listen(const Job& job, const models::Weights& computing) override {
+    return &uses_.emplace(job, computing, blocks_);
+  }
+
+  void judge(const CheckInput& input, Results& results) override {
+    if (uses_ && !input.observed.script.hides_uses) uses_->report(results);
+    uses_.reset();
+
+    const State& state = input.observed.state;
+    const bool is_new = input.is(Activity::build) || input.is(Activity::initialize);
+    if (!input.has_values || !(input.job.is_script ? input.observed.shows_state() : is_new)) return;
+    if (!check_declarations(input.job, state, results)) return;
+    const models::Weights& given = input.expected.values;
+    Mismatches wrong(input.job);
+    for (size_t p = 0; p < given.size(); ++p)
+      wrong.compare_exactly(p, "initial weight", state.weights[p], given[p]);
+    results.count(std::ssize(given));
+    wrong.report(results);
+  }
+
+ private:
+  QuantizedBlocks blocks_;
+  std::optional<UseChecker> uses_;
+};
+
 }  // namespace
 
-void check_initial_weights(const Job& job, const models::Weights& given, const State& observed,
-                           Results& results) {
-  if (!check_declarations(job, observed, Check::weights, results)) return;
-  Mismatches wrong(job, Check::weights);
-  for (size_t i = 0; i < given.size(); ++i) {
-    wrong.compare_exactly(i, "initial weight", observed.weights[i], given[i]);
-  }
-  results.count(Check::weights, std::ssize(given));
-  wrong.report(results);
-}
-
-WeightsCheck::WeightsCheck(const Job& job, const models::Weights& current, QuantizedBlocks& blocks)
-    : job_(job), weights_(current), blocks_(blocks), ranks_(job.dp()) {
-  for (size_t p = 0; p < current.size(); ++p) {
-    const DType dtype = job.parameters()[p].dtype;
-    if (dtype == DType::f32) {
-      current_.emplace_back(current[p]);
-      continue;
-    }
-    const Elements narrow(narrowed_.emplace_back(current[p].size()).data(), std::ssize(current[p]),
-                          dtype);
-    convert(current[p], narrow);
-    current_.push_back(narrow);
-  }
-}
-
-void WeightsCheck::on_use(int rank, int parameter, const ParameterUse& use) {
-  Rank& state = ranks_[rank];
-  ++state.uses;
-  if (state.first_wrong || same_elements(use.values, current_[parameter])) return;
-  const ConstElements expected = current_[parameter];
-  const std::vector<double> bounds = blocks_.bounds(rank, job_.parameters()[parameter], expected);
-  const bool is_bounded = !bounds.empty() && use.values.numel == expected.numel;
-  const std::string difference = is_bounded ? describe_excess(use.values, expected, bounds)
-                                            : describe_difference(use.values, expected);
-  if (difference.empty()) return;
-  state.first_wrong = {parameter,
-                       concat("on rank ", rank, ", ", difference, "\n", describe_source(use))};
-}
-
-void WeightsCheck::report(Results& results) const {
-  for (const Rank& rank : ranks_) results.count(Check::weights, rank.uses);
-  const auto first =
-      std::ranges::find_if(ranks_, [](const Rank& rank) { return rank.first_wrong.has_value(); });
-  if (first == ranks_.end()) return;
-  const WrongUse& wrong = *first->first_wrong;
-  const auto has_the_same = [&](int rank) {
-    return ranks_[rank].first_wrong && ranks_[rank].first_wrong->parameter == wrong.parameter;
-  };
-  results.add(Check::weights, ranks_where(job_, has_the_same),
-              job_.parameters()[wrong.parameter].name, wrong.message);
+CheckKind weights_check() {
+  return {.name = "weights",
+          .make = std::make_unique<WeightsCheck>,
+          .needs_values = false,
+          .covers = {"weights"}};
 }
 
 }  // namespace shardsim::harness

@@ -3,6 +3,7 @@
 
 #include "harness/engine_tests/testing.h"
 #include "sim/disk.h"
+#include "support/testing.h"
 #include "support/text.h"
 
 namespace shardsim {

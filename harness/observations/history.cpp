@@ -18,14 +18,15 @@ void abridge(OperationLog& log) {
 
 }  // namespace
 
-void History::add(std::string name, int64_t step, const Topology& topology, int hpz,
-                  const Observation& observed) {
+void History::add(const Job& job, int64_t step, const Observation& observed) {
+  constexpr std::array names{"start", "prepare", "train",   "evaluate", "change", "export",
+                             "save",  "restart", "inspect", "end",      "script", "update"};
   if (!observed.journals) return;
   last_ = observed.journals;
-  operations_.push_back({std::move(name),
+  operations_.push_back({names.at(static_cast<size_t>(observed.activity)),
                          step,
-                         topology,
-                         hpz,
+                         job.topology,
+                         job.config.zero.hpz,
                          std::ranges::max_element(*last_, {}, &sim::Journal::ticks)->ticks,
                          {},
                          last_->front().memory});
@@ -36,11 +37,6 @@ void History::add(std::string name, int64_t step, const Topology& topology, int 
   for (const sim::Incident& incident : observed.incidents) keep(incident.ranks);
   if (operations_.size() > 2 * detailed_operations)
     abridge(operations_[operations_.size() - detailed_operations - 1]);
-}
-
-std::vector<OperationLog> History::finish(std::span<const Finding> findings) && {
-  for (const Finding& finding : findings) keep(finding.ranks);
-  return std::move(operations_);
 }
 
 void History::keep(std::span<const int> ranks) {

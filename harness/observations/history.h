@@ -2,11 +2,9 @@
 
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "harness/checks/results.h"
 #include "harness/observations/observation.h"
 
 namespace shardsim::harness {
@@ -26,14 +24,13 @@ struct OperationLog {
 // the first, the last and the culprits of a large one.
 class History {
  public:
-  void add(std::string name, int64_t step, const Topology& topology, int hpz,
-           const Observation& observed);
-  // The findings are about the last log.
-  std::vector<OperationLog> finish(std::span<const Finding> findings) &&;
+  void add(const Job& job, int64_t step, const Observation& observed);
+  // Keeps the journals of these ranks in the last operation.
+  void keep(std::span<const int> ranks);
+  void finish() { last_.reset(); }
+  const std::vector<OperationLog>& operations() const { return operations_; }
 
  private:
-  void keep(std::span<const int> ranks);
-
   std::vector<OperationLog> operations_;
   std::shared_ptr<const std::vector<sim::Journal>> last_;
 };

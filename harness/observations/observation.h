@@ -4,6 +4,7 @@
 
 #include <bitset>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -87,10 +88,18 @@ struct Started {
   sim::Traffic traffic;
 
   bool operator==(const Started&) const = default;
+  void serialize(auto& archive) { archive(signature, group, traffic); }
 };
 
 // By parameter. Nothing for one that has none.
 using Gradients = std::vector<std::optional<std::vector<float>>>;
+
+// Parameters that were saved without their elements.
+struct EmptySave {
+  std::string file;
+  std::string stack;
+  std::vector<std::pair<std::string, Shape>> parameters;
+};
 
 struct RankObservation {
   std::vector<double> losses;        // Of its micro-batches.
@@ -104,12 +113,52 @@ struct RankObservation {
   Progress progress;
   sim::MemoryUsage memory;
 
+  // Of a script.
+  int64_t saved_files = 0;
+  std::optional<EmptySave> empty_save;     // The first.
+  std::vector<std::string> stale_masters;  // Parameters whose shard is not that of their master.
+
   bool finished = false;  // It got to the end of the operation.
   std::string error;      // With which it stopped, there or at its next collective.
 };
 
-// One operation of the program, or the start or end of the job.
+// What a job has done since it was last observed.
+enum class Activity {
+  build,       // The model.
+  initialize,  // The engine, where that comes after the model.
+  step,
+  evaluation,
+  change,
+  export_model,
+  save,
+  load,
+  inspection,  // A load without faults, only to see what a checkpoint holds.
+  end,
+  script,         // A script has run on to its next pause.
+  before_update,  // It has paused just before an update.
+};
+
+// What a script's engine says of itself, or what the script did to it.
+struct ScriptFacts {
+  double loss = 0;                                 // Of a step.
+  std::vector<std::string> outside_the_optimizer;  // Trainable parameters.
+  std::string unknown_optimizer;                   // Its name, if the reference has no such one.
+  bool edited_gradients = false;
+  bool hides_uses = false;  // They followed from weights that no state shows.
+};
+
 struct Observation {
+  bool has_fault_that(sim::Promise promise) const {
+    return std::ranges::count(fired, promise, &sim::FiredFault::promise) > 0;
+  }
+  bool is_complete() const { return incidents.empty() && !has_fault_that(sim::Promise::stop); }
+  bool shows_state() const {
+    return !state.declared.empty() && activity != Activity::evaluation &&
+           activity != Activity::export_model && activity != Activity::end &&
+           activity != Activity::script;
+  }
+
+  Activity activity = Activity::build;
   // If there are any, the job has stopped, and only the ranks' requests and errors, and
   // the fired faults, mean anything.
   std::vector<sim::Incident> incidents;
@@ -119,10 +168,10 @@ struct Observation {
   int stand_ins = 0;                                          // Ranks that did not really run.
   int64_t collectives = 0;                                    // Summed over ranks.
   std::shared_ptr<const std::vector<sim::Journal>> journals;  // By rank. Null for real processes.
-  // After anything but an evaluation, an export or the end.
   State state;
   // Of a step: times its loss scale, and not clipped. Nothing for a parameter that no rank used.
   Gradients gradients;
+  ScriptFacts script;
 };
 
 // Over the micro-batches of the ranks that ran.
@@ -144,6 +193,9 @@ struct QuantizedMessage {
   int64_t block_numel = 0;
   bool of_secondary_shards = false;
 };
+
+// Told, from any thread, that one more micro-batch has been computed.
+using Tick = std::function<void()>;
 
 // Gathered weights are too many to keep, so they are shown as they are used.
 class UseListener {

@@ -23,8 +23,11 @@ void Recording::begin(const Job& expected, UseListener* uses) {
   observation.gradients.resize(positions.size());
 }
 
-void Recorder::on_phase(int64_t /*step*/, Phase phase) {
-  phase_ = phase;
+void Recording::end(sim::Outcome outcome) {
+  observation.incidents = std::move(outcome.incidents);
+  observation.traffic = outcome.traffic;
+  observation.collectives = outcome.collectives;
+  observation.journals = std::make_shared<std::vector<sim::Journal>>(std::move(outcome.journals));
 }
 
 void Recorder::on_pin(std::span<const std::string_view> names) {
@@ -84,6 +87,22 @@ void Recorder::on_shard(const ShardView& shard) {
     if (!gradient) gradient.emplace();
     place(shard.gradient, *gradient);
   }
+}
+
+void noting_errors(RankObservation& own, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    own.error = error.what();
+    throw;
+  }
+}
+
+void meet_the_others(Communicator& communicator, RankObservation& own) {
+  if (!own.finished) return;
+  noting_errors(own, [&] {
+    communicator.run({.kind = CollectiveKind::all_reduce, .group = communicator.world()});
+  });
 }
 
 }  // namespace shardsim::harness

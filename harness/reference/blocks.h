@@ -1,4 +1,4 @@
-// ZeRO++'s quantizer in plain loops, as docs/zeropp.md defines it.
+// ZeRO++'s quantizer in plain loops, as docs/internals.md defines it.
 #pragma once
 
 #include <algorithm>

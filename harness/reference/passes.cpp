@@ -2,7 +2,6 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include <cmath>
 #include <numeric>
 
 #include "harness/reference/reference.h"
@@ -118,7 +117,7 @@ ReferencePass sum_shown_gradients(const Job& job, const Observation& observed) {
   for (int64_t index = 0; index < job.config.accumulation_steps; ++index) {
     for (int rank = 0; rank < job.dp(); ++rank) {
       const RankObservation& own = observed.ranks[rank];
-      sums.add(rank, index, own.losses.at(index), own.gradients.at(index));
+      sums.add(rank, index, job.is_script ? 0 : own.losses.at(index), own.gradients.at(index));
     }
   }
   return std::move(sums).finish();

@@ -8,7 +8,6 @@
 
 #include "harness/observations/observation.h"
 #include "harness/reference/gradient_sum.h"
-#include "harness/target.h"
 #include "scenarios/job.h"
 
 namespace shardsim::harness {

@@ -5,6 +5,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import inspect
 import multiprocessing
@@ -21,7 +22,7 @@ from shardsim.patching import Function, around, passed_on, when_imported
 from shardsim.stand_in import StandIn
 
 if TYPE_CHECKING:
-    from shardsim.watch import Watch
+    from shardsim.observer import Observer
 
 Note = Callable[[str], None]
 
@@ -75,10 +76,14 @@ def in_rank(link: Link) -> None:
     os.environ.update({name: str(value) for name, value in settings.items()})
 
 
-def for_script(watch: "Watch", seed: int, speaks_of_gpus: bool, note: Note) -> None:
+def for_any_rank(observer: "Observer", note: Note) -> None:
+    for_any_back_end(observer, note)
+    when_imported("deepspeed", lambda _: for_deepspeed(observer, note))
+
+
+def for_script(link: Link, seed: int, speaks_of_gpus: bool, note: Note) -> None:
     import torch
 
-    link = watch.link
     note("each rank computes on one CPU thread, and its standard input is empty")
     note("torch.empty and its kin return poison")
     note("PyTorch, and the libraries on it that the script names, are imported before it starts")
@@ -91,20 +96,18 @@ def for_script(watch: "Watch", seed: int, speaks_of_gpus: bool, note: Note) -> N
     settings: Any = multiprocessing.current_process()
     settings._config["tempdir"], tempfile.tempdir = tempfile.gettempdir(), None
 
-    for_any_back_end(watch, note)
     if speaks_of_gpus:
         for_cuda(link, note)
-    when_imported("deepspeed", lambda _: for_deepspeed(watch, note))
     for_trainer(note)
 
 
-def for_any_back_end(watch: "Watch", note: Note) -> None:
+def for_any_back_end(observer: "Observer", note: Note) -> None:
     import torch.distributed as dist
 
     from shardsim.backend import NAME, register
 
-    link = watch.link
-    imitation = register(link, watch.label)
+    link = observer.link
+    imitation = register(link, observer.label)
     default = dataclasses.replace(imitation)
     c10d: Any = dist.distributed_c10d
     # Ranks meet in the simulator, so each has a store of its own.
@@ -198,11 +201,12 @@ def for_cuda(link: Link, note: Note) -> None:
         init(**bound | {"device_ids": None, "output_device": None})
 
 
-def for_deepspeed(watch: "Watch", note: Note) -> None:
+def for_deepspeed(observer: "Observer", note: Note) -> None:
     from deepspeed.accelerator import get_accelerator
     from deepspeed.ops import op_builder
 
     from shardsim.adam import Adam
+    from shardsim.adapters.deepspeed import show_quantized
     from shardsim.quantizer import Quantizer
 
     note("DeepSpeed ran on its CPU accelerator, with fp16 allowed and no memory pinned")
@@ -234,7 +238,9 @@ def for_deepspeed(watch: "Watch", note: Note) -> None:
     class QuantizerBuilder:
         def load(self, *_: object, **__: object) -> StandIn:
             # The simulator notes its use.
-            return StandIn(Quantizer(watch.link, watch.show_quantized), "quantizer")
+            return StandIn(
+                Quantizer(observer.link, functools.partial(show_quantized, observer)), "quantizer"
+            )
 
     op_builder.QuantizerBuilder = QuantizerBuilder
 

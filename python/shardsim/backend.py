@@ -271,8 +271,3 @@ def register(link: Link, label: Labeller) -> Imitation:
 
     dist.Backend.register_backend(NAME, create, extended_api=True, devices=["cpu"])
     return imitation
-
-
-def join(link: Link) -> None:
-    """Creates the default group. Ranks meet in the simulator, so each has a store of its own."""
-    dist.init_process_group(NAME, store=dist.HashStore(), rank=link.rank, world_size=link.ranks)

@@ -8,10 +8,11 @@ import traceback
 from collections.abc import Iterator
 
 from shardsim import failures
-from shardsim.channel import Message
+from shardsim.adapters import ADAPTERS
 from shardsim.explanation import explain
+from shardsim.observer import Observer
 from shardsim.patching import passed_on
-from shardsim.watch import Watch
+from shardsim.protocol import Message
 
 # How PyTorch refuses what only a GPU, or only its own back ends, can do.
 NEEDS_A_GPU = re.compile(
@@ -25,22 +26,16 @@ SHORTAGE_CODES = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.
 OVERLAY_CODES = (errno.EROFS, errno.EXDEV, errno.EOVERFLOW, errno.EBUSY)
 HUB_ERRORS = {"OfflineModeIsEnabled", "LocalEntryNotFoundError", "HfHubHTTPError"}
 
-# Where DeepSpeed reads its configuration, and where it sets it against the engine that it builds.
-READS_CONFIG = re.compile(
-    r"deepspeed/runtime/(config|config_utils|lr_schedules)\.py:__init__"
-    r"|deepspeed/runtime/engine\.py:(_do_(optimizer_)?sanity_check|_configure_basic_optimizer)"
-)
 
-
-def last_words(error: BaseException, watch: Watch) -> Message:
+def final_message(error: BaseException, observer: Observer) -> Message:
     """The message with which the rank ends."""
     for each in _chain_of(error):
         if reason := _obstacle(each):
             return {"do": "unsupported", "message": reason}
-    if _is_refusal(error):
+    if any(adapter.is_refusal(error) for adapter in ADAPTERS):
         return {"do": "refused", "message": _gist_of_refusal(error)}
     try:
-        return explain(error, watch)
+        return explain(error, observer)
     except Exception as own:
         return {"do": "unsupported", "message": _describe_own(own)}
 
@@ -67,7 +62,10 @@ def _obstacle(error: BaseException) -> str:
         return f"this machine ran short: {type(error).__name__}: {text}{stack}"
     if _is_ours(error):
         return _describe_own(error)
-    if any("op_builder/" in place or "ops/op_builder" in place for place in _places_of(error)):
+    if any(
+        "op_builder/" in place or "ops/op_builder" in place
+        for place in failures.functions_of(error)
+    ):
         return f"one of DeepSpeed's compiled operators cannot be had here: {text}{stack}"
     if isinstance(error, ModuleNotFoundError):
         remedy = "SHARDSIM_PYTHON may name an interpreter that has it"
@@ -111,19 +109,6 @@ def _describe_own(error: BaseException) -> str:
     return (
         f"shardsim's own code failed, at {failures.place_of(frame, line)} in "
         f"{frame.f_code.co_name}, which says nothing of the job: {type(error).__name__}: {error}"
-    )
-
-
-def _places_of(error: BaseException) -> list[str]:
-    return [
-        f"{failures.short_path(frame.f_code.co_filename)}:{frame.f_code.co_name}"
-        for frame, _ in failures.frames_of(error)
-    ]
-
-
-def _is_refusal(error: BaseException) -> bool:
-    return type(error).__name__ == "ZeRORuntimeException" or any(
-        map(READS_CONFIG.fullmatch, _places_of(error))
     )
 
 

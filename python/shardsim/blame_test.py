@@ -33,7 +33,10 @@ def test_offloaded_adam_is_checked_on_the_newest_release(shardsim):
     [
         ("CPUAdamBuilder().load().of_a_later_release()", "stand-in for DeepSpeed's Adam has no"),
         ("CPUAdamBuilder().load().destroy_adam(0, 'more')", "shardsim's own code failed"),
-        ("engine.optimizer.get_fp32_grad_partitions = None\nstep()", "shardsim/watch.py"),
+        (
+            "engine.optimizer.get_fp32_grad_partitions = None\nstep()",
+            "shardsim/adapters/deepspeed.py",
+        ),
     ],
 )
 def test_what_a_stand_in_or_a_hook_raises_is_ours(shardsim, source, words):

@@ -1,12 +1,12 @@
-"""Messages to and from the program. harness/targets/python/channel.h is the other end."""
+"""Messages to and from the program. support/process/channel.h is the other end."""
 
 import json
 import socket
 import struct
 import threading
-from typing import Any
 
-Message = dict[str, Any]
+from shardsim.protocol import Message, require_valid
+
 Bytes = bytes | bytearray | memoryview
 
 SIZES = struct.Struct("=QQ")
@@ -22,6 +22,7 @@ class Channel:
         self.lock = threading.RLock()
 
     def send(self, message: Message, *parts: Bytes) -> None:
+        require_valid(message)
         text = json.dumps(message).encode()
         pieces = [SIZES.pack(len(text), sum(map(len, parts))), text, *parts]
         with self.lock:
@@ -31,7 +32,9 @@ class Channel:
         """Raises EOFError once the program has gone."""
         text_size, payload_size = SIZES.unpack(self._read(SIZES.size))
         body = self._read(text_size + payload_size)
-        return json.loads(bytes(body[:text_size])), body[text_size:]
+        message = json.loads(bytes(body[:text_size]))
+        require_valid(message)
+        return message, body[text_size:]
 
     def _read(self, size: int) -> memoryview:
         whole = rest = memoryview(bytearray(size))

@@ -6,10 +6,11 @@ from typing import Any
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from shardsim import failures, suspects
-from shardsim.channel import Message
-from shardsim.sharded import is_hollow, is_sharded, own_parameters, shape_of
-from shardsim.watch import BORROWED, OWNED, Watch
+from shardsim import failures, variables
+from shardsim.adapters import ADAPTERS
+from shardsim.observer import BORROWED, OWNED, Observer
+from shardsim.protocol import Message
+from shardsim.sharded import is_hollow, is_wrapper, own_parameters, shape_of, sharding_of
 
 # How the errors of PyTorch and Python speak of a tensor of shape [0].
 OF_AN_EMPTY_TENSOR = re.compile(
@@ -31,16 +32,19 @@ LOST_GROUP = (
 )
 
 
-def explain(error: BaseException, watch: Watch) -> Message:
+def explain(error: BaseException, observer: Observer) -> Message:
     """The message with which the rank ends."""
     frames = failures.frames_of(error)
-    named = suspects.name_everything(frames[0][0].f_globals if frames else None)
+    named = variables.name_everything(frames[0][0].f_globals if frames else None)
 
     def name_of(value: object) -> str:
-        return watch.names.get(id(value)) or named.get(id(value), ("",))[0]
+        return observer.names.get(id(value)) or named.get(id(value), ("",))[0]
 
     lines = [failures.heading_of(error)]
-    parameter = _variable(frames, "param")
+    at_work = [adapter.at_work_in(frames) for adapter in ADAPTERS]
+    parameter, module = (
+        next((it for it in each if it is not None), None) for each in zip(*at_work, strict=True)
+    )
     in_backward = any(frame.f_code.co_name == "_engine_run_backward" for frame, _ in frames)
     missed = None
     # DeepSpeed's own code handles released parameters on purpose, but for its linear operator.
@@ -52,16 +56,17 @@ def explain(error: BaseException, watch: Watch) -> Message:
         missed = _hollow_parameter(frames, [each for _, each in named.values()])
         # What the last pass needed says nothing once that is over.
         if in_backward or any(frame.f_code.co_name == "forward" for frame, _ in frames):
-            missed = watch.missed() or missed
+            missed = observer.missed() or missed
     if missed is not None:
         parameter, role = missed
         when = " in the backward pass" if in_backward else ""
         lines.insert(0, f"{f'a parameter {role}'.strip()} was read{when} while released")
-        state = "still in flight" if parameter.ds_status.name == "INFLIGHT" else "not gathered"
+        sharding = sharding_of(parameter)
+        state = "still in flight" if sharding and sharding.is_in_flight else "not gathered"
         lines.insert(1, f"it is {state}, so it has shape [0] in place of {shape_of(parameter)}")
         if role in REMEDIES and not in_backward:
             lines.insert(2, REMEDIES[role])
-    elif name_of(module := _variable(frames, "sub_module", "module")):
+    elif name_of(module):
         lines.append(f"DeepSpeed was dealing with {name_of(module)}, a {type(module).__name__}")
     elif _has_lost_a_group(frames):
         lines.append(LOST_GROUP)
@@ -70,18 +75,8 @@ def explain(error: BaseException, watch: Watch) -> Message:
         "do": "error",
         "message": "\n".join(lines) + stack,
         "origin": type(error).__name__ + stack,
-        "parameter": name_of(parameter) if is_sharded(parameter) else "",
+        "parameter": name_of(parameter) if sharding_of(parameter) else "",
     }
-
-
-def _variable(frames: failures.Frames, *names: str) -> Any:
-    """Of one of DeepSpeed's own functions, near the error."""
-    for frame, _ in frames[::-1][: failures.SHOWN_FRAMES]:
-        if failures.is_deepspeeds(frame):
-            for name in names:
-                if name in frame.f_locals:
-                    return frame.f_locals[name]
-    return None
 
 
 def _has_lost_a_group(frames: failures.Frames) -> bool:
@@ -93,17 +88,17 @@ def _has_lost_a_group(frames: failures.Frames) -> bool:
 
 def _hollow_parameter(frames: failures.Frames, known: list[Any]) -> tuple[Any, str] | None:
     """The first that a failing statement names, from the innermost out, and how it was needed."""
-    hollow = {suspects.storage_of(each): each for each in known if is_hollow(each)}
+    hollow = {variables.storage_of(each): each for each in known if is_hollow(each)}
     for frame, line in reversed(frames):
-        for tensor in suspects.tensors_named_at(frame, line):
-            parameter = tensor if is_hollow(tensor) else hollow.get(suspects.storage_of(tensor))
+        for tensor in variables.tensors_named_at(frame, line):
+            parameter = tensor if is_hollow(tensor) else hollow.get(variables.storage_of(tensor))
             if parameter is None:
                 continue
             running = [
                 it.f_locals.get("self") for it, _ in frames if it.f_code.co_name == "forward"
             ]
             modules = [each for each in running if isinstance(each, nn.Module)]
-            if not any(type(each).__name__.endswith("DeepSpeedEngine") for each in modules):
+            if not any(map(is_wrapper, modules)):
                 return parameter, ""
             owns = any(each is parameter for each in own_parameters(modules[-1]))
             return parameter, OWNED if owns else BORROWED

@@ -121,3 +121,9 @@ def heading_of(error: BaseException) -> str:
     lines = [line for line in str(error).splitlines() if line.strip()]
     first = f"{type(error).__name__}{place}: {''.join(lines[:1])}".rstrip(": ")
     return "\n".join(line[:400] for line in (first, *lines[1:12]))
+
+
+def functions_of(error: BaseException) -> list[str]:
+    """Each after its file: "torch/random.py:seed"."""
+    codes = (frame.f_code for frame, _ in frames_of(error))
+    return [f"{short_path(code.co_filename)}:{code.co_name}" for code in codes]

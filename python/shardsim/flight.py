@@ -6,9 +6,9 @@ wait, so its poison reaches the tensors, and it sees what the rank did to them i
 
 from collections.abc import Callable
 
-from shardsim.channel import Message
 from shardsim.link import Link
 from shardsim.memory import Region
+from shardsim.protocol import Message
 
 
 class Flight:

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from shardsim.channel import Message
 from shardsim.failures import UnsupportedError, as_the_real_one
 from shardsim.flight import Flight
 from shardsim.link import Link
 from shardsim.memory import WIRE_NAMES, Region, ScaledRegion
+from shardsim.protocol import Message
 
 # Says what the collective that is being started is for, and of which parameters.
 Labeller = Callable[[], tuple[str, list[str]]]

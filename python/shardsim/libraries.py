@@ -1,4 +1,4 @@
-"""What the host imports before it forks, so that the ranks share it."""
+"""What the server imports before it forks, so that the ranks share it."""
 
 import contextlib
 import importlib
@@ -13,36 +13,18 @@ from pathlib import Path
 from typing import NoReturn
 
 from shardsim import accommodations, failures
-from shardsim.channel import Channel, Message
+from shardsim.channel import Channel
 from shardsim.launch import imports, isolation, uploads
 from shardsim.link import Link
+from shardsim.protocol import Message
 
 # These import more on first use, which would take each rank seconds and tens of megabytes.
 LAZY_MODULES = {
     "torch": [
         "torch._dynamo",
         "torch._subclasses.schema_check_mode",
-        "torch.distributed.tensor",
-        "torch.distributed.fsdp",
         "torch.utils.serialization",
         "torch.utils.checkpoint",
-    ],
-    "deepspeed": [
-        "deepspeed.comm.torch",
-        "deepspeed.comm.mori",
-        "deepspeed.compile.z3_eager_fallback",
-        "deepspeed.module_inject.auto_ep_folding",
-        "deepspeed.module_inject.auto_ep_layer",
-        "deepspeed.runtime.determinism",
-        "deepspeed.runtime.quantization.config",
-        "deepspeed.runtime.superoffload.superoffload_stage3",
-        "deepspeed.runtime.zero.muon.muon_optimizer",
-        "deepspeed.runtime.zero.stage3",
-        "deepspeed.utils.pin_memory",
-        "deepspeed.utils.zero_to_fp32",
-        "psutil",
-        "shardsim.adam",
-        "shardsim.quantizer",
     ],
     "transformers": ["transformers.integrations.deepspeed", "transformers.modeling_utils"],
 }
@@ -81,8 +63,10 @@ class Libraries:
             except Exception:
                 if not optional:
                     raise
-        for name in [name for name in LAZY_MODULES if name in sys.modules]:
-            for lazy in LAZY_MODULES[name]:
+        from shardsim.adapters import ADAPTERS
+
+        for table in (LAZY_MODULES, *(adapter.lazy_modules for adapter in ADAPTERS)):
+            for lazy in [it for name in table if name in sys.modules for it in table[name]]:
                 with contextlib.suppress(ImportError):  # Releases differ.
                     importlib.import_module(lazy)
 
@@ -101,7 +85,7 @@ class Libraries:
             arguments=launch["arguments"],
         )
         uploads.withhold(is_offline=is_offline)
-        self.load(["shardsim.launch.rank"], optional=False)
+        self.load(["shardsim.rank"], optional=False)
         self.load(survey.names, optional=True)
         # A configuration's class may be all that a script says of the model that it builds.
         configs = [name for name in survey.names if re.match(r"transformers\.\w+Config$", name)]
@@ -118,5 +102,5 @@ class Libraries:
         )
         self.poisoner.byte = link.poison
         accommodations.in_rank(link)
-        importlib.import_module(place["role"]).serve(link, terminal)
+        importlib.import_module("shardsim.rank").serve(link, place["settings"], terminal)
         os._exit(0)

@@ -4,7 +4,8 @@ import os
 from typing import NoReturn
 
 from shardsim import failures
-from shardsim.channel import Bytes, Channel, Message
+from shardsim.channel import Bytes, Channel
+from shardsim.protocol import Message
 
 
 class Link:
@@ -33,11 +34,11 @@ class Link:
         with self.channel.lock:
             self.channel.send(message, *parts)
             answer, payload = self.channel.receive()
-        if answer.get("stop"):
+        if answer.get("do") == "stop":
             self.leave({"do": "stack", "text": failures.current_stack()})
         return answer, payload
 
-    def leave(self, last_words: Message) -> NoReturn:
+    def leave(self, final_message: Message) -> NoReturn:
         failures.flush_output()
-        self.tell(last_words)
+        self.tell(final_message)
         os._exit(0)

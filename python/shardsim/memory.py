@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,10 @@ def _view(address: int, size: int) -> memoryview:
 def bytes_of(tensor: torch.Tensor) -> bytes:
     dense = tensor.detach().contiguous()
     return bytes(_view(dense.data_ptr(), dense.nbytes))
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    return zlib.crc32(bytes_of(tensor))
 
 
 def tensor_of(data: memoryview, dtype: torch.dtype) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Ends the host's children, and removes what they leave behind."""
+"""Ends the fork server's children, and removes what they leave behind."""
 
 import contextlib
 import ctypes

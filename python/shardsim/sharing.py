@@ -1,4 +1,4 @@
-"""Keeps the host's pages shared among its ranks. One write to a page gives a rank its own copy."""
+"""Keeps the fork server's pages shared among its ranks. A write gives a rank its own copy."""
 
 import ctypes
 import gc

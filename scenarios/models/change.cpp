@@ -1,71 +1,86 @@
 #include "scenarios/models/change.h"
 
-#include <limits>
+#include <algorithm>
 
-#include "scenarios/models/lora_config.h"
-#include "scenarios/models/peft_folder.h"
-#include "support/formats/document.h"
+#include "scenarios/models/lora_spec.h"
+#include "support/text.h"
 
 namespace shardsim::models {
-namespace {
 
-using formats::Value;
+Weights Plan::values() const {
+  Weights all(origins.size());
+  for (size_t i = 0; i < origins.size(); ++i) {
+    if (origins[i].values) all[i] = origins[i].values();
+  }
+  return all;
+}
 
-void require_no_settings(const Value& entry) {
-  if (entry.kind() != Value::Kind::null && (!entry.is_map() || !entry.entries().empty())) {
-    entry.fail("'" + entry.key() + "' takes no settings; write '" + entry.key() + ": {}'");
+Planner::Planner(const ModelSpec& model, std::string_view operation, formats::Location location,
+                 Random random)
+    : before(model),
+      old_position(parameters_of(model)),
+      plan{model},
+      operation_(operation),
+      location_(std::move(location)),
+      random_(random) {
+  keep_by_name();
+}
+
+CausalLmSpec& Planner::language_model() {
+  auto* lm = std::get_if<CausalLmSpec>(&plan.after);
+  if (lm == nullptr) {
+    fail(concat("'", operation_, "' needs a causal_lm, and this model is a probe"));
+  }
+  return *lm;
+}
+
+void Planner::keep_by_name() {
+  plan.origins.clear();
+  for (const ParameterSpec& parameter : parameters_of(plan.after)) {
+    const int from = old_position(parameter.name);
+    plan.origins.push_back({.from = from, .in_place = from >= 0});
   }
 }
 
-AddLora parse_add_lora(const Value& entry) {
-  if (entry.is_map()) {
-    return {std::make_shared<const LoraConfig>(parse_lora_config(entry, /*written_by_hand=*/true))};
+void Planner::set_trainable(const std::string& name, bool trainable) {
+  const auto is_meant = [path = own_spelling(name)](const std::string& it) {
+    return is_within(it, path);
+  };
+  bool found = false;
+  for (ParameterSpec& parameter : parameters_of(plan.after)) {
+    if (std::ranges::none_of(parameter.names(), is_meant)) continue;
+    found = true;
+    parameter.trainable = trainable;
+    parameter.frozen_by_lora = false;
   }
-  if (!entry.is_scalar() || !std::filesystem::is_directory(entry.existing_path())) {
-    entry.fail_expecting("the keys of an adapter_config.json, or the path of an adapter folder");
-  }
-  const std::filesystem::path folder = entry.existing_path();
-  return {std::make_shared<const LoraConfig>(parse_lora_config(
-              formats::read_document(folder / adapter_config_file), /*written_by_hand=*/false)),
-          folder};
+  if (!found) fail_unknown(name, "parameter or module");
 }
 
-SetTrainable parse_names(const Value& entry) {
-  SetTrainable change{.trainable = entry.key() == "unfreeze"};
-  for (const Value& name : entry.is_scalar() ? std::span(&entry, 1) : entry.items()) {
-    change.names.push_back(name.text());
+std::function<std::vector<float>()> Planner::seeded(const ParameterSpec& parameter, int64_t numel,
+                                                    const Draw& draw) const {
+  return [numel, draw, dtype = parameter.dtype, start = random_.fork(parameter.name)] {
+    Random random = start;
+    std::vector<float> values(numel);
+    for (float& value : values) value = round_to(dtype, static_cast<float>(draw(random)));
+    return values;
+  };
+}
+
+std::string Planner::own_spelling(const std::string& name) const {
+  return std::holds_alternative<CausalLmSpec>(before) ? without_peft_wrappers(name) : name;
+}
+
+void Planner::fail_unknown(const std::string& name, std::string_view kind) const {
+  formats::Names known;
+  for (const ParameterSpec& parameter : parameters_of(before)) {
+    known.emplace_back(parameter.name);
   }
-  return change;
+  fail(concat("the model has no ", kind, " '", name, "' at this point; the nearest is '",
+              nearest(name, known), "'"));
 }
 
-Edit parse_edit(const Value& entry) {
-  entry.allow_only({"parameter", "fill", "rank"});
-  constexpr double largest = std::numeric_limits<float>::max();
-  const Value* rank = entry.find("rank");
-  return {
-      entry.at("parameter").text(), static_cast<float>(entry.at("fill").number(-largest, largest)),
-      rank != nullptr ? static_cast<int>(rank->integer(0, std::numeric_limits<int>::max())) : 0};
-}
-
-}  // namespace
-
-formats::Names change_names() {
-  return {"resize_embeddings", "rebuild_head", "add_lora", "merge_lora", "freeze",
-          "unfreeze",          "edit"};
-}
-
-Change parse_change(const Value& entry) {
-  const std::string& key = entry.key();
-  const formats::Location location = entry.location();
-  if (key == "resize_embeddings") {
-    return {ResizeEmbeddings{entry.integer(1, CausalLmSpec::max_width)}, location};
-  }
-  if (key == "add_lora") return {parse_add_lora(entry), location};
-  if (key == "freeze" || key == "unfreeze") return {parse_names(entry), location};
-  if (key == "edit") return {parse_edit(entry), location};
-  require_no_settings(entry);
-  if (key == "rebuild_head") return {RebuildHead{}, location};
-  return {MergeLora{}, location};
+void Planner::fail(const std::string& cause) const {
+  throw formats::InputError(location_, cause);
 }
 
 }  // namespace shardsim::models

@@ -1,45 +1,14 @@
-// Model surgery as data: what a scenario asks for, and the plan that follows from it.
+// Model surgery as data: a plan that a target carries out, and that the checks follow.
 #pragma once
 
-#include <filesystem>
 #include <functional>
-#include <memory>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "scenarios/models/model_spec.h"
 #include "support/random.h"
 
 namespace shardsim::models {
-
-struct ResizeEmbeddings {
-  int64_t vocabulary = 0;
-};
-struct RebuildHead {};
-struct AddLora {
-  std::shared_ptr<const LoraConfig> config;
-  std::filesystem::path folder;  // Empty for seeded values.
-};
-struct MergeLora {};
-struct SetTrainable {
-  std::vector<std::string> names;  // Of parameters or modules.
-  bool trainable = false;
-};
-struct Edit {
-  std::string parameter;
-  float fill = 0;
-  int rank = 0;
-};
-
-struct Change {
-  std::variant<ResizeEmbeddings, RebuildHead, AddLora, MergeLora, SetTrainable, Edit> what;
-  formats::Location location;
-};
-
-// From an item of a scenario's program, whose key is one of change_names().
-Change parse_change(const formats::Value& entry);
-formats::Names change_names();
 
 // How a parameter of the changed model comes about.
 struct Origin {
@@ -71,8 +40,38 @@ struct Plan {
   Weights values() const;
 };
 
-// Throws InputError if the change does not suit the model.
-Plan plan_change(const ModelSpec& before, const Change& change, Random random);
+// With which an operation writes its plan. That starts as one that changes nothing.
+class Planner {
+ public:
+  using Draw = std::function<double(Random&)>;
+
+  // The operation's name and place are for errors.
+  Planner(const ModelSpec& model, std::string_view operation, formats::Location location,
+          Random random);
+
+  // Of the new model. Throws InputError for a probe.
+  CausalLmSpec& language_model();
+  // After the new model's parameters have changed: each is the old one of its name, if any.
+  void keep_by_name();
+  // Of a parameter, or of all those in a module.
+  void set_trainable(const std::string& name, bool trainable);
+  std::function<std::vector<float>()> seeded(const ParameterSpec& parameter, int64_t numel,
+                                             const Draw& draw) const;
+  // A user may write a name as PEFT shows it.
+  std::string own_spelling(const std::string& name) const;
+
+  [[noreturn]] void fail_unknown(const std::string& name, std::string_view kind) const;
+  [[noreturn]] void fail(const std::string& cause) const;
+
+  const ModelSpec& before;
+  const Positions old_position;
+  Plan plan;
+
+ private:
+  std::string_view operation_;
+  formats::Location location_;
+  Random random_;
+};
 
 // All that changes have made of a model but its values, as JSON, and the way back from it.
 std::string structure_of(const ModelSpec& spec);

@@ -1,7 +1,6 @@
 // All that can be known of a model without LibTorch.
 #pragma once
 
-#include <string>
 #include <variant>
 #include <vector>
 

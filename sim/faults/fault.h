@@ -1,52 +1,15 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <optional>
-#include <string_view>
 #include <variant>
 
 #include "engine/platform/platform.h"
+#include "sim/disk.h"
 
 namespace shardsim::sim {
-
-enum class FaultKind {
-  straggle,
-  nonfinite_gradient,
-  crash,
-  hang,
-  link_down,
-  out_of_memory,
-  disk_full,
-  io_error,
-  power_loss,
-  corrupt_file,
-  missing_file,
-  bit_flip,
-  skip_collective
-};
-
-inline constexpr auto fault_names = std::to_array<std::string_view>(
-    {"straggle", "nonfinite_gradient", "crash", "hang", "link_down", "out_of_memory", "disk_full",
-     "io_error", "power_loss", "corrupt_file", "missing_file", "bit_flip", "skip_collective"});
-
-inline std::string_view name_of(FaultKind kind) {
-  return fault_names[static_cast<size_t>(kind)];
-}
-
-inline bool stops_the_job(FaultKind kind) {
-  return kind >= FaultKind::crash && kind <= FaultKind::power_loss;
-}
-inline bool damages_a_file(FaultKind kind) {
-  return kind == FaultKind::corrupt_file || kind == FaultKind::missing_file;
-}
-inline bool affects_only_files(FaultKind kind) {
-  return kind == FaultKind::disk_full || kind == FaultKind::io_error || damages_a_file(kind);
-}
-// No engine can promise anything about these. A check has to notice them.
-inline bool is_silent(FaultKind kind) {
-  return kind == FaultKind::bit_flip || kind == FaultKind::skip_collective;
-}
 
 // The calls that a rank makes to its platform, as far as faults tell them apart.
 enum class Call {
@@ -64,22 +27,82 @@ enum class Call {
   remove,
 };
 
-bool can_fire_at(FaultKind kind, Call call);
+// What a correct job does after a fault.
+enum class Promise {
+  same_result,
+  skipped_step,
+  stop,          // Every other rank gets an error that names this one.
+  refused_load,  // Of the checkpoint that the file belongs to.
+  none,          // It is silent, so a check has to notice it.
+};
+
+// The call at which a fault fires. The fault throws, spoils an argument, or sets an effect.
+struct Injection {
+  // The rank's process ends after so long, and nothing more gets out of it.
+  struct Death {
+    std::string how;
+    Seconds after{};
+  };
+
+  Call call = Call::start;
+  const Collective* collective = nullptr;
+  ConstElements parameter;
+  std::filesystem::path file;
+  const Platform* platform = nullptr;
+  Seconds timeout{};  // Of the rank's collectives.
+
+  std::optional<Death> death;
+  bool drops_collective = false;
+  std::function<void(int64_t offset_bytes, std::span<std::byte> bytes)> after_read;  // Of `file`.
+};
+
+struct FiredFault;
+
+// Each file of kinds/ describes one.
+struct FaultKind {
+  std::string_view name;
+  Promise promise = Promise::stop;
+  std::vector<Call> calls;  // At which it can fire. Empty for all.
+  void (*inject)(Injection&) = nullptr;
+  // What it does to the disk that the ranks share, once they are at rest.
+  void (*change_disk)(Disk&, const FiredFault&, const Random&) = nullptr;
+  std::string_view noticed_by;  // The check, for a silent one.
+  std::string_view drawn_at;    // If a generated scenario may put it in one place only.
+
+  bool can_fire_at(Call call) const { return calls.empty() || std::ranges::count(calls, call) > 0; }
+  bool affects_only_files() const {
+    return !calls.empty() && std::ranges::min(calls) >= Call::create;
+  }
+  bool needs_disk() const { return affects_only_files() || change_disk != nullptr; }
+};
+
+// Those that sim/CMakeLists.txt lists.
+const std::vector<FaultKind>& fault_kinds();
 
 struct Fault {
-  FaultKind kind = FaultKind::crash;
+  const FaultKind* kind = nullptr;
   int rank = 0;
   std::optional<int64_t> step;
-  // From here on, it strikes the operation's first call that it can. A number counts the rank's
+  // From here on, it fires at the operation's first call that suits it. A number counts the rank's
   // calls: of that step if there is one, and otherwise of the run.
   std::variant<std::monostate, CollectiveKind, Phase, int64_t> at;
 };
 
-// A fault that has fired.
 struct FiredFault {
   size_t index = 0;  // In the list of faults.
   Fault fault;
-  std::filesystem::path file;  // That it damages.
+  std::filesystem::path file;  // That the call was about.
+
+  // For another process, which has the list of faults too.
+  void serialize(auto& archive) {
+    std::string path = file;
+    archive(index, path);
+    file = path;
+  }
+  Promise promise() const { return fault.kind->promise; }
+  bool is_on(Disk& disk) const {
+    return std::ranges::count(disk.list(file.parent_path()), file.filename().string()) > 0;
+  }
 };
 
 }  // namespace shardsim::sim

@@ -7,7 +7,7 @@
 namespace shardsim::sim {
 
 // One rank's platform in one job, with the trigger's faults put in. It needs nothing of the
-// simulator, but the platform must have a clock.
+// simulator, but the platform must have a clock and an observer.
 class FaultyPlatform final : private Communicator,
                              private Memory,
                              private Observer,
@@ -35,10 +35,10 @@ class FaultyPlatform final : private Communicator,
   void free(void* block) noexcept override { real_.memory.free(block); }
 
   void on_phase(int64_t step, Phase phase) override;
-  void on_pin(std::span<const std::string_view> names) override;
-  void on_event(Event event) override;
+  void on_pin(std::span<const std::string_view> names) override { observer_.on_pin(names); }
+  void on_event(Event event) override { observer_.on_event(event); }
   void on_use(const ParameterUse& use) override;
-  void on_shard(const ShardView& shard) override;
+  void on_shard(const ShardView& shard) override { observer_.on_shard(shard); }
 
   std::unique_ptr<WritableFile> create(const std::filesystem::path& path) override;
   std::unique_ptr<ReadableFile> open(const std::filesystem::path& path) override;
@@ -47,20 +47,14 @@ class FaultyPlatform final : private Communicator,
   void remove(const std::filesystem::path& path) override;
   void sync_folder(const std::filesystem::path& folder) override;
 
-  // Carries out the faults that need nothing of the call, and returns any other.
-  std::optional<FaultKind> pass(Call call, std::optional<CollectiveKind> collective = {},
-                                const std::filesystem::path& file = {});
-  // The same for a call of the storage, whose failures it throws too.
-  std::optional<FaultKind> pass_to_disk(Call call, const std::filesystem::path& file);
-  [[noreturn]] void die(const std::string& how);
+  // Injects the fault that is due at this call, if any. The caller carries out what that leaves.
+  Injection pass(Injection call);
 
   Platform real_;
+  Observer& observer_ = *real_.observer;
   Trigger& trigger_;
   Seconds timeout_{};
   std::string death_;  // Once it is set, nothing more gets out.
 };
-
-// Leaves a struck file as the fault says, once no rank is using the storage.
-void damage_file(Storage& storage, const FiredFault& firing);
 
 }  // namespace shardsim::sim

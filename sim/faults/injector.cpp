@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "sim/faults/faulty_platform.h"
-
 namespace shardsim::sim {
 
 void Injector::begin(int ranks, int64_t step, int64_t other_step) {
@@ -24,16 +22,13 @@ std::vector<FiredFault> Injector::fired() const {
   return fired;
 }
 
-// The power fails once the other ranks have gone as far as they can without the struck one. That is
-// one of the possible schedules, and the same under any number of jobs.
-void apply_to_disk(std::span<const FiredFault> fired, Disk& disk, Random random) {
-  for (const FiredFault& firing : fired) {
-    if (firing.fault.kind != FaultKind::power_loss) continue;
-    const auto* call = std::get_if<int64_t>(&firing.fault.at);
-    disk.lose_power(random.fork("power").fork(firing.index).fork(call != nullptr ? *call : 0));
-  }
-  for (const FiredFault& firing : fired) {
-    if (damages_a_file(firing.fault.kind)) damage_file(disk, firing);
+// In the order of the kinds, so that a loss of power cannot undo the damage to a file.
+void apply_to_disk(std::span<const FiredFault> fired, Disk& disk, const Random& random) {
+  for (const FaultKind& kind : fault_kinds()) {
+    for (const FiredFault& each : fired) {
+      if (each.fault.kind == &kind && kind.change_disk != nullptr)
+        kind.change_disk(disk, each, random);
+    }
   }
 }
 

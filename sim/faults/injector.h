@@ -14,7 +14,7 @@ class Injector {
   Injector(std::span<const Fault> faults, Trigger::Survey survey)
       : faults_(faults), survey_(std::move(survey)) {}
 
-  // Around each operation, while the ranks are at rest. `strikes` are those that fired in it.
+  // Around each operation, while the ranks are at rest. `fired` are those of the last.
   void begin(int ranks, int64_t step, int64_t other_step);
   std::vector<FiredFault> fired() const;
 
@@ -27,7 +27,7 @@ class Injector {
   std::map<int, Trigger> triggers_;
 };
 
-// What an operation's strikes do to the disk that all ranks share, once those are at rest.
-void apply_to_disk(std::span<const FiredFault> fired, Disk& disk, Random random);
+// What an operation's faults do to the disk that all ranks share, once those are at rest.
+void apply_to_disk(std::span<const FiredFault> fired, Disk& disk, const Random& random);
 
 }  // namespace shardsim::sim

@@ -11,35 +11,10 @@ bool means_the_step_itself(const Fault& fault) {
   if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) {
     return *kind != CollectiveKind::broadcast;
   }
-  return std::holds_alternative<std::monostate>(fault.at) && !affects_only_files(fault.kind);
+  return std::holds_alternative<std::monostate>(fault.at) && !fault.kind->affects_only_files();
 }
 
 }  // namespace
-
-bool can_fire_at(FaultKind kind, Call call) {
-  const bool writes = call == Call::create || call == Call::write;
-  switch (kind) {
-    case FaultKind::nonfinite_gradient:
-      return call == Call::start_gradients || call == Call::start_gradients_alone;
-    case FaultKind::skip_collective:
-      return call == Call::start || call == Call::start_gradients;
-    case FaultKind::link_down:
-      return call <= Call::wait;
-    case FaultKind::out_of_memory:
-      return call == Call::allocate;
-    case FaultKind::bit_flip:
-      return call == Call::use;
-    case FaultKind::disk_full:
-      return writes;
-    case FaultKind::io_error:
-      return writes || call == Call::open || call == Call::read;
-    case FaultKind::corrupt_file:
-    case FaultKind::missing_file:
-      return call == Call::create || call == Call::open;
-    default:
-      return true;
-  }
-}
 
 Trigger::Trigger(int rank, std::span<const Fault> faults, Survey survey)
     : rank_(rank), survey_(std::move(survey)) {
@@ -55,20 +30,20 @@ void Trigger::begin(int64_t step, int64_t other_step) {
   for (Pending& each : pending_) each.armed = false;
 }
 
-std::optional<FaultKind> Trigger::on_call(Call call, std::optional<CollectiveKind> collective,
-                                          const std::filesystem::path& file) {
-  for (Pending& each : pending_) each.armed = each.armed || reaches(each.firing.fault, collective);
-  if (survey_) survey_(rank_, calls_, call);
+const FaultKind* Trigger::on_call(const Injection& call) {
+  for (Pending& each : pending_)
+    each.armed = each.armed || reaches(each.firing.fault, call.collective);
+  if (survey_) survey_(rank_, calls_, call.call);
   ++calls_;
   ++calls_by_step_[steps_[0]];
   if (steps_[1] != steps_[0]) ++calls_by_step_[steps_[1]];
 
   const auto due = std::ranges::find_if(pending_, [&](const Pending& each) {
-    return each.armed && can_fire_at(each.firing.fault.kind, call);
+    return each.armed && each.firing.fault.kind->can_fire_at(call.call);
   });
-  if (due == pending_.end()) return std::nullopt;
+  if (due == pending_.end()) return nullptr;
   FiredFault& firing = fired_.emplace_back(due->firing);
-  firing.file = file;
+  firing.file = call.file;
   pending_.erase(due);
   return firing.fault.kind;
 }
@@ -79,12 +54,14 @@ void Trigger::on_rename(const std::filesystem::path& from, const std::filesystem
   }
 }
 
-bool Trigger::reaches(const Fault& fault, std::optional<CollectiveKind> collective) const {
+bool Trigger::reaches(const Fault& fault, const Collective* collective) const {
   if (fault.step && std::ranges::count(steps_, *fault.step) == 0) return false;
   if (fault.step && means_the_step_itself(fault) && !in_pass() && phase_ != Phase::optimizer) {
     return false;
   }
-  if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) return collective == *kind;
+  if (const auto* kind = std::get_if<CollectiveKind>(&fault.at)) {
+    return collective != nullptr && collective->kind == *kind;
+  }
   if (const auto* phase = std::get_if<Phase>(&fault.at)) return phase_ == *phase;
   const auto* index = std::get_if<int64_t>(&fault.at);
   if (index == nullptr || !fault.step) return index == nullptr || *index == calls_;

@@ -22,9 +22,8 @@ class Trigger {
   void enter(Phase phase) { phase_ = phase; }
   bool in_pass() const { return phase_ == Phase::forward || phase_ == Phase::backward; }
 
-  // The fault that strikes this call, if any. `file` is the one that the call is about.
-  std::optional<FaultKind> on_call(Call call, std::optional<CollectiveKind> collective,
-                                   const std::filesystem::path& file);
+  // The fault that fires at this call, or null.
+  const FaultKind* on_call(const Injection& call);
   void on_rename(const std::filesystem::path& from, const std::filesystem::path& to);
 
   // Of the current operation.
@@ -36,7 +35,7 @@ class Trigger {
     bool armed = false;
   };
 
-  bool reaches(const Fault& fault, std::optional<CollectiveKind> collective) const;
+  bool reaches(const Fault& fault, const Collective* collective) const;
 
   int rank_;
   Survey survey_;

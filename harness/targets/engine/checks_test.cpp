@@ -1,6 +1,5 @@
 // Each check must fail on a run that is really wrong: the engine is given a platform that
 // misbehaves, or other settings than the ones that it is judged by.
-#include "harness/checks/checks.h"
 
 #include <cmath>
 #include <cstring>
@@ -71,21 +70,22 @@ float* input_of(const Collective& collective) {
 class Checks : public testing::Test {
  protected:
   // Runs `actual` with rank 1 sabotaged, and judges it as `claimed`.
-  Finding first_finding(Check check, const ScenarioText& claimed, const ScenarioText& actual) {
+  Finding first_finding(std::string_view check, const ScenarioText& claimed,
+                        const ScenarioText& actual) {
     const Scenario run = actual.parse();
     const auto wrap = [&](const Platform& platform) {
       return platform.communicator.rank() == 1 ? saboteur.wrap(platform) : platform;
     };
     const Report report =
-        run_scenario(claimed.parse(), *make_engine_target(run, {.jobs = 2, .wrap = wrap}),
+        run_scenario(claimed.parse(), *make_engine_executor(run, {.jobs = 2, .wrap = wrap}),
                      {.jobs = 2, .out = out.path()});
     EXPECT_EQ(report.verdict(), Verdict::fail);
     const Finding& finding = report.results.findings.at(0);
-    EXPECT_EQ(name_of(finding.check), name_of(check)) << finding.message;
+    EXPECT_EQ(finding.check, check) << finding.message;
     return finding;
   }
 
-  Finding first_finding(Check check, const ScenarioText& text = {}) {
+  Finding first_finding(std::string_view check, const ScenarioText& text = {}) {
     return first_finding(check, text, text);
   }
 
@@ -105,7 +105,7 @@ void flip_last_bit(float& value) {
 
 TEST_F(Checks, WeightsSeesTheLastBitOfOneGatheredElement) {
   spoil("secondary shards", flip_last_bit);
-  const Finding finding = first_finding(Check::weights, {.zero = "zero_hpz_partition_size: 2"});
+  const Finding finding = first_finding("weights", {.zero = "zero_hpz_partition_size: 2"});
   EXPECT_THAT(finding.ranks, ElementsAre(1));
   EXPECT_EQ(finding.parameter, "a.w");
   EXPECT_THAT(finding.message, HasSubstr("secondary shards of ranks 0-1"));
@@ -113,17 +113,17 @@ TEST_F(Checks, WeightsSeesTheLastBitOfOneGatheredElement) {
 
 TEST_F(Checks, WeightsSeesAFailedInitialBroadcast) {
   saboteur.after_wait = [](const Collective& collective) { output_of(collective)[5] = 0; };
-  EXPECT_THAT(first_finding(Check::weights).message, HasSubstr("element 5 of the initial weight"));
+  EXPECT_THAT(first_finding("weights").message, HasSubstr("element 5 of the initial weight"));
 }
 
 TEST_F(Checks, GradientsSeesAnErrorOfOnePartInTenThousand) {
   spoil("gradients", [](float& value) { value *= 1.0001F; });
-  EXPECT_THAT(first_finding(Check::gradients).ranks, ElementsAre(1));
+  EXPECT_THAT(first_finding("gradients").ranks, ElementsAre(1));
 }
 
 TEST_F(Checks, GradientsNeverPassesNaN) {
   spoil("gradients", [](float& value) { value = std::nanf(""); });
-  EXPECT_THAT(first_finding(Check::gradients).message, HasSubstr("is nan"));
+  EXPECT_THAT(first_finding("gradients").message, HasSubstr("is nan"));
 }
 
 TEST_F(Checks, GradientsSeesOneRankOf2048Missing) {
@@ -133,38 +133,37 @@ TEST_F(Checks, GradientsSeesOneRankOf2048Missing) {
                   collective.count * collective.group.size, 0);
     }
   };
-  EXPECT_EQ(first_finding(Check::gradients, {.dp = 2048}).step, 0);
+  EXPECT_EQ(first_finding("gradients", {.dp = 2048}).step, 0);
 }
 
 TEST_F(Checks, GradientsSeesAWrongNorm) {
   saboteur.after_wait = [](const Collective& collective) {
     if (collective.dtype == DType::f64) *static_cast<double*>(collective.output) *= 1.001;
   };
-  EXPECT_THAT(first_finding(Check::gradients).message, HasSubstr("the gradient norm is"));
+  EXPECT_THAT(first_finding("gradients").message, HasSubstr("the gradient norm is"));
 }
 
 TEST_F(Checks, GradientsSeesALayerThatRanInTheWrongStep) {
   const ScenarioText always{.layers = "{name: a, params: {w: [4]}}"};
   const ScenarioText once{.layers = "{name: a, params: {w: [4]}, when: {steps: [0]}}"};
-  EXPECT_EQ(first_finding(Check::gradients, once, always).step, 1);
+  EXPECT_EQ(first_finding("gradients", once, always).step, 1);
 }
 
 TEST_F(Checks, UpdateSeesEachSettingBeingSlightlyOff) {
   const auto with = [](const std::string& type, const std::string& params) {
     return ScenarioText{.config = concat("optimizer: {type: ", type, ", params: {", params, "}}")};
   };
-  first_finding(Check::update, with("AdamW", "lr: 1e-3"), with("AdamW", "lr: 1.001e-3"));
-  first_finding(Check::update, with("AdamW", "weight_decay: 0.01"), with("AdamW", ""));
-  first_finding(Check::update, with("AdamW", "betas: [0.9, 0.999]"),
+  first_finding("update", with("AdamW", "lr: 1e-3"), with("AdamW", "lr: 1.001e-3"));
+  first_finding("update", with("AdamW", "weight_decay: 0.01"), with("AdamW", ""));
+  first_finding("update", with("AdamW", "betas: [0.9, 0.999]"),
                 with("AdamW", "betas: [0.9, 0.9991]"));
-  first_finding(Check::update, with("AdamW", "eps: 1e-8"), with("AdamW", "eps: 1e-5"));
-  first_finding(Check::update, with("Adam", "weight_decay: 0.1"),
+  first_finding("update", with("AdamW", "eps: 1e-8"), with("AdamW", "eps: 1e-5"));
+  first_finding("update", with("Adam", "weight_decay: 0.1"),
                 with("Adam", "weight_decay: 0.1, adam_w_mode: false"));
-  first_finding(Check::update, {.config = "gradient_clipping: 0.01"},
+  first_finding("update", {.config = "gradient_clipping: 0.01"},
                 {.config = "gradient_clipping: 0.01001"});
   EXPECT_EQ(
-      first_finding(Check::update, with("SGD", "momentum: 0.9"), with("SGD", "momentum: 0.901"))
-          .step,
+      first_finding("update", with("SGD", "momentum: 0.9"), with("SGD", "momentum: 0.901")).step,
       1);
 }
 
@@ -175,7 +174,7 @@ TEST_F(Checks, CollectivesNamesTheRankAndTheLayerThatDiffer) {
     const std::string twin = "{name: twin, params: {w: [4]}}";
     for (const std::string& layers : {concat(odd, ", ", twin), concat(twin, ", ", odd)}) {
       const ScenarioText text{.dp = dp, .zero = zero, .layers = layers, .program = "train: 3"};
-      const Finding finding = first_finding(Check::collectives, text);
+      const Finding finding = first_finding("collectives", text);
       EXPECT_THAT(finding.ranks, ElementsAre(culprit)) << text.yaml();
       EXPECT_EQ(finding.parameter, "odd.w") << text.yaml();
     }
@@ -196,7 +195,7 @@ TEST_F(Checks, CollectivesSeesADifferenceThatTheCacheHides) {
       "[1]}}";
   for (const char* program : {"train: 1", "evaluate: 1"}) {
     const Finding finding =
-        first_finding(Check::collectives, {.zero = "", .layers = layers, .program = program});
+        first_finding("collectives", {.zero = "", .layers = layers, .program = program});
     EXPECT_THAT(finding.ranks, ElementsAre(1));
     EXPECT_EQ(finding.parameter, "odd.w");
   }
@@ -216,21 +215,21 @@ TEST_F(Checks, ARunThatLeavesTheRangeOfFp32IsInconclusive) {
 
 TEST_F(Checks, BuffersSeesAMissingWait) {
   saboteur.never_waits_for = "weights";
-  const Finding finding = first_finding(Check::buffers);
+  const Finding finding = first_finding("buffers");
   EXPECT_THAT(finding.ranks, ElementsAre(1));
   EXPECT_THAT(finding.message, HasSubstr("before the wait for all_gather of weights"));
 }
 
 TEST_F(Checks, MemorySeesALeak) {
   saboteur.leaks = MemoryKind::gathered;
-  const Finding finding = first_finding(Check::memory);
+  const Finding finding = first_finding("memory");
   EXPECT_THAT(finding.ranks, ElementsAre(1));
   EXPECT_THAT(finding.message, HasSubstr("bytes of gathered parameters"));
 }
 
 TEST_F(Checks, MemorySeesABrokenBudget) {
   const Finding finding = first_finding(
-      Check::memory, {.zero = "param_persistence_threshold: 0, max_live_parameters: 15"}, {});
+      "memory", {.zero = "param_persistence_threshold: 0, max_live_parameters: 15"}, {});
   EXPECT_THAT(finding.message, HasSubstr("had 16 elements gathered"));
 }
 
@@ -250,7 +249,7 @@ TEST_F(Checks, ExportSeesAWrongValue) {
   saboteur.before_start = [](const Collective& collective) {
     if (collective.purpose == "shards") flip_last_bit(*input_of(collective));
   };
-  EXPECT_THAT(first_finding(Check::exported, {.program = "export: m"}).message,
+  EXPECT_THAT(first_finding("export", {.program = "export: m"}).message,
               HasSubstr("element 4 of the exported weight"));
 }
 
@@ -258,9 +257,9 @@ TEST_F(Checks, ExportSeesAWrongShape) {
   run_scenario(
       ScenarioText{.layers = "{name: a, params: {w: [1]}}", .program = "export: m"}.parse(),
       {.out = out.path()});
-  Results results;
-  check_export(ScenarioText{.layers = "{name: a, params: {w: []}}"}.parse().job, {}, {{0}},
-               out.path() / "m", results);
+  const Results results =
+      judge("export", ScenarioText{.layers = "{name: a, params: {w: []}}"}.parse().job,
+            {Activity::export_model}, {.folder = out.path() / "m"}, {{{0}}});
   EXPECT_THAT(results.findings.at(0).message, HasSubstr("'a.w' is [1]"));
 }
 
@@ -268,7 +267,7 @@ TEST_F(Checks, ExportSeesAnAdapterThatLeavesOutAChangedWeight) {
   const Scenario scenario = small_llama("add_lora: {}, export: m").parse();
   run_scenario(scenario, {.out = out.path()});
   Timeline timeline(scenario.job);
-  const models::Plan plan = timeline.plan(scenario.program[0].change);
+  const models::Plan plan = timeline.plan(scenario.program[0]);
   timeline.follow(scenario.program[0], 1);
   const models::Weights base = models::initial_weights(scenario.job.model, 0);
   models::Weights live = plan.values();
@@ -276,8 +275,9 @@ TEST_F(Checks, ExportSeesAnAdapterThatLeavesOutAChangedWeight) {
     if (plan.origins[p].in_place) live[p] = base[plan.origins[p].from];
   }
   live.back()[3] += 1;
-  Results results;
-  check_export(timeline.job(), scenario.job.model, live, out.path() / "m", results);
+  const Results results =
+      judge("export", timeline.job(), {Activity::export_model},
+            {.earlier_model = scenario.job.model, .folder = out.path() / "m"}, {live});
   EXPECT_EQ(results.findings.at(0).parameter, "lm_head.weight");
 }
 
@@ -291,12 +291,12 @@ TEST_F(Checks, GradientsSeesOneWrongCodeOfQgz) {
   const ScenarioText text{.dp = 64,
                           .zero = "zero_quantized_gradients: true",
                           .layers = "{name: a, params: {w: [64, 256]}}"};
-  EXPECT_THAT(first_finding(Check::gradients, text).message,
+  EXPECT_THAT(first_finding("gradients", text).message,
               HasSubstr("element 257 of the quantized gradient"));
 }
 
 TEST_F(Checks, WeightsSeesAWrongShape) {
-  EXPECT_EQ(first_finding(Check::weights, {.layers = "{name: a, params: {w: []}}"},
+  EXPECT_EQ(first_finding("weights", {.layers = "{name: a, params: {w: []}}"},
                           {.layers = "{name: a, params: {w: [1]}}"})
                 .message,
             "it is trainable fp32 [1], expected trainable fp32 []");
@@ -306,8 +306,8 @@ TEST_F(Checks, WeightsSeesQuantizationThatIsMissingOrUnasked) {
   const ScenarioText quantized{.config = "bf16: {enabled: true}",
                                .zero = "zero_quantized_weights: true"};
   const ScenarioText exact{.config = quantized.config};
-  first_finding(Check::weights, quantized, exact);
-  first_finding(Check::weights, exact, quantized);
+  first_finding("weights", quantized, exact);
+  first_finding("weights", exact, quantized);
 }
 
 TEST_F(Checks, GradientsSeesANarrowerTypeThanWasAskedFor) {
@@ -315,9 +315,9 @@ TEST_F(Checks, GradientsSeesANarrowerTypeThanWasAskedFor) {
     return ScenarioText{.config = concat("communication_data_type: ", wire,
                                          ", data_types: {grad_accum_dtype: ", accumulator, "}")};
   };
-  first_finding(Check::gradients, with("fp32", "fp32"), with("fp16", "fp32"));
-  first_finding(Check::gradients, with("fp16", "fp16"), with("fp16", "bf16"));
-  first_finding(Check::gradients, with("bf16", "bf16"), {.zero = "zero_quantized_gradients: true"});
+  first_finding("gradients", with("fp32", "fp32"), with("fp16", "fp32"));
+  first_finding("gradients", with("fp16", "fp16"), with("fp16", "bf16"));
+  first_finding("gradients", with("bf16", "bf16"), {.zero = "zero_quantized_gradients: true"});
 }
 
 // The headline run's first step, with every rank's gradients halved on their way. The norm would
@@ -342,10 +342,10 @@ TEST_P(HalvedGradients, FailAt2048Ranks) {
     saboteur.after_wait = halve;
     return saboteur.wrap(platform);
   };
-  const Report report =
-      run_scenario(scenario, *make_engine_target(scenario, {.jobs = 2, .wrap = wrap}), {.jobs = 2});
+  const Report report = run_scenario(
+      scenario, *make_engine_executor(scenario, {.jobs = 2, .wrap = wrap}), {.jobs = 2});
   const Finding& finding = report.results.findings.at(0);
-  EXPECT_EQ(name_of(finding.check), "gradients");
+  EXPECT_EQ(finding.check, "gradients");
   EXPECT_EQ(finding.step, 0);
   EXPECT_THAT(finding.message, HasSubstr("21 parameters are wrong"));
 }
@@ -369,7 +369,7 @@ TEST_F(Checks, GradientsSeesAnOverflowThatIsHiddenOrInvented) {
     };
     return each.wrap(platform);
   };
-  EXPECT_THAT(run_scenario(scenario, *make_engine_target(scenario, {.wrap = wrap}), {})
+  EXPECT_THAT(run_scenario(scenario, *make_engine_executor(scenario, {.wrap = wrap}), {})
                   .results.findings.at(0)
                   .message,
               HasSubstr("the reduced one is finite"));
@@ -379,7 +379,7 @@ TEST_F(Checks, GradientsSeesAnOverflowThatIsHiddenOrInvented) {
       Elements(collective.output, 1, collective.dtype).set(0, INFINITY);
     }
   };
-  EXPECT_THAT(first_finding(Check::gradients, calm).message, HasSubstr("is inf"));
+  EXPECT_THAT(first_finding("gradients", calm).message, HasSubstr("is inf"));
 }
 
 TEST_F(Checks, UpdateSeesAWrongScheduleOrLossScale) {
@@ -388,21 +388,21 @@ TEST_F(Checks, UpdateSeesAWrongScheduleOrLossScale) {
         .config = concat("scheduler: {type: WarmupLR, params: {warmup_num_steps: ", steps, "}}"),
         .program = "train: 3"};
   };
-  EXPECT_THAT(first_finding(Check::update, warming(1000), warming(1001)).message,
+  EXPECT_THAT(first_finding("update", warming(1000), warming(1001)).message,
               HasSubstr("the learning rate was"));
   const auto growing = [](int window) {
     return ScenarioText{
         .config = concat(
             "fp16: {enabled: true, initial_scale_power: 3, loss_scale_window: ", window, "}")};
   };
-  EXPECT_THAT(first_finding(Check::update, growing(1), growing(2)).message,
+  EXPECT_THAT(first_finding("update", growing(1), growing(2)).message,
               HasSubstr("a loss scale of 8"));
 }
 
 TEST_F(Checks, SurgerySeesAnEditThatOneRankMissed) {
   spoil("edited values", [](float& first) { (&first)[4] = 0; });
   const Finding finding =
-      first_finding(Check::surgery, {.program = "train: 1, edit: {parameter: a.w, fill: 3}"});
+      first_finding("surgery", {.program = "train: 1, edit: {parameter: a.w, fill: 3}"});
   EXPECT_THAT(finding.ranks, ElementsAre(1));
   EXPECT_EQ(finding.message, "element 4 of the changed weight is 0, expected 3");
 }
@@ -414,7 +414,7 @@ TEST_F(Checks, SurgerySeesAMomentThatAResizeLost) {
       std::fill_n(input_of(collective), collective.count, 0);
     }
   };
-  EXPECT_THAT(first_finding(Check::surgery, small_llama("train: 1, resize_embeddings: 13")).message,
+  EXPECT_THAT(first_finding("surgery", small_llama("train: 1, resize_embeddings: 13")).message,
               HasSubstr("kept second moment"));
 }
 
@@ -425,7 +425,7 @@ TEST_F(Checks, SurgerySeesAMergeThatIsSlightlyOff) {
   for (const char* dora : {"false", "true"}) {
     const ScenarioText text = small_llama(
         concat("add_lora: {init_lora_weights: false, use_dora: ", dora, "}, merge_lora: {}"));
-    EXPECT_THAT(first_finding(Check::surgery, text).message,
+    EXPECT_THAT(first_finding("surgery", text).message,
                 HasSubstr("element 5 of the merged weight"));
   }
 }
@@ -457,9 +457,9 @@ TEST_F(Checks, ResumeSeesAStaleCheckpoint) {
     platform.storage = &storage;
     return platform;
   };
-  const Report report = run_scenario(scenario, *make_engine_target(scenario, {.wrap = wrap}), {});
+  const Report report = run_scenario(scenario, *make_engine_executor(scenario, {.wrap = wrap}), {});
   ASSERT_EQ(report.results.findings.size(), 2);
-  EXPECT_EQ(report.results.findings[0].check, Check::resume);
+  EXPECT_EQ(report.results.findings[0].check, "resume");
   EXPECT_THAT(report.results.findings[0].message, HasSubstr("element 0 of the restored weight"));
   EXPECT_THAT(report.results.findings[1].message, HasSubstr("rank 0 has 0 steps"));
 }
@@ -470,13 +470,13 @@ TEST_F(Checks, ResumeSeesAStepThatDoesNotRepeatBitForBit) {
     if (++steps == 2) flip_last_bit(value);
   });
   EXPECT_THAT(
-      first_finding(Check::resume, {.program = "save: a, train: 1, restart: {}, train: 1"}).message,
+      first_finding("resume", {.program = "save: a, train: 1, restart: {}, train: 1"}).message,
       HasSubstr("other bits"));
 }
 
 TEST_F(Checks, ErrorSeesARankThatThrows) {
   saboteur.runs_out_of = MemoryKind::gathered;
-  const Finding finding = first_finding(Check::error);
+  const Finding finding = first_finding("error");
   EXPECT_THAT(finding.ranks, ElementsAre(1));
   EXPECT_THAT(finding.message, HasSubstr("bad_alloc"));
 }

@@ -1,30 +1,23 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include "harness/exporter.h"
+#include "harness/targets/exporter.h"
 #include "scenarios/models/change.h"
-#include "support/archive.h"
 
 namespace shardsim::harness {
 
 // What all ranks of our engine are to do next. It can be sent to another process.
 struct Command {
-  enum class Kind { build, train, evaluate, change, gather, save, load, end };
+  Activity activity = Activity::build;  // An export only gathers.
+  int64_t number = 0;                   // Of an evaluation's pass, or of a change in the program.
+  std::vector<int> positions;           // Of the parameters to gather.
+  std::string tag;                      // Of a checkpoint.
+  std::optional<int64_t> step_left;     // By a restart.
 
-  Kind kind = Kind::build;
-  int64_t number = 0;                // Of an evaluation's pass, or of a change in the program.
-  std::vector<int> positions;        // Of the parameters to gather.
-  std::string tag;                   // Of a checkpoint.
-  std::optional<int64_t> step_left;  // By a restart.
-  bool disturbed = true;             // Whether faults may fire in the job that a load begins.
+  void serialize(auto& archive) { archive(activity, number, positions, tag, step_left); }
 };
-
-void fields(Like<Command> auto& of, auto& visit) {
-  visit(of.kind, of.number, of.positions, of.tag, of.step_left, of.disturbed);
-}
 
 // What a command needs besides, which a rank in another process works out for itself.
 struct CommandData {

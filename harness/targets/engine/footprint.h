@@ -1,8 +1,11 @@
 #pragma once
 
 #include "harness/observations/observation.h"
+#include "sim/cluster.h"
 
 namespace shardsim::harness {
+
+static_assert(scenarios::max_dp == sim::max_ranks);
 
 // About how much of this process's memory a run takes at its peak.
 double estimate_footprint_bytes(const Scenario& scenario, int jobs);

@@ -5,24 +5,13 @@
 #include <optional>
 
 #include "engine/platform/staged_communicator.h"
+#include "harness/observations/recorder.h"
 #include "harness/targets/engine/on_device.h"
 #include "harness/targets/engine/tracer.h"
 #include "scenarios/models/surgery.h"
 #include "sim/faults/faulty_platform.h"
 
 namespace shardsim::harness {
-namespace {
-
-void noting_errors(RankObservation& own, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const std::exception& error) {
-    own.error = error.what();
-    throw;
-  }
-}
-
-}  // namespace
 
 struct Rank::State {
   // From the pool's platform up to the engine's.
@@ -88,38 +77,39 @@ struct Rank::State {
   void carry_out(const Command& command, const Job& job, const CommandData& data,
                  const Platform& pool, sim::Trigger* trigger, RankObservation& own) {
     const int rank = pool.communicator.rank();
-    switch (command.kind) {
-      case Command::Kind::train:
+    switch (command.activity) {
+      case Activity::step:
         return train(job, rank, own);
-      case Command::Kind::evaluate:
+      case Activity::evaluation:
         return engine->evaluate([&] {
           own.losses.push_back(
               loss_of(job, job.evaluation_batch(command.number, rank)).item<double>());
         });
-      case Command::Kind::gather:
+      case Activity::export_model:
         return gather(command.positions, rank, data.take);
-      case Command::Kind::end:
+      case Activity::end:
         engine.reset();
         model = {};
         return;
-      case Command::Kind::build:
+      case Activity::build:
         build(job, layers_over(pool, trigger), rank == 0 ? data.values : nullptr);
         break;
-      case Command::Kind::change:
+      case Activity::change:
         models::operate(*engine, model, *data.model_before, *data.plan, *data.values, rank);
         break;
-      case Command::Kind::save:
+      case Activity::save:
         save(command.tag, job, rank);
         break;
-      case Command::Kind::load:
-        build(job, layers_over(pool, command.disturbed ? trigger : nullptr), nullptr);
+      default:  // A load or an inspection.
+        build(job, layers_over(pool, command.activity == Activity::load ? trigger : nullptr),
+              nullptr);
         engine->load(command.tag);
         break;
     }
     engine->visit_shards([&](const ShardView& shard) { observer->on_shard(shard); });
   }
 
-  const EngineTargetOptions& options;
+  const EngineOptions& options;
   const sim::MemoryUsage& host_usage;
   std::optional<CountedMemory> device_memory;
   std::optional<StagedCommunicator> staged;
@@ -131,7 +121,7 @@ struct Rank::State {
   std::optional<Engine> engine;
 };
 
-Rank::Rank(const EngineTargetOptions& options, const sim::MemoryUsage& host_usage)
+Rank::Rank(const EngineOptions& options, const sim::MemoryUsage& host_usage)
     : state_(std::make_unique<State>(options, host_usage)) {
   if (options.device != nullptr) state_->device_memory.emplace(*options.device);
 }
@@ -146,13 +136,6 @@ void Rank::carry_out(const Command& command, const Job& job, const CommandData& 
   noting_errors(own, [&] { state_->carry_out(command, job, data, platform, trigger, own); });
   own.finished = true;
   if (state_->engine) own.progress = state_->engine->progress();
-}
-
-void Rank::meet_the_others(Communicator& communicator, RankObservation& own) {
-  if (!own.finished) return;
-  noting_errors(own, [&] {
-    communicator.run({.kind = CollectiveKind::all_reduce, .group = communicator.world()});
-  });
 }
 
 const sim::MemoryUsage& Rank::usage() const {

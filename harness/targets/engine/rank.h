@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "harness/target.h"
 #include "harness/targets/engine/command.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "scenarios/job.h"
 
 namespace shardsim::harness {
@@ -13,7 +13,7 @@ namespace shardsim::harness {
 class Rank {
  public:
   // Both must outlive this. `host_usage` is that of the platform's Memory.
-  Rank(const EngineTargetOptions& options, const sim::MemoryUsage& host_usage);
+  Rank(const EngineOptions& options, const sim::MemoryUsage& host_usage);
   ~Rank();
 
   // The platform has an observer, and is the same for the whole job. If it has no device and the
@@ -21,9 +21,6 @@ class Rank {
   // throws what stopped the rank.
   void carry_out(const Command& command, const Job& job, const CommandData& data,
                  const Platform& platform, sim::Trigger* trigger, RankObservation& own);
-
-  // After a stop. A rank that got through the command hears of it at its next collective.
-  static void meet_the_others(Communicator& communicator, RankObservation& own);
 
   // What the engine holds, wherever that is.
   const sim::MemoryUsage& usage() const;

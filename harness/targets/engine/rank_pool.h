@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "harness/target.h"
 #include "harness/targets/engine/command.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "scenarios/job.h"
 #include "support/formats/input_error.h"
 
@@ -24,11 +24,10 @@ class RankPool {
 };
 
 // The scenario must outlive it.
-std::unique_ptr<RankPool> make_simulated_ranks(const Scenario& scenario,
-                                               EngineTargetOptions options);
+std::unique_ptr<RankPool> make_simulated_ranks(const Scenario& scenario, EngineOptions options);
 
 // Our engine at that pool. The scenario must outlive it.
-std::unique_ptr<Target> make_engine_target(const Scenario& scenario,
-                                           std::unique_ptr<RankPool> pool);
+std::unique_ptr<Executor> make_engine_executor(const Scenario& scenario,
+                                               std::unique_ptr<RankPool> pool);
 
 }  // namespace shardsim::harness

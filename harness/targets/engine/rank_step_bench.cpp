@@ -5,7 +5,7 @@
 
 #include <ctime>
 
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "scenarios/models/model.h"
 #include "support/formats/document.h"
 

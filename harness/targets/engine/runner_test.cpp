@@ -1,5 +1,5 @@
 // Runs that must pass, and what must not change their results.
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 
 #include "harness/targets/engine/footprint.h"
 #include "harness/targets/engine/testing.h"

@@ -11,7 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "support/formats/document.h"
 
 namespace shardsim::harness {

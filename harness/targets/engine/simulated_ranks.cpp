@@ -19,7 +19,7 @@ constexpr int64_t large_rank_bytes = int64_t{16} << 20;
 
 class SimulatedRanks final : public RankPool {
  public:
-  SimulatedRanks(const Scenario& scenario, EngineTargetOptions options)
+  SimulatedRanks(const Scenario& scenario, EngineOptions options)
       : options_(std::move(options)), injector_(scenario.faults.list, options_.survey) {}
 
   Storage& storage() override { return disk_; }
@@ -46,16 +46,13 @@ class SimulatedRanks final : public RankPool {
       members_[index].rank.carry_out(command, job, data, platform, injector_.trigger_of(index),
                                      observation.ranks[index]);
     });
-    observation.incidents = std::move(outcome.incidents);
-    observation.traffic = outcome.traffic;
-    observation.collectives = outcome.collectives;
-    observation.journals = std::make_shared<std::vector<sim::Journal>>(std::move(outcome.journals));
+    recording_.end(std::move(outcome));
     observation.fired = injector_.fired();
     sim::apply_to_disk(observation.fired, disk_, Random(job.seed));
     if (!observation.incidents.empty()) {
       cluster_->run([&](const Platform& platform) {
-        Rank::meet_the_others(platform.communicator,
-                              observation.ranks[platform.communicator.rank()]);
+        harness::meet_the_others(platform.communicator,
+                                 observation.ranks[platform.communicator.rank()]);
       });
     }
     for (int index = 0; index < job.dp(); ++index) {
@@ -81,7 +78,7 @@ class SimulatedRanks final : public RankPool {
     Recorder recorder;
   };
 
-  EngineTargetOptions options_;
+  EngineOptions options_;
   sim::Injector injector_;
   sim::Disk disk_;
   std::optional<sim::Cluster> cluster_;
@@ -91,8 +88,7 @@ class SimulatedRanks final : public RankPool {
 
 }  // namespace
 
-std::unique_ptr<RankPool> make_simulated_ranks(const Scenario& scenario,
-                                               EngineTargetOptions options) {
+std::unique_ptr<RankPool> make_simulated_ranks(const Scenario& scenario, EngineOptions options) {
   return std::make_unique<SimulatedRanks>(scenario, std::move(options));
 }
 

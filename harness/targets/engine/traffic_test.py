@@ -1,4 +1,4 @@
-"""What each part of ZeRO++ saves. With -s it prints the table of docs/zeropp.md."""
+"""What each part of ZeRO++ saves. With -s it prints the table of docs/performance.md."""
 
 import pytest
 

@@ -25,7 +25,7 @@ std::string describe(const std::vector<Started>& trace, size_t at) {
 std::string describe_end(const Observation& observed) {
   std::vector<std::string_view> faults;
   faults.reserve(observed.fired.size());
-  for (const sim::FiredFault& firing : observed.fired) faults.push_back(name_of(firing.fault.kind));
+  for (const sim::FiredFault& firing : observed.fired) faults.push_back(firing.fault.kind->name);
   return concat(observed.incidents.empty() ? "finished" : "stopped",
                 faults.empty() ? "" : " after ", join(faults));
 }

@@ -42,8 +42,11 @@ std::vector<Incident> incidents_of(std::span<const RankResult> results) {
 
 class MpiRanks final : public RankPool {
  public:
-  MpiRanks(Controller& controller, const WaitLimit& wait_limit)
-      : controller_(controller), world_(controller.backend().world), wait_limit_(wait_limit) {}
+  MpiRanks(Controller& controller, std::vector<sim::Fault> faults, const WaitLimit& wait_limit)
+      : controller_(controller),
+        world_(controller.backend().world),
+        faults_(std::move(faults)),
+        wait_limit_(wait_limit) {}
 
   Storage& storage() override { return disk_; }
 
@@ -81,6 +84,7 @@ class MpiRanks final : public RankPool {
     observed.incidents = incidents_of(results);
     if (!observed.incidents.empty()) results = controller_.request(Request::meet, {}, job.dp());
     for (int rank = 0; rank < job.dp(); ++rank) merge(std::move(results[rank]), rank, observed);
+    for (sim::FiredFault& fired : observed.fired) fired.fault = faults_.at(fired.index);
     sim::apply_to_disk(observed.fired, disk_, Random(job.seed));
     return std::move(observed);
   }
@@ -99,6 +103,7 @@ class MpiRanks final : public RankPool {
 
   Controller& controller_;
   mpi::World& world_;
+  std::vector<sim::Fault> faults_;
   const WaitLimit& wait_limit_;
   sim::Disk disk_;
 };
@@ -107,7 +112,7 @@ class MpiRanks final : public RankPool {
 
 std::unique_ptr<RankPool> Controller::open_pool(const Source& source, const WaitLimit& wait_limit) {
   request(Request::read, encode(source), backend_.world.size());
-  return std::make_unique<MpiRanks>(*this, wait_limit);
+  return std::make_unique<MpiRanks>(*this, source.read().faults.list, wait_limit);
 }
 
 void Controller::dismiss() {
@@ -147,7 +152,7 @@ std::vector<RankResult> Controller::request(Request request, mpi::Bytes payload,
     if (Decoder(message->header).take<Answer>() != Answer::result) {
       listener(*message);
     } else {
-      results[message->from] = decode_result(message->payload);
+      results[message->from] = Decoder(message->payload).take<RankResult>();
       std::erase(busy, message->from);
     }
   }

@@ -4,8 +4,6 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "support/text.h"
-
 namespace shardsim::harness::validation {
 namespace {
 
@@ -30,17 +28,13 @@ class Handoff {
     turn_ = nullptr;
   }
 
-  // Null once either side has ended.
+  // Gives back the last, and waits for the next. Null once either side has ended.
   const Turn* take() {
     std::unique_lock lock(mutex_);
+    if (std::exchange(has_taken_, true)) turn_ = nullptr;
+    changed_.notify_all();
     changed_.wait(lock, [&] { return turn_ != nullptr || dropped_; });
     return dropped_ ? nullptr : turn_;
-  }
-
-  void give_back() {
-    const std::scoped_lock lock(mutex_);
-    turn_ = nullptr;
-    changed_.notify_all();
   }
 
   void drop() {
@@ -53,6 +47,7 @@ class Handoff {
   std::mutex mutex_;
   std::condition_variable changed_;
   const Turn* turn_ = nullptr;
+  bool has_taken_ = false;
   bool dropped_ = false;
 };
 
@@ -81,12 +76,12 @@ class ObservedRanks final : public RankPool {
 
 Report run(Side& side, ObservedRanks::Tap tap) {
   auto pool = std::make_unique<ObservedRanks>(std::move(side.pool), std::move(tap));
-  return run_scenario(side.scenario, *make_engine_target(side.scenario, std::move(pool)),
+  return run_scenario(side.scenario, *make_engine_executor(side.scenario, std::move(pool)),
                       side.options);
 }
 
 bool is_the_same(const Turn& turn, const Command& command, const Job& job) {
-  return turn.command.kind == command.kind && turn.command.tag == command.tag &&
+  return turn.command.activity == command.activity && turn.command.tag == command.tag &&
          turn.job.dp() == job.dp() && turn.job.step == job.step &&
          turn.job.parameters().size() == job.parameters().size();
 }
@@ -140,7 +135,6 @@ Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simu
       }
       Observation observed = carry_out();
       if (keeps_step) comparison.add(job, turn->observed, observed);
-      handoff.give_back();
       return observed;
     });
     if (const Turn* turn = handoff.take()) {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "harness/runner.h"
+#include "harness/targets/engine/engine_executor.h"
 #include "harness/targets/engine/rank_pool.h"
 #include "harness/targets/mpi/comparison.h"
 
@@ -30,7 +30,7 @@ using OnSimulated = std::function<void(const Observation&, Seconds)>;
 // one observation is kept and the simulator never holds up a real collective.
 Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simulated = {});
 
-// The format of docs/validation.md.
+// The format of docs/running.md.
 nlohmann::ordered_json to_json(const Validation& validation);
 
 }  // namespace shardsim::harness::validation

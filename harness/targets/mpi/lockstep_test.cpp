@@ -26,7 +26,7 @@ class Nudged final : public RankPool {
   Observation carry_out(const Command& command, const Job& job, const CommandData& data,
                         UseListener* listener) override {
     Observation observed = pool_->carry_out(command, job, data, listener);
-    if (nudge_ && command.kind == Command::Kind::train && job.step == 1) nudge_(observed);
+    if (nudge_ && command.activity == Activity::step && job.step == 1) nudge_(observed);
     return observed;
   }
 
@@ -60,8 +60,7 @@ TEST(Lockstep, EqualRunsPass) {
   const Validation validation = compare(scenario, scenario);
   EXPECT_EQ(validation.verdict(), Verdict::pass);
   EXPECT_EQ(validation.simulated.digest, run_scenario(scenario).digest);
-  EXPECT_EQ(validation.comparison.collectives(),
-            validation.real.results.comparisons[static_cast<size_t>(Check::collectives)]);
+  EXPECT_EQ(validation.comparison.collectives(), validation.real.results.count_of("collectives"));
 }
 
 TEST(Lockstep, GivesTheStepRankAndParameterOfOneBit) {

@@ -10,6 +10,7 @@
 #include "harness/observations/observation.h"
 #include "harness/targets/engine/command.h"
 #include "scenarios/scenario.h"
+#include "support/archive.h"
 
 namespace shardsim::harness::validation {
 
@@ -25,8 +26,8 @@ inline constexpr int64_t first_job_channel = 4;
 enum class Request {
   read,       // A Source. Answered by an empty RankResult.
   launch,     // A Launch. The same.
-  carry_out,  // An Assignment. Answered by transcripts, disk requests and an RankResult.
-  meet,       // Answered by an RankResult.
+  carry_out,  // An Assignment. Answered by transcripts, disk requests and a RankResult.
+  meet,       // Answered by a RankResult.
   dismiss,
 };
 enum class Answer { transcript, disk_request, result };
@@ -38,6 +39,10 @@ struct Source {
   scenarios::Overrides overrides;
 
   Scenario read() const;
+  void serialize(auto& archive) {
+    auto& [dp, hpz, seed, ranks_per_node, max_restart_dp, trainer] = overrides;
+    archive(file, json, dp, hpz, seed, ranks_per_node, max_restart_dp, trainer);
+  }
 };
 
 struct Launch {
@@ -45,6 +50,8 @@ struct Launch {
   int dp = 1;
   int hpz = 1;
   std::string structure;
+
+  void serialize(auto& archive) { archive(channel, dp, hpz, structure); }
 };
 
 // How long a real rank waits in one operation.
@@ -58,29 +65,21 @@ struct Assignment {
   int64_t step = 0;
   uint64_t cursor = 0;
   WaitLimit wait_limit;
+
+  void serialize(auto& archive) { archive(command, step, cursor, wait_limit); }
 };
 
 struct RankResult {
-  RankObservation own;  // Without what its transcripts hold.
-  std::vector<sim::FiredFault> fired;
-  std::optional<mpi::Stop> stop;  // If that is what its error came from.
-  std::string misuse;             // Of a buffer.
+  RankObservation own;                 // Without what its transcripts hold.
+  std::vector<sim::FiredFault> fired;  // They arrive without their `fault`.
+  std::optional<mpi::Stop> stop;       // If that is what its error came from.
+  std::string misuse;                  // Of a buffer.
+
+  void serialize(auto& archive) {
+    archive(own.losses, own.summary, own.trace, own.progress, own.memory, own.finished, own.error,
+            fired, stop, misuse);
+  }
 };
-
-void fields(Like<Source> auto& of, auto& visit) {
-  auto& flags = of.overrides;
-  visit(of.file, of.json, flags.dp, flags.hpz, flags.seed, flags.ranks_per_node,
-        flags.max_restart_dp, flags.trainer);
-}
-void fields(Like<Launch> auto& of, auto& visit) {
-  visit(of.channel, of.dp, of.hpz, of.structure);
-}
-void fields(Like<Assignment> auto& of, auto& visit) {
-  visit(of.command, of.step, of.cursor, of.wait_limit);
-}
-
-mpi::Bytes encode_result(const RankResult& result);
-RankResult decode_result(std::span<const std::byte> bytes);
 
 // Waits for as long as it takes.
 mpi::Message next_message(mpi::World& world, mpi::Channel channel);

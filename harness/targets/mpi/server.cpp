@@ -1,6 +1,7 @@
-#include "harness/targets/mpi/server.h"
+#include "harness/targets/mpi/backend.h"
 
 #include "engine/mpi/mpi_communicator.h"
+#include "harness/observations/recorder.h"
 #include "harness/targets/engine/rank.h"
 #include "harness/targets/mpi/gpus.h"
 #include "harness/targets/mpi/protocol.h"
@@ -65,11 +66,11 @@ class Member {
     models::Weights values;
     models::Plan plan;
     models::ModelSpec before;
-    if (command.kind == Command::Kind::build && endpoint_->rank() == 0) {
+    if (command.activity == Activity::build && endpoint_->rank() == 0) {
       values = models::initial_weights(job_.model, job_.seed);
     }
-    if (command.kind == Command::Kind::change) {
-      plan = Timeline(job_).plan(scenario.program.at(command.number).change);
+    if (command.activity == Activity::change) {
+      plan = Timeline(job_).plan(scenario.program.at(command.number));
       values = plan.values();
       before = std::exchange(job_.model, plan.after);
     }
@@ -89,7 +90,7 @@ class Member {
   }
 
   const RankResult& meet_the_others() {
-    attempt([&] { Rank::meet_the_others(*endpoint_, result_.own); });
+    attempt([&] { harness::meet_the_others(*endpoint_, result_.own); });
     return result_;
   }
 
@@ -116,7 +117,7 @@ class Member {
 
   const Backend& backend_;
   Job job_;
-  EngineTargetOptions options_;
+  EngineOptions options_;
   WaitLimit wait_limit_;
   RankResult result_;
   std::unique_ptr<mpi::Endpoint> endpoint_;
@@ -145,8 +146,7 @@ void serve(const Backend& backend) {
   std::optional<sim::Injector> injector;
   std::optional<Member> member;
   const auto answer = [&](const RankResult& result) {
-    world.send(controller, to_controller, encode(Answer::result),
-               mpi::Payload(encode_result(result)));
+    world.send(controller, to_controller, encode(Answer::result), mpi::Payload(encode(result)));
   };
   while (true) {
     const mpi::Message message = next_message(world, to_servers);

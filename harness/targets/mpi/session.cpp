@@ -1,7 +1,7 @@
 #include "harness/targets/mpi/session.h"
 
+#include "harness/targets/mpi/backend.h"
 #include "harness/targets/mpi/gpus.h"
-#include "harness/targets/mpi/server.h"
 
 namespace shardsim::harness::validation {
 namespace {

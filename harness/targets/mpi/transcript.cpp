@@ -60,13 +60,13 @@ void RemoteObserver::on_event(Event event) {
 }
 
 void RemoteObserver::on_use(const ParameterUse& use) {
-  out_(Entry::use, use.name, use.values.dtype, use.values.bytes(), use.gathered_from,
+  out_(Entry::use, std::span(use.name), use.values.dtype, use.values.bytes(), use.gathered_from,
        use.from_secondary_shards, usage_);
   flush_if_long();
 }
 
 void RemoteObserver::on_shard(const ShardView& shard) {
-  out_(Entry::shard, shard.name, shard.shape, shard.weight.dtype, shard.weight.bytes(),
+  out_(Entry::shard, std::span(shard.name), shard.shape, shard.weight.dtype, shard.weight.bytes(),
        shard.gradient.dtype, shard.gradient.bytes(), shard.first_moment, shard.second_moment,
        shard.dtype, shard.trainable, shard.offset, shard.has_gradient, shard.updates);
   flush_if_long();

@@ -3,7 +3,7 @@
 
 #include "engine/mpi/world.h"
 #include "engine/platform/observer.h"
-#include "harness/exporter.h"
+#include "harness/targets/exporter.h"
 #include "sim/memory_usage.h"
 #include "support/archive.h"
 

@@ -2,10 +2,12 @@
 
 #include <set>
 
-#include "harness/target.h"
 #include "harness/targets/python/release.h"
+#include "harness/targets/scenario_target.h"
 #include "scenarios/deepspeed_writer.h"
 #include "scenarios/models/lora_config.h"
+#include "scenarios/operation_kind.h"
+#include "support/named.h"
 #include "support/text.h"
 
 namespace shardsim::harness::python {
@@ -82,20 +84,16 @@ void require_supported(const ProbeSpec& probe, DType dtype) {
 
 }  // namespace
 
-scenarios::Conventions deepspeed_conventions() {
-  return {.own_operators = true,
-          .narrows_first = true,
-          .updates_unused = true,
-          .quantizes_messages = true,
-          .hides_memory = true};
-}
-
 Scenario adapted_to_deepspeed(Scenario scenario, const std::string& release) {
   Job& job = scenario.job;
   const std::vector<int> numbers = numbers_of(release);
-  job.conventions = deepspeed_conventions();
-  job.conventions.grows_scale_early =
-      numbers > std::vector{0, 1} && numbers < std::vector{0, 17, 1};
+  job.conventions = {
+      .own_operators = true,
+      .narrows_first = true,
+      .updates_unused = true,
+      .quantizes_messages = true,
+      .grows_scale_early = numbers > std::vector{0, 1} && numbers < std::vector{0, 17, 1},
+      .hides_memory = true};
   PrecisionConfig& precision = job.config.precision;
   precision.communication = precision.communication.value_or(scenario.dtype);
   precision.accumulation = precision.accumulation.value_or(scenario.dtype);
@@ -154,12 +152,12 @@ void require_supported(const Scenario& scenario) {
     require_supported(*probe, scenario.dtype);
   }
   for (const sim::Fault& fault : scenario.faults.list) {
-    if (fault.kind == sim::FaultKind::bit_flip && scenario.job.quantizes_weights()) {
+    if (fault.kind->noticed_by == "weights" && scenario.job.quantizes_weights()) {
       throw Unsupported(
           "under DeepSpeed's qwZ a weight has only a bound, which one bit does not pass");
     }
-    if (affects_only_files(fault.kind) || fault.kind == sim::FaultKind::power_loss) {
-      throw Unsupported(concat(name_of(fault.kind),
+    if (fault.kind->needs_disk()) {
+      throw Unsupported(concat(fault.kind->name,
                                " needs the simulated disk, and DeepSpeed writes to a real one"));
     }
   }
@@ -213,36 +211,28 @@ Json describe_batch(const Job& job, const models::Batch& batch) {
   return described;
 }
 
-Json describe_change(const models::Change& change, const models::Plan& plan, bool has_engine) {
-  if (std::holds_alternative<models::MergeLora>(change.what)) {
+Json describe_change(const Operation& change, const models::Plan& plan, bool has_engine) {
+  if (change.keyword == "merge_lora")
     throw Unsupported("DeepSpeed has no way to train on after adapters have been merged");
-  }
-  const auto* edit = std::get_if<models::Edit>(&change.what);
-  if (has_engine && edit == nullptr) {
+  if (has_engine && !named(scenarios::operation_kinds(), change.keyword).changes_only_values) {
     throw Unsupported(
         "DeepSpeed has no way to add, resize or freeze parameters once its engine exists");
   }
-  Json order{{"do", "change"}, {"kind", "edit"}, {"filled", Json::array()}, {"measures", false}};
+  const auto* lm = std::get_if<models::CausalLmSpec>(&plan.after);
+  Json command{{"do", "change"},
+               {"kind", change.keyword},
+               {"writer", change.writer},
+               {"filled", Json::array()},
+               {"measures", false},
+               {"vocabulary", models::vocabulary_of(plan.after)},
+               {"lora", lm != nullptr && lm->lora ? lm->lora->json : ""}};
   const std::vector<models::ParameterSpec>& parameters = models::parameters_of(plan.after);
   for (size_t p = 0; p < parameters.size(); ++p) {
-    if (plan.origins[p].values) order["filled"].push_back(parameters[p].name);
-    if (plan.origins[p].action == models::Origin::Action::measure) order["measures"] = true;
+    command["trainable"][parameters[p].name] = parameters[p].trainable;
+    if (plan.origins[p].values) command["filled"].push_back(parameters[p].name);
+    if (plan.origins[p].action == models::Origin::Action::measure) command["measures"] = true;
   }
-  if (edit != nullptr) {
-    order["writer"] = edit->rank;
-  } else if (const auto* resize = std::get_if<models::ResizeEmbeddings>(&change.what)) {
-    order.update(Json{{"kind", "resize_embeddings"}, {"vocabulary", resize->vocabulary}});
-  } else if (std::holds_alternative<models::AddLora>(change.what)) {
-    const auto& adapted = std::get<models::CausalLmSpec>(plan.after);
-    order.update(Json{{"kind", "add_lora"}, {"settings", adapted.lora->json}});
-  } else if (std::holds_alternative<models::RebuildHead>(change.what)) {
-    order["kind"] = "rebuild_head";
-  } else {
-    order["kind"] = "set_trainable";
-    for (const auto& parameter : parameters)
-      order["trainable"][parameter.name] = parameter.trainable;
-  }
-  return order;
+  return command;
 }
 
 }  // namespace shardsim::harness::python

@@ -4,13 +4,10 @@
 #include <string>
 
 #include "harness/observations/observation.h"
-#include "harness/targets/python/channel.h"
 #include "scenarios/scenario.h"
+#include "support/process/channel.h"
 
 namespace shardsim::harness::python {
-
-// Those of every release.
-scenarios::Conventions deepspeed_conventions();
 
 // With DeepSpeed's conventions, and every default that differs by release spelled out.
 Scenario adapted_to_deepspeed(Scenario scenario, const std::string& release);
@@ -22,10 +19,11 @@ Json config_for_deepspeed(const Scenario& scenario, const Job& job);
 // Throws Unsupported if DeepSpeed cannot start on the scenario, or cannot here.
 void require_supported(const Scenario& scenario);
 
-// For python/shardsim/scenario/rank.py. `job` is the scenario's first, at the dp and hpZ to run at.
+// For python/shardsim/scenario/script.py. `job` is the scenario's first, at the dp and hpZ to run
+// at.
 Json describe_job(const Scenario& scenario, const Job& job);
 Json describe_batch(const Job& job, const models::Batch& batch);
 // Throws Unsupported if DeepSpeed has no way to make it, or none once it `has_engine`.
-Json describe_change(const models::Change& change, const models::Plan& plan, bool has_engine);
+Json describe_change(const Operation& change, const models::Plan& plan, bool has_engine);
 
 }  // namespace shardsim::harness::python

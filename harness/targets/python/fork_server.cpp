@@ -1,24 +1,14 @@
 #include "harness/targets/python/fork_server.h"
 
-#include <fcntl.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <csignal>
-#include <system_error>
-
-#include "harness/targets/python/resources.h"
-#include "support/command_line.h"
 #include "support/formats/input_error.h"
 #include "support/formats/regex.h"
+#include "support/process/resources.h"
 #include "support/text.h"
 
 namespace shardsim::harness::python {
 namespace {
-
-constexpr int channel_descriptor = 3;
 
 void allow_all_descriptors() {
   rlimit limit{};
@@ -28,39 +18,17 @@ void allow_all_descriptors() {
 }
 
 // With our package first on the path. Sets and dictionaries of strings get one order in every run.
-std::vector<std::string> host_environment() {
-  std::vector<std::string> variables = environment_with({"PYTHONPATH=", "PYTHONHASHSEED=0"});
-  for (std::string& variable : variables) {
-    constexpr std::string_view path = "PYTHONPATH=";
-    if (!variable.starts_with(path)) continue;
-    variable.insert(path.size(), resource("python").string() + (variable == path ? "" : ":"));
-  }
-  return variables;
+ProcessOptions server_options(const std::string& target, const Channel& its_end) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it.
+  const char* path = std::getenv("PYTHONPATH");
+  const std::string rest = path != nullptr && *path != '\0' ? concat(":", path) : "";
+  return {.command = {base_python(), "-m", "shardsim.fork_server", target},
+          .variables = {{"PYTHONPATH", resource("python").string() + rest}},
+          .defaults = {{"PYTHONHASHSEED", "0"}},
+          .descriptors = {{Channel::to_parent, its_end.descriptor()}}};
 }
 
-pid_t start(const std::string& target, const Channel& its_end) {
-  const std::vector<std::string> command{base_python(), "-m", "shardsim.host", target};
-  const std::vector<std::string> environment = host_environment();
-  const std::vector<char*> arguments = pointers_to(command);
-  const std::vector<char*> variables = pointers_to(environment);
-  const pid_t process = ::fork();
-  if (process < 0) throw std::system_error(errno, std::generic_category(), "cannot start Python");
-  if (process > 0) return process;
-  // In a group of its own, so that Ctrl-C is answered once, by the parent.
-  setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  signal(SIGTTOU, SIG_IGN);
-  sigset_t none;
-  sigemptyset(&none);
-  pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  const int moved = fcntl(its_end.descriptor(), F_DUPFD_CLOEXEC, channel_descriptor + 1);
-  dup2(moved, channel_descriptor);
-  if (const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC); nothing >= 0) {
-    dup2(nothing, STDIN_FILENO);
-  }
-  execvpe(arguments[0], arguments.data(), variables.data());
-  _exit(127);
-}
+constexpr const char* other_interpreter = "; SHARDSIM_PYTHON names another interpreter";
 
 }  // namespace
 
@@ -71,10 +39,12 @@ bool names_deepspeed(const std::string& target) {
 
 ForkServer::ForkServer(const std::string& target) : target_(target) {
   allow_all_descriptors();
-  {
+  try {
     auto [own_end, its_end] = Channel::open();
-    process_ = start(target, its_end);
+    process_.emplace(server_options(target, its_end));
     channel_ = std::move(own_end);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(concat(error.what(), other_interpreter));
   }
   try {
     const Json greeting = answer();
@@ -112,7 +82,7 @@ Json ForkServer::import_for(Json launch) {
   return survey;
 }
 
-ForkServer::Process ForkServer::fork(Json place) {
+ForkServer::Child ForkServer::fork(Json place) {
   const std::scoped_lock lock(mutex_);
   auto [own_end, its_end] = Channel::open();
   place["do"] = "fork";
@@ -141,16 +111,14 @@ Json ForkServer::answer() const {
     if (fields.value("is_bad_input", false)) throw formats::InputError({"--target"}, failure);
     throw std::runtime_error(failure);
   } catch (const ChannelLost&) {
-    throw std::runtime_error(concat(base_python(), " could not be started, or ended while it ran ",
-                                    target_, "; SHARDSIM_PYTHON names another interpreter"));
+    throw std::runtime_error(
+        concat(base_python(), " ended while it ran ", target_, other_interpreter));
   }
 }
 
 void ForkServer::end() {
   channel_.reset();
-  while (waitpid(process_, nullptr, 0) < 0 && errno == EINTR) {
-    // Interrupted by a signal.
-  }
+  process_->end(std::chrono::minutes(10));  // It has its ranks and their files to remove.
 }
 
 }  // namespace shardsim::harness::python

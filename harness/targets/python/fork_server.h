@@ -1,29 +1,27 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <filesystem>
-#include <map>
 #include <mutex>
 #include <set>
 #include <string>
 
-#include "harness/targets/python/channel.h"
+#include "support/process/channel.h"
+#include "support/process/process.h"
 
 namespace shardsim::harness::python {
 
-// What the host and this process take, besides the ranks.
-inline constexpr double host_bytes = 1 << 30;
+// What the server and this process take, besides the ranks.
+inline constexpr double server_bytes = 1 << 30;
 
 // Whether it is "deepspeed", "deepspeed==VERSION" or "deepspeed@CHECKOUT".
 bool names_deepspeed(const std::string& target);
 
-// The Python process that forks the ranks: python/shardsim/host.py. It ends, with all its ranks and
-// their files, when this does, or when the thread that created this dies. It serves one job at a
-// time, from any thread.
+// The Python process that forks the ranks: python/shardsim/fork_server.py. It ends, with all its
+// ranks and their files, when this does, or when the thread that created this dies. It serves one
+// job at a time, from any thread.
 class ForkServer {
  public:
-  struct Process {
+  struct Child {
     pid_t id = 0;
     Channel channel;
   };
@@ -50,7 +48,7 @@ class ForkServer {
   // The same for what a script imports, and sets up its isolation. Returns what its ranks should be
   // told. Throws InputError if it is not Python, and std::runtime_error if it cannot be isolated.
   Json import_for(Json launch);
-  Process fork(Json place);
+  Child fork(Json place);
   // Ends a process that has closed its channel or fallen silent, and says how it ended.
   int reap(pid_t process);
   // Ends all ranks, and all that they have started.
@@ -61,7 +59,7 @@ class ForkServer {
   void end();
 
   std::string target_;
-  pid_t process_ = -1;
+  std::optional<Process> process_;
   std::optional<Channel> channel_;
   std::mutex mutex_;
   Json versions_;

@@ -1,26 +1,38 @@
-// What python/shardsim/watch.py shows of a rank.
+// Reads the messages of python/shardsim/protocol.py into observations.
 #pragma once
 
-#include "engine/platform/observer.h"
 #include "harness/observations/recorder.h"
-#include "harness/targets/python/channel.h"
+#include "support/process/channel.h"
 
 namespace shardsim::harness::python {
 
-// Passes on a phase, a use, a shard or a quantized message. False if it is none of these.
-bool show_to(const Recording& recording, Observer& observer, int rank, const Message& message,
-             const Channel& channel);
+// Puts into the recording what belongs there. False if it is about something else.
+bool record(Recording& recording, Observer& observer, int rank, const Message& message,
+            const Channel& channel);
 
 // It borrows from the message.
 ParameterUse use_in(const Message& message, int rank);
 
-// Notes that the rank is about to call a module, or has ended a pass.
-void take_request(Recording& recording, int rank, const Message& message);
-
-// Adds one more contribution to a gradient.
-void accumulate(std::optional<std::vector<float>>& gradient, std::span<const float> more);
-
-// Of the message that ends an operation: the losses, the step's summary and the progress.
+// Of the message that ends a run: the step's summary and the progress.
 void read_results(const Json& done, RankObservation& own);
+
+// By micro-batch, from the "gradient" messages among these. The job says how many there are.
+std::vector<Gradients> gradients_in(std::span<const Message> messages, const Job& job);
+
+// A script's engine, as its adapter describes it.
+struct ScriptEngine {
+  Job job;  // Its model is only a list of parameters.
+  ScriptFacts facts;
+  int64_t persistent = 0;  // How many stay gathered between steps.
+};
+
+// `description` is null until there is an engine.
+ScriptEngine read_engine(const Json& description, Topology topology);
+
+inline constexpr std::string_view quantizer_note =
+    "a stand-in on shardsim's CPU kernels took the place of DeepSpeed's CUDA quantizer";
+
+// Answers python/shardsim/quantizer.py. False if the request is about something else.
+bool serve_quantizer(const Message& request, const Channel& channel);
 
 }  // namespace shardsim::harness::python

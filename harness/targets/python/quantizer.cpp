@@ -1,4 +1,4 @@
-#include "harness/targets/python/quantizer.h"
+#include "harness/targets/python/messages.h"
 
 #include "kernels/kernels.h"
 

@@ -2,8 +2,19 @@
 
 #include <algorithm>
 #include <set>
+#include "support/text.h"
 
 namespace shardsim::harness::python {
+
+std::vector<int> named_ranks(std::vector<int> asked, int dp) {
+  asked.push_back(0);
+  std::ranges::sort(asked);
+  asked.erase(std::ranges::unique(asked).begin(), asked.end());
+  if (asked.back() >= dp) {
+    throw formats::InputError({"--ranks"}, concat("dp ", dp, " has no rank ", asked.back()));
+  }
+  return std::ssize(asked) == dp ? std::vector<int>() : asked;
+}
 
 std::vector<int> edge_ranks(std::span<const ShardGeometry> geometries, int limit) {
   std::set<int> ranks{0};

@@ -1,11 +1,22 @@
 // Which ranks really run, when there is no room for a process each.
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <vector>
+#include "harness/report.h"
 
 namespace shardsim::harness::python {
+
+struct RankSelection {
+  std::vector<int> ranks;  // Those that really run, beside rank 0. Empty for as many as fit.
+  bool errors_only = false;
+
+  Depth depth_with(std::span<const int> real_ranks) const {
+    if (errors_only) return Depth::errors;
+    return real_ranks.empty() ? Depth::values : Depth::errors_perforce;
+  }
+};
+
+// Empty if all of them run. Throws InputError if `asked` has one that the job does not.
+std::vector<int> named_ranks(std::vector<int> asked, int dp);
 
 struct ShardGeometry {
   int dp = 1;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/targets/python/names.h"
+#include "support/named.h"
 
 namespace shardsim::harness::python {
 
@@ -34,9 +34,9 @@ void Relay::start(const Message& request, const Channel& channel) {
   for (const Json& name : fields.at("parameters")) {
     names.emplace_back(name.get_ref<const std::string&>());
   }
-  Collective collective{.kind = named(request.text("kind"), CollectiveKind::all_to_all),
+  Collective collective{.kind = enumerator_named(request.text("kind"), CollectiveKind::all_to_all),
                         .group = groups_.group_of(fields.at("group")),
-                        .dtype = named(request.text("dtype"), DType::f16),
+                        .dtype = enumerator_named(request.text("dtype"), DType::f16),
                         .count = fields.at("count"),
                         .root = fields.at("root"),
                         .purpose = request.text("purpose"),

@@ -4,8 +4,9 @@
 #include <mutex>
 #include <set>
 
+#include "engine/platform/clock.h"
 #include "engine/platform/platform.h"
-#include "harness/targets/python/channel.h"
+#include "support/process/channel.h"
 
 namespace shardsim::harness::python {
 

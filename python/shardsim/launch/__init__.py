@@ -1,1 +1,1 @@
-"""A user's own training script, on simulated ranks. harness/targets/python/script_job.h is the other side."""
+"""What only a user's own script needs: its imports, and its isolation."""

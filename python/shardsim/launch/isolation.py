@@ -1,7 +1,7 @@
 """Keeps a script from the user's files and from the network, with Linux's namespaces.
 
 The ranks share a copy-on-write view of the whole file system: they read what is there and what they
-have written, and all that they write goes with the host's scratch folder. This guards against
+have written, and all that they write goes with the run's scratch folder. This guards against
 accidents. It would not hold a script that tried to get out.
 """
 
@@ -16,8 +16,8 @@ import struct
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from shardsim.channel import Message
 from shardsim.processes import reap
+from shardsim.protocol import Message
 from shardsim.releases import SetupError
 
 # In the order in which they are entered.
@@ -172,7 +172,7 @@ def _set_up(folder: Path, kinds: list[str], arguments: list[str]) -> None:
 
 
 def create(scratch: str, *, files: bool, network: bool, arguments: list[str]) -> Message:
-    """For the host, which itself stays outside. Returns what `enter` takes in its children."""
+    """For the fork server, which stays outside. Returns what `enter` takes in its children."""
     kinds = ["mnt"] * files + ["net"] * network
     if not kinds:
         return {"namespaces": {}}

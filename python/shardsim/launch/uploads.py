@@ -8,7 +8,7 @@ from typing import Any
 
 from shardsim.patching import Function, around, when_imported
 
-# Each hears of a change once it has come to matter. The host makes the changes, before any library
+# Each hears of a change once it has come to matter. The fork server makes them, before any library
 # can keep a reference to the real function, and a rank adds itself here.
 listeners: list[Callable[[str], None]] = []
 

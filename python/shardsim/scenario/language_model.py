@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch import nn
 
-from shardsim.channel import Message
+from shardsim.protocol import Message
 
 NO_LABEL = -100
 
@@ -40,23 +40,25 @@ def inputs_of(batch: Message) -> Message:
     return {"input_ids": filled(0), "labels": filled(NO_LABEL)}
 
 
-def resize_embeddings(model: Any, vocabulary: int) -> None:
-    model.resize_token_embeddings(vocabulary, mean_resizing=False)
+def resize_embeddings(model: Any, change: Message) -> Any:
+    model.resize_token_embeddings(change["vocabulary"], mean_resizing=False)
+    return model
 
 
-def rebuild_head(model: Any) -> None:
+def rebuild_head(model: Any, change: Message) -> Any:
     old = model.get_output_embeddings().weight
     with deepspeed.zero.GatheredParameters(old):
         head = nn.Linear(old.shape[1], old.shape[0], bias=False, dtype=old.dtype)
         head.weight.data.copy_(old.data)
     model.set_output_embeddings(head)
     model.config.tie_word_embeddings = False
+    return model
 
 
-def add_lora(model: Any, settings: str) -> Any:
+def add_lora(model: Any, change: Message) -> Any:
     import peft
 
-    return peft.get_peft_model(model, peft.LoraConfig(**json.loads(settings)))
+    return peft.get_peft_model(model, peft.LoraConfig(**json.loads(change["lora"])))
 
 
 def measure_magnitudes(model: Any) -> None:

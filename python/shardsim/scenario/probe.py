@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from shardsim.channel import Message
+from shardsim.protocol import Message
 
 GOLDEN_TURN = 2 - (1 + math.sqrt(5)) / 2
 

@@ -1,0 +1,93 @@
+// Each command, with its own arguments. All of them throw InputError.
+#pragma once
+
+#include "cli/command.h"
+#include "harness/targets/python/deepspeed_run.h"
+#include "harness/targets/python/launch.h"
+#include "planning/full_size_job.h"
+
+namespace shardsim::cli {
+
+struct RunArguments {
+  std::vector<std::string> paths;
+  planning::JobFiles files;  // In place of those.
+  scenarios::Overrides overrides;
+  harness::python::RankSelection selection;
+  std::string device = "cpu";
+};
+
+// Every scenario is read and validated before the first one runs.
+ExitCode run_command(const CommonArguments& given, const RunArguments& arguments);
+
+struct LaunchArguments {
+  harness::python::Launch launch;  // As far as flags give it directly.
+  std::vector<std::string> faults;
+};
+
+// The script and its arguments are `common.passed_on`.
+ExitCode launch_command(const CommonArguments& common, const LaunchArguments& arguments);
+
+struct PlanArguments {
+  planning::JobFiles files;
+  scenarios::Overrides overrides;
+};
+
+// Hazards are no findings, so it never fails.
+ExitCode plan_command(const CommonArguments& common, const PlanArguments& arguments);
+
+struct FuzzArguments {
+  uint64_t seed = 0;
+  std::optional<int64_t> cases;
+  std::optional<double> seconds;
+  bool until_first_failure = false;
+  std::optional<std::string> baseline;
+  std::optional<std::string> config;
+  std::vector<std::string> trainer;  // Arguments for its "auto", as KEY=VALUE.
+};
+
+struct ShrinkArguments {
+  std::string path;
+};
+
+ExitCode fuzz_command(const CommonArguments& common, const FuzzArguments& arguments);
+ExitCode shrink_command(const CommonArguments& common, const ShrinkArguments& arguments);
+
+struct SweepArguments {
+  std::string path;
+  std::string fault;  // The name of a kind.
+  std::vector<int> ranks;
+  scenarios::Overrides overrides;
+};
+
+ExitCode sweep_command(const CommonArguments& common, const SweepArguments& arguments);
+
+struct ValidateArguments {
+  std::vector<std::string> paths;
+  std::optional<int64_t> cases;
+  scenarios::Overrides overrides;  // With `cases`, the seed picks them.
+  std::string backend = "mpi";
+  std::optional<std::string> device;
+  std::optional<int> processes;
+  double timeout_seconds = 60;
+  std::optional<std::string> hostfile;
+  bool relays = false;  // Another `validate` has started this process, and presents the results.
+
+  bool uses_nccl() const { return backend == "nccl"; }
+  bool on_gpus() const { return uses_nccl() || device == "cuda"; }
+};
+
+// Starts mpirun, unless this process was started by it.
+ExitCode validate_command(const CommonArguments& common, const ValidateArguments& arguments);
+
+// Prints the path of the example or regression of that name, or else of each example.
+ExitCode examples_command(const std::string& name);
+
+ExitCode schema_command();
+
+// Reads the command line, and runs the command that it names. Throws what that throws.
+ExitCode dispatch(int argc, char** argv);
+
+// Prints the one line of an error.
+ExitCode fail(ExitCode code, std::string_view message);
+
+}  // namespace shardsim::cli

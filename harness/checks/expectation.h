@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cmath>
+#include <filesystem>
+#include <tuple>
+
+#include "harness/observations/observation.h"
+
+namespace shardsim::harness {
+
+// A checkpoint, as the checks expect to find it.
+struct Checkpoint {
+  Job job;
+  State state;
+  std::vector<sim::FiredFault> damage;
+};
+
+// A script's state after a step or a load.
+struct Snapshot {
+  using Checksum = std::tuple<std::string, std::string, int64_t>;  // With its parameter and part.
+
+  int64_t steps = 0;
+  double loss = std::nan("");
+  std::vector<std::vector<Checksum>> checksums;  // By rank.
+};
+
+// A script that was started again from a save, beside the one that went on.
+struct ResumedScript {
+  int64_t saved = 0;  // The number of steps before the save.
+  std::vector<Snapshot> undisturbed;
+  std::optional<Snapshot> loaded;
+  std::vector<Snapshot> restarted;
+};
+
+// What a job was asked to do, where its activity alone does not say.
+struct Expectation {
+  // Of a build or an initialization: the weights. Of a change: plan.values().
+  models::Weights values;
+
+  const Operation* operation = nullptr;  // In the scenario, for a change or a restart.
+  models::Plan plan;
+  models::ModelSpec earlier_model;  // The one before a change. For an export, the run's first.
+
+  int64_t pass = 0;              // Of an evaluation.
+  std::filesystem::path folder;  // Of an export.
+
+  std::string tag;
+  const Checkpoint* checkpoint = nullptr;  // That a load should find under the tag. Null for none.
+  bool is_fallback = false;                // A newer one has been refused.
+  std::optional<bool> was_committed;       // If a stop cut its save short.
+
+  std::optional<ResumedScript> resumed;  // At the end.
+};
+
+}  // namespace shardsim::harness

@@ -1,0 +1,32 @@
+// A user's own training script, from the choice of ranks to the report.
+#pragma once
+
+#include "harness/targets/python/deepspeed_run.h"
+#include "scenarios/faults.h"
+
+namespace shardsim::harness::python {
+
+struct Launch {
+  std::string script;
+  std::vector<std::string> arguments;
+  Topology topology;
+  uint64_t seed = 0;
+  scenarios::Faults faults;
+  std::optional<int64_t> resume_at;  // Kills the job after its first save from this step on.
+  RankSelection selection;
+  double timeout_seconds = 600;  // For a rank to get to its next collective.
+  int jobs = 1;
+  bool allows_writes = false;  // To the real files.
+  bool allows_network = false;
+  std::filesystem::path logs;       // For the output of the ranks after the first.
+  bool keeps_stdout_clear = false;  // Rank 0's then goes to standard error.
+};
+
+// Those that a launch may write.
+std::vector<std::filesystem::path> log_files(const Launch& launch);
+
+// Throws InputError if the script is not Python, DeepSpeed refuses its configuration, or a fault
+// never fires.
+Report run_script(ForkServer& server, const Launch& launch);
+
+}  // namespace shardsim::harness::python

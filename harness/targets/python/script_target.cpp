@@ -1,0 +1,310 @@
+#include "harness/targets/python/script_target.h"
+
+#include <numeric>
+#include <ranges>
+
+#include "harness/targets/python/messages.h"
+
+namespace shardsim::harness::python {
+namespace {
+
+std::string event_of(const RankLog& log) {
+  return log.pause.value("event", "exit");
+}
+
+// For training of which no value is seen.
+void leave_out_training(Results& results, const std::string& reason) {
+  for (const std::string& name : coverage_names()) {
+    if (name != "saves") results.leave_out(name, reason);
+  }
+}
+
+// Why the run cannot pass, though nothing was found. Empty if it can.
+std::string what_is_unchecked(const Report& report) {
+  for (const char* name : {"update", "gradients", "weights"}) {
+    const Coverage& coverage = report.results.coverage.at(name);
+    if (coverage.is_whole()) continue;
+    return concat(coverage.made ? "some" : "its", " values were not checked: ", coverage.obstacle,
+                  "; --errors-only asks for no more than was done");
+  }
+  return std::ranges::all_of(report.steps, &Step::skipped) ? every_step_skipped : "";
+}
+
+}  // namespace
+
+ScriptTarget::ScriptTarget(ForkServer& server, ScriptOptions options)
+    : server_(server),
+      options_(std::move(options)),
+      engine_(read_engine(nullptr, options_.processes.topology)),
+      injector_(options_.faults.list, {}),
+      step_(options_.first_step),
+      gradients_(job().dp()) {
+  options_.processes.settings["log_prefix"] = log_prefix();
+  injector_.begin(job().dp(), step_, step_);
+  processes_.emplace(server, options_.processes, &injector_);
+}
+
+ScriptTarget::~ScriptTarget() {
+  processes_.reset();
+  for (int rank = 0; rank < job().dp(); ++rank) {
+    const std::filesystem::path log = concat(log_prefix(), rank, ".log");
+    std::error_code ignored;
+    if (std::filesystem::file_size(log, ignored) == 0) std::filesystem::remove(log, ignored);
+  }
+}
+
+std::optional<Observation> ScriptTarget::next(RunContext& run, Expectation& expected) {
+  Results& results = run.report.results;
+  if (std::exchange(is_paused_, false)) {
+    if (auto shown = take_pause(find_pause(results), run.report)) return shown;
+  }
+  if (options_.resume_at && results.is_clean() && (is_over_ || last_save_ >= *options_.resume_at))
+    resume(run.report);
+  if (!results.is_clean()) return std::nullopt;
+  if (!is_over_) return run_on(run);
+  if (!resumed_) return std::nullopt;
+  resumed_->undisturbed = steps_;
+  expected.resumed = std::exchange(resumed_, std::nullopt);
+  return Observation{.activity = Activity::end,
+                     .ranks = std::vector<RankObservation>(job().dp()),
+                     .stand_ins = job().dp()};
+}
+
+void ScriptTarget::conclude(Report& report) const {
+  Results& results = report.results;
+  report.steps.resize(reported_steps_.value_or(report.steps.size()));
+  if (results.is_clean() && report.stops.empty()) {
+    require_fired(options_.faults, report);
+    if (asked_for_zero3_ && !built_zero3_) {
+      results.undecided = "the script asked for ZeRO-3, and no such engine was built";
+    } else if (collectives_ == 0) {
+      results.undecided = "the script started no collective of torch.distributed";
+    }
+  }
+  if (results.is_clean() && report.silent_fault) results.undecided = report.missed_fault();
+
+  std::string reason = has_engine_ ? "the script did not come to a step of its engine"
+                                   : "the script built no ZeRO-3 engine of DeepSpeed's";
+  if (report.depth == Depth::errors) reason = "--errors-only";
+  if (!report.real_ranks.empty()) reason = "only some ranks were real";
+  for (const std::string& name : coverage_names()) {
+    if (!results.coverage[name].made)
+      results.leave_out(name, name == "saves" ? "the script saved no file of tensors" : reason);
+  }
+  if (results.is_clean() && report.depth == Depth::values)
+    results.undecided = what_is_unchecked(report);
+  if (!results.undecided.empty()) report.note(results.undecided);
+  if (report.depth == Depth::values && !results.coverage["gradients"].made)
+    report.depth = Depth::errors_perforce;
+}
+
+Observation ScriptTarget::run_on(RunContext& run) {
+  Report& report = run.report;
+  report.results.step = step_;
+  injector_.begin(job().dp(), step_, step_);
+  UseListener* listener = run.listen();
+  for (const auto& [rank, use] : std::exchange(uses_of_next_state_, {})) {
+    listener->on_use(rank, models::Positions(job().parameters())(use.text("name")),
+                     use_in(use, rank));
+  }
+  Observation observed = processes_->run(job(), [](int) { return Json{{"do", "go"}}; }, listener);
+  observed.activity = Activity::script;
+  collectives_ += observed.collectives;
+  is_paused_ = observed.is_complete();
+  is_over_ = !is_paused_;
+
+  if (listener != nullptr)
+    observed.script.hides_uses = !sort_uses_after_edits(*listener, report.results);
+  for (int rank = 0; rank < job().dp(); ++rank) {
+    std::ranges::copy(observed.ranks[rank].losses, std::back_inserter(losses_));
+    for (Message& message : processes_->logs()[rank].messages) take_fact(rank, message, report);
+  }
+  if (processes_->used_quantizer()) report.script->accommodations.emplace(quantizer_note);
+  if (observed.has_fault_that(sim::Promise::skipped_step) && listener == nullptr) {
+    report.results.undecided = "without a step's values, a skipped one cannot be told";
+  }
+  // DeepSpeed compares the ranks' first passes itself, but does not say where they parted.
+  for (sim::Incident& incident : observed.incidents) {
+    const bool compares = incident.message.find("_same_as_other_ranks") != std::string::npos;
+    if (compares && !observed.has_fault_that(sim::Promise::stop))
+      incident.kind = sim::Incident::Kind::mismatch;
+  }
+  return observed;
+}
+
+void ScriptTarget::take_fact(int rank, Message& message, Report& report) {
+  const std::string& action = message.action();
+  if (action == "gradient") {
+    gradients_[rank].push_back(std::move(message));
+  } else if (action == "loss") {
+    losses_are_divided_ = message.fields.at("is_divided");
+  } else if (action == "edited_gradients") {
+    edited_gradients_ = true;
+  } else if (action == "asked") {
+    asked_for_zero3_ = true;
+  } else if (action == "saved") {
+    last_save_ = step_;
+  } else if (action == "accommodation") {
+    report.script->accommodations.insert(message.text("text"));
+  } else if (action == "note") {
+    report.note(message.text("text"));
+  } else if (action == "not_followed") {
+    leave_out_training(report.results, message.text("reason"));
+  } else if (action == "built") {
+    built_zero3_ = true;
+  }
+}
+
+// A use is judged by the state before this run if no edit came before it, and by the state after it
+// if none came later. False if none of the run's uses can be judged.
+bool ScriptTarget::sort_uses_after_edits(UseListener& listener, Results& results) {
+  // By parameter: which of its chances to be edited, counted from 1, changed it.
+  std::map<std::string, std::set<int>> edits;
+  for (const RankLog& log : processes_->logs()) {
+    for (const Message& message : log.messages) {
+      if (message.action() == "edited")
+        edits[message.text("name")].insert(message.fields.at("edit").get<int>());
+    }
+  }
+  const auto leave_out = [&](const std::string& name) {
+    results.leave_out("weights", concat("the script edited ", name, " during step ", results.step,
+                                        ", and used values that no later state shows"));
+  };
+  // A block's scale then follows from weights that we have not seen.
+  if (job().quantizes_weights() && !edits.empty()) {
+    leave_out(edits.begin()->first);
+    return false;
+  }
+  const models::Positions position_of(job().parameters());
+  for (int rank = 0; rank < job().dp(); ++rank) {
+    const RankLog& log = processes_->logs()[rank];
+    for (const Message& use : log.messages) {
+      if (use.action() != "use_after_edit") continue;
+      const std::set<int>& changes = edits[use.text("name")];
+      const int chances = use.fields.at("edits");
+      if (changes.empty() || *changes.begin() > chances) {
+        listener.on_use(rank, position_of(use.text("name")), use_in(use, rank));
+      } else if (*changes.rbegin() <= chances && event_of(log) == "update") {
+        uses_of_next_state_.emplace_back(rank, use);
+      } else {
+        leave_out(use.text("name"));
+      }
+    }
+  }
+  return true;
+}
+
+std::string ScriptTarget::find_pause(Results& results) {
+  const std::vector<int>& real = options_.processes.real_ranks;
+  std::set<std::string> events;
+  for (int rank = 0; rank < job().dp(); ++rank) {
+    if (real.empty() || std::ranges::binary_search(real, rank))
+      events.insert(event_of(processes_->logs()[rank]));
+  }
+  // Ranks that have left are missed at the next collective, if there is one.
+  const bool has_exit = events.erase("exit") > 0;
+  is_over_ = events.size() != 1;
+  if (events.size() > 1)
+    results.undecided = "the ranks did not come to DeepSpeed's steps and loads in one order";
+  return is_over_ || has_exit ? "" : *events.begin();
+}
+
+std::optional<Observation> ScriptTarget::take_pause(const std::string& event, Report& report) {
+  if (event.empty()) return std::nullopt;
+  const Json pause = processes_->logs()[0].pause;
+  if (event == "plain_step" || event == "step") {
+    if (event == "step" && losses_.empty())
+      report.results.leave_out("poison", "a step's loss did not go through engine.backward");
+    ++step_;
+    steps_.push_back(snapshot());
+    losses_.clear();
+    if (event == "plain_step") return std::nullopt;
+    Observation shown = show_state(Activity::step);
+    read_results(pause, shown.ranks[0]);
+    shown.script.loss = steps_.back().loss;
+    return shown;
+  }
+
+  // The rate that a step uses is the one from just before it.
+  has_engine_ = true;
+  engine_ = read_engine(pause.at("engine"), job().topology);
+  report.hpz = job().config.zero.hpz;
+  if (event == "update") return show_state(Activity::before_update);
+  if (event == "load") {
+    report.results.step = step_ = pause.at("steps");
+    if (steps_.empty()) loaded_ = snapshot();
+    return show_state(Activity::load);
+  }
+  std::ranges::fill(gradients_, std::vector<Message>());
+  if (engine_.persistent == std::ssize(job().parameters())) {
+    report.note(
+        "every parameter is small enough to stay gathered, which hides bugs that a larger "
+        "model has; set stage3_param_persistence_threshold to 0");
+  }
+  return show_state(Activity::initialize);
+}
+
+Observation ScriptTarget::show_state(Activity activity) {
+  Observation shown{.ranks = std::vector<RankObservation>(job().dp()), .stand_ins = job().dp()};
+  if (options_.run.depth == Depth::values) {
+    shown = processes_->run(job(), [](int) { return Json{{"do", "show"}}; });
+    // The script has not moved.
+    shown.journals.reset();
+    shown.fired.clear();
+  }
+  shown.activity = activity;
+  shown.script = engine_.facts;
+  if (activity != Activity::step) return shown;
+
+  shown.script.edited_gradients = std::exchange(edited_gradients_, false);
+  int& micro_batches = engine_.job.config.accumulation_steps;
+  for (const Message& message : gradients_ | std::views::join) {
+    micro_batches = std::max(micro_batches, message.fields.at("micro_batch").get<int>() + 1);
+  }
+  for (int rank = 0; rank < job().dp(); ++rank)
+    shown.ranks[rank].gradients = gradients_in(std::exchange(gradients_[rank], {}), job());
+  return shown;
+}
+
+Snapshot ScriptTarget::snapshot() {
+  Snapshot now{step_};
+  int64_t real_ranks = 0;
+  for (const RankLog& log : processes_->logs()) {
+    real_ranks += log.pause.empty() ? 0 : 1;
+    now.checksums.push_back(log.pause.value("checksums", std::vector<Snapshot::Checksum>()));
+  }
+  if (!losses_.empty()) {
+    const int64_t terms = losses_are_divided_ ? real_ranks : std::ssize(losses_);
+    now.loss = std::accumulate(losses_.begin(), losses_.end(), 0.0) / static_cast<double>(terms);
+  }
+  return now;
+}
+
+// This job stands still where it would have been killed, so the second finds the disk as that would
+// have left it. Then this one goes on, as the undisturbed run.
+void ScriptTarget::resume(Report& report) {
+  const int64_t due = *std::exchange(options_.resume_at, std::nullopt);
+  if (last_save_ < due) {
+    report.results.undecided = concat("the script made no checkpoint once ", count_of(due, "step"),
+                                      " had been taken, so there was none to resume from");
+    return;
+  }
+  report.stops.push_back({last_save_, {}, "resume_at", "killed after its save, and started again"});
+  ScriptOptions again = options_;
+  again.is_restart = true;
+  again.first_step = has_engine_ ? 0 : last_save_;
+  // Its end would end this job's processes too.
+  restarted_ = std::make_unique<ScriptTarget>(server_, again);
+  follow(*restarted_, report, options_.run);
+  if (!report.results.findings.empty())
+    report.note(concat("the finding came only after the restart at step ", last_save_));
+  resumed_ = {last_save_, {}, restarted_->loaded_, restarted_->steps_};
+  reported_steps_ = report.steps.size();
+}
+
+std::string ScriptTarget::log_prefix() const {
+  return std::filesystem::absolute(options_.logs) /
+         (options_.is_restart ? "restarted-rank-" : "rank-");
+}
+
+}  // namespace shardsim::harness::python

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "harness/run.h"
+#include "harness/targets/python/messages.h"
+#include "harness/targets/python/python_job.h"
+
+namespace shardsim::harness::python {
+
+struct ScriptOptions {
+  PythonJobOptions processes;
+  RunOptions run;
+  const scenarios::Faults& faults;
+  std::filesystem::path logs;
+  std::optional<int64_t> resume_at;
+  bool is_restart = false;
+  int64_t first_step = 0;
+};
+
+// One start of a user's script. It runs from one pause to the next, which all its ranks share, and
+// at a pause in an engine it shows its state.
+class ScriptTarget final : public Target {
+ public:
+  // The server and the faults must outlive it.
+  ScriptTarget(ForkServer& server, ScriptOptions options);
+  ScriptTarget(const ScriptTarget&) = delete;
+  ScriptTarget& operator=(const ScriptTarget&) = delete;
+  ~ScriptTarget() override;
+
+  std::optional<Observation> next(RunContext& run, Expectation& expected) override;
+  const Job& job() const override { return engine_.job; }
+  void conclude(Report& report) const override;
+
+ private:
+  Observation run_on(RunContext& run);
+  void take_fact(int rank, Message& message, Report& report);
+  bool sort_uses_after_edits(UseListener& listener, Results& results);
+  // Where the ranks have paused. Empty if there is nothing to show there.
+  std::string find_pause(Results& results);
+  std::optional<Observation> take_pause(const std::string& event, Report& report);
+  Observation show_state(Activity activity);
+  Snapshot snapshot();
+  void resume(Report& report);
+  std::string log_prefix() const;
+
+  ForkServer& server_;
+  ScriptOptions options_;
+  ScriptEngine engine_;
+  sim::Injector injector_;
+  std::optional<PythonJob> processes_;
+
+  int64_t step_;
+  int64_t collectives_ = 0;
+  bool is_paused_ = false;  // And nothing has been made of that yet.
+  bool is_over_ = false;
+  bool has_engine_ = false;
+  bool asked_for_zero3_ = false;
+  bool built_zero3_ = false;
+
+  // Of the step under way.
+  std::vector<double> losses_;
+  bool losses_are_divided_ = false;  // By the number of micro-batches, so that they add up.
+  std::vector<std::vector<Message>> gradients_;  // By rank.
+  bool edited_gradients_ = false;
+  std::vector<std::pair<int, Message>> uses_of_next_state_;  // With their ranks.
+
+  int64_t last_save_ = -1;          // The number of steps before it.
+  std::optional<Snapshot> loaded_;  // Before its first step.
+  std::vector<Snapshot> steps_;
+  std::unique_ptr<ScriptTarget> restarted_;
+  std::optional<ResumedScript> resumed_;
+  std::optional<size_t> reported_steps_;  // Once it has been resumed: not those that it goes on to.
+};
+
+}  // namespace shardsim::harness::python

@@ -1,0 +1,140 @@
+"""Imports the libraries once, and forks the ranks. The program's fork_server.h starts it.
+
+However the program ends, this ends too, with all that it has started and its scratch folder.
+"""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from shardsim import releases, sharing
+from shardsim.channel import Channel
+from shardsim.processes import (
+    SET_CHILD_SUBREAPER,
+    SET_PARENT_DEATH_SIGNAL,
+    forget,
+    kill_descendants,
+    prctl,
+    reap,
+)
+from shardsim.protocol import Message
+
+if TYPE_CHECKING:
+    from shardsim.libraries import Libraries
+
+CHANNEL = 3
+
+
+class ForkServer:
+    def __init__(self) -> None:
+        self.channel = Channel(CHANNEL)
+        self.scratch: str | None = None
+        self.is_prepared = False
+        self.terminal = (os.dup(1), os.dup(2))
+        prctl(SET_CHILD_SUBREAPER, 1)
+        signal.signal(signal.SIGTERM, lambda *_: self.end())
+
+    def end(self) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            kill_descendants()
+            forget(os.getpid())
+            if self.scratch is not None:
+                for mark in Path(self.scratch).glob("forked-*"):
+                    forget(int(mark.name.removeprefix("forked-")))
+                self.folder.cleanup()
+        finally:
+            os._exit(0)
+
+    def move_to(self, target: str) -> NoReturn:
+        """Starts again, under the interpreter that has the target."""
+        target = releases.default_target() if target == "default" else target
+        environment = releases.environment_of(target)
+        self.channel.socket.set_inheritable(True)
+        command = [environment.python, "-m", "shardsim.fork_server", target]
+        os.execv(environment.python, [*command, str(environment.deepspeed or "")])
+
+    def serve(self, target: str, deepspeed_folder: str) -> None:
+        self.folder = tempfile.TemporaryDirectory(prefix="shardsim-", ignore_cleanup_errors=True)
+        self.scratch = self.folder.name
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+            os.dup2(nowhere.fileno(), 2)
+        if deepspeed_folder:
+            releases.put_on_path(Path(deepspeed_folder), Path(self.scratch))
+        from shardsim.libraries import Libraries
+
+        libraries = Libraries(self.scratch)
+        greeting = {"scratch": self.scratch, "process_bytes": sharing.PROCESS_BYTES}
+        self.channel.send(greeting | {"target": target, "versions": libraries.versions()})
+        while True:
+            request, _ = self.channel.receive()
+            self.channel.send(self.answer(request, libraries))
+
+    def answer(self, request: Message, libraries: "Libraries") -> Message:
+        if request["do"] == "import":
+            libraries.load(request["modules"], optional=request["optional"])
+            self.is_prepared = False
+        elif request["do"] == "import_for":
+            self.is_prepared = False
+            return libraries.load_for(request)
+        elif request["do"] == "fork":
+            return {"process": self.fork(request, libraries)}
+        elif request["do"] == "reap":
+            return {"status": reap(request["process"])}
+        elif request["do"] == "clear":
+            kill_descendants()
+        return {}
+
+    def fork(self, request: Message, libraries: "Libraries") -> int:
+        _, (descriptor,), _, _ = socket.recv_fds(self.channel.socket, 1, 1)
+        if not self.is_prepared and request["processes"] >= sharing.WORTHWHILE_PROCESSES:
+            sharing.prepare_to_fork()
+            self.is_prepared = True
+        gc.freeze()  # The collector writes to each object that it visits.
+        process = os.fork()
+        if process == 0:
+            try:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+                self.channel.socket.close()
+                # A rank reaps its own workers, so there is no other way to hear of them.
+                os.register_at_fork(
+                    after_in_child=lambda: Path(f"{self.scratch}/forked-{os.getpid()}").touch()
+                )
+                self.folder._finalizer.detach()  # type: ignore[attr-defined]
+                libraries.be_rank(Channel(descriptor), request, self.terminal)
+            finally:
+                os._exit(1)
+        os.close(descriptor)
+        return process
+
+
+def main() -> None:
+    # With the caller's folder on the path, a checkout there would stand in for any release.
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+    server = ForkServer()
+    try:
+        if len(sys.argv) == 2:
+            server.move_to(sys.argv[1])
+        server.serve(*sys.argv[1:])
+    except (EOFError, ConnectionError):
+        pass
+    except releases.SetupError as error:
+        server.channel.send({"failure": str(error), "is_bad_input": error.is_bad_input})
+    except Exception:
+        cause = traceback.format_exc(limit=-3).rstrip()
+        server.channel.send({"failure": f"{sys.executable} could not load the target:\n{cause}"})
+    finally:
+        server.end()
+
+
+if __name__ == "__main__":
+    main()

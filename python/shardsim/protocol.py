@@ -1,0 +1,94 @@
+"""Every message between the program and its Python processes. channel.py holds both sides to it.
+
+A message is a JSON object, whose "do" is a name below, and any number of bytes. A field that ends
+in "?" may be left out. An answer has no "do". A float that need not be finite is hexadecimal text.
+"""
+
+from typing import Any
+
+Message = dict[str, Any]
+
+COLLECTIVE = "kind group dtype count root purpose parameters input_at output_at"
+USE = "name dtype secondary group_size wants_it_back"
+STEP = "skipped? gradient_norm? learning_rate? loss_scale?"
+
+# The fork server first sends its target, versions, scratch and process_bytes. Any answer of its may
+# be a failure instead.
+TO_FORK_SERVER = {
+    "import": "modules optional",
+    "import_for": "script arguments allows_writes allows_network",  # Answered by more settings.
+    # The rank's end of a channel follows. Answered by its process.
+    "fork": "settings rank ranks processes ranks_per_node poison has_faults",
+    "reap": "process",  # Answered by its wait status.
+    "clear": "",  # Ends all ranks.
+}
+
+# A rank runs from each of these to its next "done".
+TO_RANK = {
+    "go": "",  # A script, to its next pause.
+    "show": "",  # Its shards.
+    "stop": "",  # In place of any answer. The rank gives its "stack", and exits.
+    # The rest are for a scenario, whose script has a method for each.
+    "build": "shows_state job",
+    "initialize": "shows_state",
+    "train": "shows_state batches",
+    "evaluate": "shows_state batches",
+    "change": "shows_state kind writer filled measures trainable vocabulary lora",
+    "export": "shows_state folder",
+    "save": "shows_state folder tag position",
+    "in_turn": "shows_state commands",  # Several, of which the last loads.
+}
+
+FROM_RANK = {
+    # These are answered.
+    "start": COLLECTIVE,  # With the input. By a ticket, and both buffers as they are now.
+    "run": COLLECTIVE,  # The same, and its wait.
+    "wait": "ticket freed?",  # With both buffers. By the output.
+    "quantize": "numel groups",  # With the input. By the output.
+    "dequantize": "numel groups",
+    "values": "name turn",  # By what a scenario gives that parameter, in fp32.
+    # What the checks read.
+    "phase": "name",
+    "request": "names place",  # A module is about to need these. None ends a pass.
+    "use": USE,  # With the gathered parameter. If asked, answered by it, which a fault may change.
+    "use_after_edit": f"{USE} edits",
+    "edited": "name edit",
+    "quantized": "names shard_numels block_numel secondary",
+    "loss": "value is_divided",
+    "gradient": "name micro_batch",  # With the rank's own, in fp32.
+    "edited_gradients": "",
+    "shard": "name shape dtype trainable offset updates parts",  # With those parts, in fp32.
+    "exported": "name",  # With the whole parameter, in fp32.
+    "file": "name lost stack",  # Of tensors, and the parameters that it lacks the elements of.
+    # For a script's report.
+    "asked": "",  # For ZeRO-3.
+    "built": "",  # Such an engine.
+    "saved": "",  # A checkpoint.
+    "not_followed": "reason",
+    "accommodation": "text",
+    "note": "text",
+    # A pause. The event is "engine", "load", "update" (just before one), "step", "plain_step" (of
+    # a model that is not followed), "command" (a scenario's) or "exit", which has a place.
+    "done": f"event progress place? steps? engine? checksums? stale_masters? {STEP}"
+    " position? imported?",
+    # The rank exits after any of these.
+    "error": "message origin parameter",
+    "unsupported": "message",
+    "refused": "message",  # The configuration.
+    "stack": "text",
+}
+
+_FIELDS = {
+    name: (
+        {"do", *(it for it in spec.split() if it[-1] != "?")},
+        {"do", *spec.replace("?", "").split()},
+    )
+    for name, spec in (TO_FORK_SERVER | TO_RANK | FROM_RANK).items()
+}
+
+
+def require_valid(message: Message) -> None:
+    if "do" in message:
+        required, allowed = _FIELDS[message["do"]]
+        if not required <= message.keys() <= allowed:
+            raise ValueError(f"'{message['do']}' has {sorted(message)}, expected {sorted(allowed)}")

@@ -1,0 +1,91 @@
+"""Looks at what a script saves."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shardsim import failures, variables
+from shardsim.observer import Observer
+from shardsim.patching import Function, around, when_imported
+from shardsim.sharded import is_hollow, shape_of
+
+# Libraries keep references of their own to the function of safetensors.
+WRITERS = {
+    "torch": "save",
+    "torch.distributed.checkpoint": "save",
+    "safetensors.torch": "save_file",
+    "accelerate.utils.other": "safe_save_file",
+    "peft.peft_model": "safe_save_file",
+    "transformers.modeling_utils": "safe_save_file",
+}
+# What the wrappers of DeepSpeed and PEFT add to a name, and leave out of a file.
+WRAPPERS = re.compile(r"\b(module|base_model|base_layer|modules_to_save|default)\.")
+
+
+def tensors_by_key(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield key, value
+    elif isinstance(value, torch.nn.Module):
+        yield from value.named_parameters()
+    elif isinstance(value, Mapping):
+        for inner_key, item in value.items():
+            yield from tensors_by_key(item, str(inner_key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_by_key(item)
+
+
+def lost_parameters(saved: object) -> Iterator[tuple[str, list[int]]]:
+    """The name and true shape of each that is saved without its elements."""
+    empty = [(key, tensor) for key, tensor in tensors_by_key(saved) if tensor.shape == (0,)]
+    if not empty:
+        return
+    known = list(variables.name_everything().values())
+    tensors = [(name, each) for name, each in known if isinstance(each, Tensor)]
+    for name, module in known:
+        if isinstance(module, torch.nn.Module):
+            tensors += module.named_buffers(name, recurse=False)
+    by_storage = {variables.storage_of(each): (name, each) for name, each in tensors}
+    # A copy has only its key to tell by, which may be that within any module around it.
+    by_key: dict[str, tuple[str, Any]] = {}
+    for name, each in tensors:
+        parts = WRAPPERS.sub("", name).split(".")
+        by_key |= {".".join(parts[start:]): (name, each) for start in range(len(parts))}
+    for key, tensor in empty:
+        plain = WRAPPERS.sub("", key)
+        found = by_storage.get(variables.storage_of(tensor))
+        found = found or by_key.get(plain) or by_key.get(plain.removeprefix("model."))
+        if found is not None:
+            if 0 not in shape_of(found[1]):
+                yield found[0], shape_of(found[1])
+        # Under a key of the script's own, it is taken for a copy if any parameter is released.
+        elif tensor.is_floating_point() and any(is_hollow(each) for _, each in tensors):
+            yield key, [0]
+
+
+def watch_saves(observer: Observer) -> None:
+    def look(write: Function, *arguments: Any, **options: Any) -> Any:
+        if observer.model is None:  # Where there is an engine, only its checkpoint is a save.
+            observer.tell("saved")
+        # DeepSpeed's own checkpoint holds the empty placeholders by design, beside the shards.
+        if not failures.is_called_by("save_checkpoint", "deepspeed/"):
+            saved, file, *_ = *arguments, *options.values(), None, None
+            lost = list(lost_parameters(saved))
+            name = (
+                file if isinstance(file, str | os.PathLike) else getattr(file, "name", "a buffer")
+            )
+            stack = failures.current_stack() if lost else ""
+            observer.tell("file", name=str(name), lost=lost, stack=stack)
+        return write(*arguments, **options)
+
+    def watch(name: str, module: object) -> None:
+        if hasattr(module, name):
+            around(module, name)(look)
+
+    for module, name in WRITERS.items():
+        when_imported(module, functools.partial(watch, name))

@@ -1,0 +1,30 @@
+#include "support/process/resources.h"
+
+#include <cstdlib>
+#include <fstream>
+
+namespace shardsim {
+namespace {
+
+std::filesystem::path prefix() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+}  // namespace
+
+std::filesystem::path resource(const std::string& name) {
+  return prefix() / "share/shardsim" / name;
+}
+
+std::string base_python() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it.
+  const char* chosen = std::getenv("SHARDSIM_PYTHON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  std::string recorded;
+  std::getline(std::ifstream(resource("interpreter")), recorded);
+  // An installation may have been moved to another machine.
+  std::error_code ignored;
+  return std::filesystem::exists(recorded, ignored) ? recorded : "python3";
+}
+
+}  // namespace shardsim
