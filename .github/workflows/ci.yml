@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests of compatibility read the last release.
       - uses: actions/cache@v4
         with:
           path: ~/.cache/shardsim
