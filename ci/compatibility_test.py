@@ -8,7 +8,7 @@ import json
 import subprocess
 
 import pytest
-from testing import ROOT, Manual
+from docs_testing import ROOT, Manual
 
 RELEASE = "b6ec0bc"
 REPORTS = ROOT / "ci/released_reports"

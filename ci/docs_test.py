@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from testing import ROOT, Manual
+from docs_testing import ROOT, Manual
 
 MANUAL = Manual(ROOT)
 
