@@ -142,8 +142,8 @@ class ProgramDrawer {
     std::vector<Place> places = places_;
     std::erase_if(places, [&](const Place& place) {
       if (!on_disk) return place.operation != "train";
-      return place.operation != "save" &&
-             (place.operation != "restart" || !kind.can_fire_at(sim::Call::open));
+      const bool only_writes = kind.affects_only_files() && !kind.can_fire_at(sim::Call::open);
+      return place.operation != "save" && (place.operation != "restart" || only_writes);
     });
     const bool needs_disk = on_disk || kind.needs_disk();
     if (places.empty() || (needs_disk && draft_.for_deepspeed)) return std::nullopt;
