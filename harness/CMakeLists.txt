@@ -3,11 +3,14 @@ shardsim_register(KIND check TYPE CheckKind HEADER harness/checks/check.h FOLDER
   buffers
   error
   collectives
+  replicas
   weights
+  outputs
   recovery
   gradients
   update
   surgery
+  data
   resume
   memory
   poison
@@ -15,8 +18,9 @@ shardsim_register(KIND check TYPE CheckKind HEADER harness/checks/check.h FOLDER
   saves)
 shardsim_layer(harness
   SOURCES
-    ${registered} checks/arithmetic.cpp checks/comparison.cpp checks/quantized_blocks.cpp
-    checks/state.cpp observations/digest.cpp observations/history.cpp observations/recorder.cpp
+    ${registered} checks/arithmetic.cpp checks/comparison.cpp checks/differences.cpp
+    checks/quantized_blocks.cpp checks/state.cpp
+    observations/digest.cpp observations/history.cpp observations/recorder.cpp
     report.cpp run.cpp situations.cpp targets/exporter.cpp targets/scenario_target.cpp
     reference/adapters.cpp reference/gradient_sum.cpp reference/optimizer.cpp reference/passes.cpp
     reference/schedules.cpp reference/weights.cpp
@@ -25,7 +29,7 @@ shardsim_layer(harness
   LAYERS scenarios
   PRIVATE PkgConfig::xxhash)
 # Only the second batch reads LibTorch's headers.
-set_target_properties(shardsim_harness PROPERTIES UNITY_BUILD_BATCH_SIZE 26)
+set_target_properties(shardsim_harness PROPERTIES UNITY_BUILD_BATCH_SIZE 30)
 add_subdirectory(targets/mpi)
 add_subdirectory(targets/python)
 

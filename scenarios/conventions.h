@@ -17,6 +17,10 @@ struct Conventions {
   // The loss scale grows one clean step sooner.
   bool grows_scale_early = false;
   bool hides_memory = false;
+  // Each rank may add up its own micro-batches, and a gradient may be divided in the wire's type.
+  bool sums_locally = false;
+  // It shows the gradient that the optimizer got, unscaled and clipped, and none in a skipped step.
+  bool shows_applied = false;
 };
 
 }  // namespace shardsim::scenarios

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 
 #include "engine/config.h"
 #include "engine/platform/communicator.h"
@@ -29,6 +30,8 @@ struct Job {
   bool is_script = false;
   // By parameter, for a script's next step. Otherwise it is empty, and `config` decides.
   std::vector<OptimizerConfig> optimizers;
+  // By parameter and rank, the elements that a script's ranks hold. Otherwise shards are equal.
+  std::vector<std::map<int, std::pair<int64_t, int64_t>>> ranges;
 
   int64_t step = 0;     // The next one.
   uint64_t cursor = 0;  // Its first sample.

@@ -51,9 +51,14 @@ void Mismatches::add_element(size_t parameter, std::string_view what, int64_t el
     if (bound > 0) message_ += concat(" within ", std::setprecision(2), bound);
   }
   ++elements_;
-  const int64_t shard_numel = job_.shard_numel(job_.parameters()[parameter].numel());
   owners_.resize(job_.dp());
-  owners_[element / shard_numel] = true;
+  if (job_.ranges.empty()) {
+    owners_[element / job_.shard_numel(job_.parameters()[parameter].numel())] = true;
+    return;
+  }
+  for (const auto& [rank, range] : job_.ranges[parameter]) {
+    if (range.first <= element && element < range.second) owners_[rank] = true;
+  }
 }
 
 // Parameters come in order.

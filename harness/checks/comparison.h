@@ -70,6 +70,12 @@ std::vector<int> ranks_where(const Job& job, const Predicate& is_wrong) {
   return ranks;
 }
 
+// Judges what the ranks have compared under the name of the current check.
+void judge_comparisons(const CheckInput& input, Results& results);
+
+// A line that says what it may mean for a gradient to be this multiple of the right one.
+std::string meaning_of_ratio(double ratio, const Job& job, double loss_scale);
+
 // The finite poison is 1.3e36, or 61280 in fp16. Arithmetic on it may leave as little as its root.
 inline bool is_poisoned(double value, DType dtype = DType::f32) {
   return !(std::abs(value) < 1e18) || (dtype == DType::f16 && value == 61280);

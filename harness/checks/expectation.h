@@ -22,6 +22,7 @@ struct Snapshot {
   int64_t steps = 0;
   double loss = std::nan("");
   std::vector<std::vector<Checksum>> checksums;  // By rank.
+  std::vector<std::vector<int64_t>> batches;     // The same.
 };
 
 // A script that was started again from a save, beside the one that went on.

@@ -1,6 +1,7 @@
 // Each rank's losses, the reduced gradients, their norm and the step's loss are the reference's.
 // It is undecided if the reference itself diverges.
 #include <iomanip>
+#include <numeric>
 
 #include "harness/checks/arithmetic.h"
 #include "harness/checks/comparison.h"
@@ -93,12 +94,12 @@ bool is_as_good_as_none(const Job& job, const ReferenceGradient& gradient) {
 
 // Returns the reference's norm, within the norm of the elements' bounds. After an overflow that is
 // infinite, which stands for anything that is not finite.
-Expected compare_gradients(const Job& job, const ReferencePass& expected,
-                           const Observation& observed, Mismatches& wrong) {
+Expected compare_gradients(const Job& job, const ReferencePass& expected, const Gradients& shown,
+                           Mismatches& wrong) {
   Squares squares;
   for (size_t p = 0; p < expected.gradients.size(); ++p) {
     const auto& reference = expected.gradients[p];
-    const auto& found = observed.gradients[p];
+    const auto& found = shown[p];
     if (found && reference) {
       compare_gradient(p, *found, *reference, squares, wrong);
     } else if (reference ? !is_as_good_as_none(job, *reference)
@@ -144,7 +145,7 @@ void check_losses(const Job& job, const ReferencePass& expected, const Observati
 void check_gradients(const Job& job, const ReferencePass& expected, double loss_scale,
                      const Observation& observed, Results& results) {
   Mismatches wrong(job);
-  const Expected norm = compare_gradients(job, expected, observed, wrong);
+  const Expected norm = compare_gradients(job, expected, observed.gradients, wrong);
   results.count(std::ssize(expected.gradients));
   wrong.report(results);
   if (!wrong.empty()) return;
@@ -210,7 +211,79 @@ void check_unpoisoned_losses(const Job& job, const Observation& observed, Result
              "\npoison comes from torch.empty, and from a collective's output before its wait"));
 }
 
-// With no reference, a rank's own gradients are taken as they are.
+// Of the last finding, if its gradient is close to a multiple of the right one.
+void explain_ratio(const Job& job, const ReferencePass& expected, const Gradients& shown,
+                   double loss_scale, Results& results) {
+  Finding& finding = results.findings.back();
+  const int p = models::Positions(job.parameters())(finding.parameter);
+  if (p < 0 || !shown[p] || !expected.gradients[p]) return;
+  const std::vector<double>& mean = expected.gradients[p]->mean;
+  if (mean.size() != shown[p]->size()) return;
+  const auto dot = [](const auto& a, const auto& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  const double product = dot(*shown[p], mean);
+  if (product * product > 0.999 * dot(mean, mean) * dot(*shown[p], *shown[p]))
+    finding.message += meaning_of_ratio(product / dot(mean, mean), job, loss_scale);
+}
+
+// Makes the reference's gradients those that the optimizer should get. The norm that clips them is
+// within the norm of their bounds, and is formed and applied in their own type.
+void unscale_and_clip(const Job& job, double loss_scale, ReferencePass& expected) {
+  Squares squares;
+  for (const auto& gradient : expected.gradients) {
+    for (size_t i = 0; gradient && i < gradient->mean.size(); ++i, ++squares.elements) {
+      squares.values += gradient->mean[i] * gradient->mean[i];
+      squares.bounds += double{gradient->bound[i]} * gradient->bound[i];
+    }
+  }
+  const double rounding =
+      relative_bound<float>(4) + 2 * Narrowing(job.config.precision.accumulation.value()).unit;
+  const double norm = std::sqrt(squares.values);
+  const double slack = std::sqrt(squares.bounds) +
+                       (relative_bound<float>(squares.elements + job.dp()) + rounding) * norm;
+  const auto factor_at = [&](double scaled_norm) {
+    return applied_share(job.config, std::max(scaled_norm, 0.0) / loss_scale, loss_scale);
+  };
+  const double factor = factor_at(norm);
+  const double largest = factor_at(norm - slack);
+  const double spread = std::max(largest - factor, factor - factor_at(norm + slack)) +
+                        (factor == 1 ? 0 : rounding * largest);
+  for (auto& gradient : expected.gradients) {
+    for (size_t i = 0; gradient && i < gradient->mean.size(); ++i) {
+      gradient->bound[i] = static_cast<float>(
+          largest * gradient->bound[i] + spread * std::abs(gradient->mean[i]) + underflow_bound(2));
+      gradient->mean[i] *= factor;
+    }
+  }
+}
+
+void check_applied(const Job& job, ReferencePass& expected, const Observation& observed,
+                   Results& results) {
+  const StepSummary& summary = observed.ranks[0].summary;
+  results.count(std::ssize(expected.gradients));
+  const auto overflows = [](const auto& it) { return it && !all_finite(it->mean); };
+  const auto may_overflow = [](const auto& it) { return it && it->may_overflow; };
+  const bool has_overflow = std::ranges::any_of(expected.gradients, overflows);
+  if (summary.skipped || has_overflow) {
+    if (summary.skipped && (has_overflow || std::ranges::any_of(expected.gradients, may_overflow)))
+      return;
+    results.add(all_ranks(job), "",
+                summary.skipped ? "the step was skipped, though its gradients are finite"
+                                : "the step was applied, though a rank's gradient is not finite");
+    return;
+  }
+  const std::optional<Gradients>& unedited = observed.script.unedited;
+  if (!unedited) unscale_and_clip(job, summary.loss_scale, expected);
+  for (auto& gradient : expected.gradients) {
+    if (gradient) gradient->may_overflow = false;
+  }
+  Mismatches wrong(job);
+  compare_gradients(job, expected, unedited ? *unedited : observed.gradients, wrong);
+  wrong.report(results);
+}
+
+// The twin vouches for each rank's own gradients, and these are held to their sum.
 void judge_script_step(const Job& job, const Observation& observed, Results& results) {
   if (observed.script.edited_gradients) {
     for (const char* name : {"gradients", "unused"})
@@ -228,8 +301,17 @@ void judge_script_step(const Job& job, const Observation& observed, Results& res
                 "a rank's own gradient holds poison, or training has diverged");
     return;
   }
-  check_gradients(job, sum_shown_gradients(job, observed), observed.ranks[0].summary.loss_scale,
-                  observed, results);
+  ReferencePass expected = sum_shown_gradients(job, observed);
+  const double loss_scale = observed.ranks[0].summary.loss_scale;
+  if (job.conventions.shows_applied) {
+    check_applied(job, expected, observed, results);
+  } else {
+    check_gradients(job, expected, loss_scale, observed, results);
+  }
+  if (!results.findings.empty()) {
+    explain_ratio(job, expected, observed.script.unedited.value_or(observed.gradients), loss_scale,
+                  results);
+  }
   for (const char* name : {"gradients", "unused"}) results.cover(name);
 }
 
@@ -239,6 +321,7 @@ void judge_gradients(const CheckInput& input, Results& results) {
       judge_with_reference(input, results);
   } else if (results.is_clean()) {
     check_unpoisoned_losses(input.job, input.observed, results);
+    judge_comparisons(input, results);
     if (input.is(Activity::step) && !input.has_spoiled_gradient)
       judge_script_step(input.job, input.observed, results);
   }

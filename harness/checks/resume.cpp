@@ -69,7 +69,9 @@ void check_resumed(const Job& job, const ResumedScript& script, Results& results
 class ResumeCheck final : public Check {
  public:
   void judge(const CheckInput& input, Results& results) override {
-    if (input.expected.resumed) check_resumed(input.job, *input.expected.resumed, results);
+    judge_comparisons(input, results);
+    if (input.expected.resumed && results.is_clean())
+      check_resumed(input.job, *input.expected.resumed, results);
     has_checkpoint_ = has_checkpoint_ || input.is(Activity::save);
     if (!input.has_values || input.job.is_script) return;
     if (input.is(Activity::save)) {

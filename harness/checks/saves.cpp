@@ -1,4 +1,4 @@
-// A script writes no released parameter to a file.
+// A script writes no released parameter to a file, and what it exports is its live model.
 #include "harness/checks/comparison.h"
 
 namespace shardsim::harness {
@@ -12,7 +12,7 @@ void judge_saves(const CheckInput& input, Results& results) {
     if (ranks[rank].saved_files > 0) results.cover("saves");
     return ranks[rank].empty_save.has_value();
   });
-  if (wrong.empty()) return;
+  if (wrong.empty()) return judge_comparisons(input, results);
   const auto& [file, stack, lost] = *ranks[wrong[0]].empty_save;
   const std::string message = concat("a released parameter was saved with shape [0]\n", file,
                                      " has ", count_of(std::ssize(lost), "such tensor"),

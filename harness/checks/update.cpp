@@ -27,6 +27,10 @@ class UpdateCheck {
       : config_(job.config),
         optimizers_(job.optimizers),
         skipped_(observed.ranks[0].summary.skipped),
+        share_(job.conventions.shows_applied
+                   ? 1
+                   : applied_share(job.config, observed.ranks[0].summary.gradient_norm,
+                                   before.progress.loss_scale.value)),
         before_(before),
         observed_(observed),
         jobs_(jobs),
@@ -40,6 +44,7 @@ class UpdateCheck {
       const OptimizerState& old_state = before_.optimizer[p];
       const OptimizerState& new_state = observed_.state.optimizer[p];
       if (observed_.gradients[p] && !skipped_) {
+        if (!optimizers_.empty() && observed_.script.is_replayed[p]) continue;
         if (counts_updates() && new_state.updates != old_state.updates + 1) {
           wrong_.add(p, concat("the optimizer has counted ", new_state.updates,
                                " updates, expected ", old_state.updates + 1));
@@ -111,8 +116,7 @@ class UpdateCheck {
                             widen(state.first_moment, config_.optimizer.moments() > 0),
                             widen(state.second_moment, config_.optimizer.moments() > 1)};
     std::vector<double> gradient = widen(*observed_.gradients[p], true);
-    const double clipping = clipping_factor() / before_.progress.loss_scale.value;
-    for (double& value : gradient) value *= clipping;
+    for (double& value : gradient) value *= share_;
 
     Chunk chunk{.offset = offset, .expected = before};
     const int64_t updates = counts_updates() ? state.updates : int64_t{!state.first_moment.empty()};
@@ -123,7 +127,7 @@ class UpdateCheck {
                      of.second_moment.empty() ? 0 : of.second_moment[i]};
     };
     chunk.bounds.reserve(numel);
-    chunk.in_range = bounds.constants_in_range(clipping);
+    chunk.in_range = bounds.constants_in_range(share_);
     for (int64_t i = 0; i < numel; ++i) {
       const Element old = element(before, i);
       const Element exact = element(chunk.expected, i);
@@ -133,16 +137,10 @@ class UpdateCheck {
     return chunk;
   }
 
-  // As torch.nn.utils.clip_grad_norm_ has it.
-  double clipping_factor() const {
-    const double limit = config_.max_gradient_norm;
-    return limit == 0 ? 1
-                      : std::min(1.0, limit / (observed_.ranks[0].summary.gradient_norm + 1e-6));
-  }
-
   EngineConfig config_;  // With this step's learning rate.
   std::span<const OptimizerConfig> optimizers_;
   bool skipped_;
+  double share_;  // Of the shown gradient, that the optimizer got.
   const State& before_;
   const Observation& observed_;
   int jobs_;
@@ -187,9 +185,10 @@ void check_update(const Job& job, const State& before, const Observation& observ
   };
   if (!all_summaries_hold(job, observed, results, complaint)) return;
   UpdateCheck(job, before, observed, jobs).run(results);
-  if (job.is_script) return;
+  if (job.is_script && !observed.script.counts_steps) return;
+  const uint64_t samples = job.is_script ? 0 : job.samples_in(job.config.accumulation_steps);
   check_position(job, observed, reference_progress(job, before.progress, overflowed),
-                 before.cursor + job.samples_in(job.config.accumulation_steps), results);
+                 before.cursor + samples, results);
 }
 
 void check_initial_scale(const Job& job, const State& state, Results& results) {
@@ -239,24 +238,39 @@ void check_membership(const Job& job, const ScriptFacts& script, Results& result
                      " in all; add them before deepspeed.initialize, or freeze them"));
 }
 
+void check_rates(const Job& job, const ScriptFacts& script, Results& results) {
+  Mismatches wrong(job);
+  for (size_t p = 0; p < script.due_rates.size(); ++p) {
+    const std::optional<double>& due = script.due_rates[p];
+    if (!due) continue;
+    results.count();
+    const double rate = job.optimizers[p].learning_rate;
+    // A schedule may keep its rates in fp32.
+    if (within(rate, *due, relative_bound<float>(4) * *due + relative_bound<double>(16))) continue;
+    wrong.add(p, concat("a learning rate is not the schedule's\nit is ", std::setprecision(9), rate,
+                        ", expected ", *due));
+  }
+  wrong.report(results);
+}
+
 void judge_update(const CheckInput& input, Results& results) {
   const Job& job = input.job;
   const Observation& observed = input.observed;
   if (input.is(Activity::initialize) && !job.is_script)
     check_initial_scale(job, observed.state, results);
-  if (input.is(Activity::before_update) && results.is_clean())
+  if (input.is(Activity::before_update) && results.is_clean()) {
     check_membership(job, observed.script, results);
+    check_rates(job, observed.script, results);
+  }
   if (!input.is(Activity::step)) return;
 
-  if (const std::string& name = observed.script.unknown_optimizer; !name.empty()) {
-    return results.leave_out("update",
-                             concat("the reference has no ", name, " with these settings"));
-  }
   if (results.is_clean()) {
     check_update(job, input.before, observed, input.jobs, results);
+    judge_comparisons(input, results);
     results.cover("update");
   }
-  if (!results.is_clean()) blame_scale_growth(job, input.before, observed, input.jobs, results);
+  if (!results.is_clean() && !job.conventions.shows_applied)
+    blame_scale_growth(job, input.before, observed, input.jobs, results);
 }
 
 }  // namespace

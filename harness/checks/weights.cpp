@@ -118,6 +118,7 @@ class WeightsCheck final : public Check {
   void judge(const CheckInput& input, Results& results) override {
     if (uses_ && !input.observed.script.hides_uses) uses_->report(results);
     uses_.reset();
+    judge_comparisons(input, results);
 
     const State& state = input.observed.state;
     const bool is_new = input.is(Activity::build) || input.is(Activity::initialize);

@@ -5,6 +5,7 @@
 #include <bitset>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -32,6 +33,7 @@ struct OptimizerState {
   std::vector<float> first_moment;
   std::vector<float> second_moment;
   int64_t updates = 0;
+  std::map<std::string, std::vector<float>> others;  // Of an optimizer that the reference lacks.
 };
 
 // What the engine says that a parameter is.
@@ -101,6 +103,43 @@ struct EmptySave {
   std::vector<std::pair<std::string, Shape>> parameters;
 };
 
+// How far a tensor of a script lies from its counterpart, which the rank has computed or kept.
+struct Difference {
+  enum class Kind {
+    exact,
+    operation,  // One lies between equal inputs and this.
+    pass,       // Any number may.
+  };
+
+  Kind kind = Kind::exact;
+  std::string parameter;
+  std::string message;
+  DType dtype = DType::f32;  // The narrowest on the way.
+  int64_t numel = 0;
+  // As norms.
+  double distance = 0;
+  double expected = 0;
+  double noise = 0;  // How far the counterpart moves if its inputs move by a rounding.
+  double ratio = 0;  // If it is close to a multiple of its counterpart.
+};
+
+struct Comparisons {
+  int64_t count = 0;
+  std::vector<Difference> differences;  // The others were equal.
+};
+
+// One range of one part of a parameter's state, as each rank that holds it has it.
+struct Replicas {
+  using Place = std::tuple<int, std::string, int64_t>;  // The parameter, the part and the offset.
+
+  struct Version {
+    std::vector<float> values;
+    std::vector<int> ranks;
+  };
+
+  std::vector<Version> versions;
+};
+
 struct RankObservation {
   std::vector<double> losses;        // Of its micro-batches.
   std::vector<Gradients> gradients;  // Of the same, before their reduction. See Conventions.
@@ -117,6 +156,8 @@ struct RankObservation {
   int64_t saved_files = 0;
   std::optional<EmptySave> empty_save;     // The first.
   std::vector<std::string> stale_masters;  // Parameters whose shard is not that of their master.
+  std::map<std::string, Comparisons> comparisons;     // By check.
+  std::map<int, std::pair<int64_t, int64_t>> ranges;  // By parameter: the elements that it holds.
 
   bool finished = false;  // It got to the end of the operation.
   std::string error;      // With which it stopped, there or at its next collective.
@@ -142,9 +183,15 @@ enum class Activity {
 struct ScriptFacts {
   double loss = 0;                                 // Of a step.
   std::vector<std::string> outside_the_optimizer;  // Trainable parameters.
-  std::string unknown_optimizer;                   // Its name, if the reference has no such one.
-  bool edited_gradients = false;
-  bool hides_uses = false;  // They followed from weights that no state shows.
+  // By parameter.
+  std::vector<bool> steps;                       // It takes part in the next step.
+  std::vector<bool> is_replayed;                 // Its update is judged by its optimizer's class.
+  std::vector<std::optional<double>> due_rates;  // By the schedule, if there is one.
+  bool counts_steps = false;                     // It has a `Progress`.
+  std::vector<std::vector<int64_t>> batches;     // Of a step, by rank: checksums of its inputs.
+  std::optional<Gradients> unedited;  // The reduced gradients, if the script then changed them.
+  bool edited_gradients = false;      // Before they were complete.
+  bool hides_uses = false;            // They followed from weights that no state shows.
 };
 
 struct Observation {
@@ -171,6 +218,7 @@ struct Observation {
   State state;
   // Of a step: times its loss scale, and not clipped. Nothing for a parameter that no rank used.
   Gradients gradients;
+  std::map<Replicas::Place, Replicas> replicas;
   ScriptFacts script;
 };
 

@@ -62,10 +62,26 @@ void GradientSum::add(std::span<const float> gradient) {
       sum_.may_overflow = sum_.may_overflow || size > wire_.largest;
     }
   }
+  if (job_.conventions.sums_locally) add_local_roundings(gradient);
   largest_term_ = largest;
   has_terms_ = true;
   for (size_t i = 0; i < sizes_.size(); ++i) sizes_[i] += weight * std::abs(gradient[i]);
   if (job_.quantizes_gradients()) add_quantized(gradient);
+}
+
+// A term is in each of its rank's running sums, and is divided before and after it is sent. The sum
+// over ranks may come before the division.
+void GradientSum::add_local_roundings(std::span<const float> gradient) {
+  const int passes = job_.config.accumulation_steps;
+  const double unit = std::max(accumulator_.unit, relative_bound<float>(1));
+  const double share = std::expm1((passes + 1) * unit + 3 * wire_.unit) / job_.dp();
+  const double floor = (passes + 1) * accumulator_.underflow + 3 * wire_.underflow;
+  const double limit = std::min(accumulator_.largest, wire_.largest) / job_.dp() / passes;
+  for (size_t i = 0; i < gradient.size(); ++i) {
+    const double size = std::abs(gradient[i]);
+    sum_.bound[i] += static_cast<float>(share * size + std::min(size, floor));
+    sum_.may_overflow = sum_.may_overflow || size > limit;
+  }
 }
 
 void GradientSum::add_quantized(std::span<const float> gradient) {

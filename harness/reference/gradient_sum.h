@@ -34,6 +34,7 @@ class GradientSum {
   ReferenceGradient finish() &&;
 
  private:
+  void add_local_roundings(std::span<const float> gradient);
   void add_quantized(std::span<const float> gradient);
   void round_each_sum();
 

@@ -63,6 +63,12 @@ struct ExactState {
 void reference_update(const OptimizerConfig& config, int64_t updates, std::span<double> gradient,
                       ExactState& state);
 
+// By which a gradient of this norm is multiplied, as torch.nn.utils.clip_grad_norm_ has it.
+inline double applied_share(const EngineConfig& config, double norm, double loss_scale) {
+  const double limit = config.max_gradient_norm;
+  return (limit == 0 ? 1 : std::min(1.0, limit / (norm + 1e-6))) / loss_scale;
+}
+
 // Of the step that starts from `progress`.
 double reference_learning_rate(const EngineConfig& config, const Progress& progress);
 Progress reference_progress(const Job& job, const Progress& before, bool skipped);

@@ -205,8 +205,8 @@ def for_deepspeed(observer: "Observer", note: Note) -> None:
     from deepspeed.accelerator import get_accelerator
     from deepspeed.ops import op_builder
 
-    from shardsim.adam import Adam
     from shardsim.adapters.deepspeed import show_quantized
+    from shardsim.optimizer_operators import Adagrad, Adam, Lion
     from shardsim.quantizer import Quantizer
 
     note("DeepSpeed ran on its CPU accelerator, with fp16 allowed and no memory pinned")
@@ -229,11 +229,22 @@ def for_deepspeed(observer: "Observer", note: Note) -> None:
     )
     recomputation.get_accelerator = WithStreams
 
-    def load_adam(*_: object, **__: object) -> StandIn:
-        note("a stand-in on PyTorch's operators took the place of DeepSpeed's compiled Adam")
-        return StandIn(Adam(), "Adam")
+    def builder_of(functions: type) -> type:
+        def load(*_: object, **__: object) -> StandIn:
+            name = functions.__name__
+            note(f"a stand-in on PyTorch's operators took the place of DeepSpeed's compiled {name}")
+            return StandIn(functions(), name)
 
-    op_builder.FusedAdamBuilder.load = op_builder.CPUAdamBuilder.load = load_adam
+        return type("Builder", (), {"load": load})
+
+    op_builder.FusedAdamBuilder.load = op_builder.CPUAdamBuilder.load = builder_of(Adam).load  # type: ignore[attr-defined]
+    # The CPU's accelerator gives one builder for all that it lacks, so each user gets its own.
+    for module, builder, functions in (
+        ("lion.cpu_lion", "CPULionBuilder", Lion),
+        ("lion.fused_lion", "FusedLionBuilder", Lion),
+        ("adagrad.cpu_adagrad", "CPUAdagradBuilder", Adagrad),
+    ):
+        vars(importlib.import_module(f"deepspeed.ops.{module}"))[builder] = builder_of(functions)
 
     class QuantizerBuilder:
         def load(self, *_: object, **__: object) -> StandIn:
@@ -254,6 +265,18 @@ def for_trainer(note: Note) -> None:
             bound = inspect.signature(prepare).bind(*arguments, **options).arguments
             return bound.get("backend") or "gloo", state.DistributedType.MULTI_CPU
 
+        # It would drop FSDP too, and use DDP.
+        @around(state.AcceleratorState, "__init__")
+        def keep_fsdp(init: Function, own: Any, *arguments: Any, **options: Any) -> None:
+            init(own, *arguments, **options)
+            plugin = options.get("fsdp_plugin")
+            if plugin is not None and own.distributed_type is state.DistributedType.MULTI_CPU:
+                note("accelerate was told that FSDP2 runs on CPUs")
+                own.distributed_type, own.fsdp_plugin = state.DistributedType.FSDP, plugin
+                state.PartialState._shared_state["distributed_type"] = own.distributed_type
+                if own._mixed_precision != "no":
+                    plugin.set_mixed_precision(own._mixed_precision)
+
     def in_transformers(arguments: Any) -> None:
         def supported(*_: object, **__: object) -> bool:
             note("transformers was told that bf16 and tf32 are supported")
@@ -261,13 +284,13 @@ def for_trainer(note: Note) -> None:
 
         arguments.is_torch_bf16_gpu_available = arguments.is_torch_tf32_available = supported
 
-    def refuse_fsdp(plugins: Any) -> None:
+    def refuse_fsdp1(plugins: Any) -> None:
         @around(plugins.FullyShardedDataParallelPlugin, "__post_init__")
-        def refuse(*_: object) -> None:
-            raise failures.UnsupportedError(
-                "accelerate has no FSDP without GPUs; a script may call fully_shard itself"
-            )
+        def refuse(complete: Function, plugin: Any) -> None:
+            if int(getattr(plugin, "fsdp_version", None) or os.environ.get("FSDP_VERSION", 1)) != 2:
+                raise failures.UnsupportedError("FSDP1 needs GPUs; fsdp_version 2 does not")
+            complete(plugin)
 
-    when_imported("accelerate.utils.dataclasses", refuse_fsdp)
+    when_imported("accelerate.utils.dataclasses", refuse_fsdp1)
     when_imported("accelerate.state", in_accelerate)
     when_imported("transformers.training_args", in_transformers)

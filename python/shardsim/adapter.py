@@ -1,9 +1,11 @@
 """The questions that the rest of the package asks of a framework. adapters/ has the answers."""
 
+import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from shardsim.failures import Frames
@@ -25,6 +27,14 @@ class Sharding:
     secondary_ranks: int  # Those that it is gathered from, or 0 if that is all.
 
 
+# What the checks call an optimizer's state. Any other goes by its own key.
+MOMENTS = {
+    "exp_avg": "first_moment",
+    "momentum_buffer": "first_moment",
+    "exp_avg_sq": "second_moment",
+}
+
+
 @dataclass
 class Shard:
     """A rank's range of a flattened parameter, without padding."""
@@ -32,8 +42,103 @@ class Shard:
     name: str
     parameter: Any
     offset: int
-    updates: int
-    parts: dict[str, Tensor]  # The weight, which is the master if there is one, and any moments.
+    weight: Tensor  # The master, if there is one.
+    replica: int | None = None  # Its place among the ranks that hold this range, if several do.
+    gradient: Tensor | None = None  # Of the step just taken.
+    reduced_gradient: Tensor | None = None  # The same, before the script could change it.
+    updates: int = 0
+    state: dict[str, Tensor] = field(default_factory=dict)  # The optimizer's, of this range.
+    other_state: dict[str, Any] = field(default_factory=dict)  # What is not by element.
+
+    def take_state(self, state: dict[str, Any], master: Tensor, start: int = 0) -> None:
+        """From that of a master, whose elements from `start` on are this range."""
+        for key, value in state.items():
+            if isinstance(value, Tensor) and value.shape == master.shape and key != "step":
+                self.state[key] = local(value).reshape(-1)[start : start + len(self.weight)]
+            else:
+                self.other_state[key] = value
+        self.updates = int(state.get("step", 0))
+
+    def parts(self) -> dict[str, Tensor]:
+        return {"weight": self.weight} | {MOMENTS.get(k, k): it for k, it in self.state.items()}
+
+
+@dataclass
+class Member:
+    """A parameter's place in the optimizer that is about to step."""
+
+    optimizer: Any
+    group: dict[str, Any]
+    due_rate: float | None = None  # By the schedule, if the framework keeps one.
+
+
+def local(tensor: Any) -> Any:
+    """This rank's part of a DTensor, or else the tensor."""
+    return getattr(tensor, "_local_tensor", tensor).detach()
+
+
+class Followed:
+    """A model whose values are checked. None of its methods gathers or releases a parameter."""
+
+    gathers: ClassVar = False  # Otherwise each rank has whole parameters.
+    fetches_by_module: ClassVar = False  # So all ranks must call the same modules.
+    is_stepped_by_script: ClassVar = True  # Which then also clips and zeroes its gradients.
+
+    def __init__(self, observer: "Observer", module: Any) -> None:
+        self.observer = observer
+        self.module = module
+        self.prefix = ""  # Of its names, unless it is the script's first.
+        # The rate of a step without gradients that only its masters took, while it was built.
+        self.initial_step = 0.0
+        self.parameters: dict[str, Any] = {}  # As the observer has named them.
+        self.gradients: dict[int, Tensor] = {}  # That an adapter keeps until a step has been shown.
+
+    def find_parameters(self) -> dict[str, Any]:
+        return dict(self.module.named_parameters())
+
+    def shards(self) -> Iterator[Shard]:
+        raise NotImplementedError
+
+    def describe_step(self) -> Message:
+        """For read_engine in harness/targets/python/messages.cpp, as is the next."""
+        raise NotImplementedError
+
+    def describe_parameter(self, parameter: Any) -> Message:
+        return {}
+
+    def progress(self) -> Message:
+        """The counts of steps and the loss scale, if the framework keeps them."""
+        return {}
+
+    def dtype_of(self, parameter: Any) -> torch.dtype:
+        """In which it is used."""
+        dtype: torch.dtype = parameter.dtype
+        return dtype
+
+    def can_step(self) -> bool:
+        return True
+
+    def has_master(self, parameter: Any) -> bool:
+        """Beside a whole copy on each rank."""
+        return False
+
+    def quantizes_weights(self) -> bool:
+        return False
+
+    def loss_share(self) -> float:
+        """What a script asks for with a backward pass of its own, as a multiple of that."""
+        return 1
+
+    def gradient_share(self, parameter: Any) -> float:
+        """What its reduced gradient was asked to be, as a multiple of the ranks' mean."""
+        return 1
+
+    def adapt_twin(self, live: nn.Module, twin: nn.Module) -> None:
+        """Undoes what the framework did to a module, but for what it was asked to compute."""
+
+    def arithmetic(self) -> contextlib.AbstractContextManager[object]:
+        """Within it, plain PyTorch rounds where the framework's own operators do."""
+        return contextlib.nullcontext()
 
 
 class Adapter:
@@ -41,6 +146,8 @@ class Adapter:
 
     # By library: modules that it imports on first use, which the ranks had better share.
     lazy_modules: ClassVar[dict[str, list[str]]] = {}
+    # The modules whose hooks and functions are the framework's, and no part of a model.
+    package: ClassVar[tuple[str, ...]] = ()
     # The functions that start collectives: what for, and which variable holds the parameters.
     starters: ClassVar[dict[str, tuple[str, str]]] = {}
 
@@ -49,6 +156,9 @@ class Adapter:
 
     def install(self) -> None:
         """Hooks the framework, so that the observer hears when a step begins and ends."""
+
+    def before_call(self, module: nn.Module) -> None:
+        """The script is about to call this module."""
 
     @staticmethod
     def sharding_of(value: Any) -> Sharding | None:
@@ -78,20 +188,3 @@ class Adapter:
     def at_work_in(frames: Frames) -> tuple[Any, Any]:
         """The parameter and the module that the framework was dealing with, or None for either."""
         return None, None
-
-    # The rest is asked only of an adapter that has had the observer follow a model.
-
-    def describe(self, parameters: dict[str, Any]) -> Message:
-        """For read_engine in harness/targets/python/messages.cpp."""
-        raise NotImplementedError
-
-    def shards(self, parameters: dict[str, Any]) -> Iterator[Shard]:
-        raise NotImplementedError
-
-    def take_gradients(self) -> dict[int, Tensor]:
-        """Of the step just taken: the reduced shards, by the identity of their parameters."""
-        raise NotImplementedError
-
-    def progress(self) -> Message:
-        """The counts of steps, and the loss scale."""
-        raise NotImplementedError

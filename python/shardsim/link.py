@@ -17,13 +17,14 @@ class Link:
         self.poison: int = place["poison"]
         self.has_faults: bool = place["has_faults"]
         self.process = os.getpid()
+        self.is_replaying = False  # What runs then is ours, and no part of the job.
 
     def is_inherited(self) -> bool:
         """By a process that the rank has forked, such as a data loader's worker."""
         return os.getpid() != self.process
 
     def tell(self, message: Message, *parts: Bytes) -> None:
-        if not self.is_inherited():
+        if not self.is_inherited() and not self.is_replaying:
             self.channel.send(message, *parts)
 
     def ask(self, message: Message, *parts: Bytes) -> tuple[Message, memoryview]:
@@ -31,6 +32,8 @@ class Link:
         if self.is_inherited():
             reason = "a process that a rank has forked cannot take part in collectives"
             raise failures.as_the_real_one(RuntimeError(reason))
+        if self.is_replaying:
+            raise failures.UnsupportedError("it starts a collective")
         with self.channel.lock:
             self.channel.send(message, *parts)
             answer, payload = self.channel.receive()

@@ -5,6 +5,7 @@ through its module, from which a framework would learn who uses it. A pause is a
 adapter asks for one only where its framework has every rank take part anyway.
 """
 
+import math
 import sys
 import weakref
 from collections import Counter
@@ -15,13 +16,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shardsim import failures, variables
-from shardsim.adapter import Adapter
+from shardsim import failures, update, variables
+from shardsim.adapter import Followed, Member, Shard, local
 from shardsim.adapters import ADAPTERS
+from shardsim.calls import Calls
+from shardsim.differences import Difference
+from shardsim.exports import Exports
 from shardsim.link import Link
-from shardsim.memory import WIRE_NAMES, Region, bytes_of, checksum
+from shardsim.memory import WIRE_NAMES, Region, bytes_of, checksum, tensor_of
+from shardsim.own_gradients import OwnGradients
 from shardsim.protocol import Message
-from shardsim.sharded import is_hollow, own_parameters, shape_of, sharding_of
+from shardsim.sharded import is_hollow, is_whole, own_parameters, shape_of, sharding_of
 
 STARTERS = {name: use for adapter in ADAPTERS for name, use in adapter.starters.items()}
 SEARCHED_FRAMES = 28
@@ -37,12 +42,6 @@ def tensors_in(value: object) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _local(tensor: Any) -> Any:
-    if sharding := sharding_of(tensor):
-        return sharding.local
-    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
-
-
 class Observer:
     def __init__(self, link: Link, settings: Message) -> None:
         self.link = link
@@ -52,19 +51,26 @@ class Observer:
         self.is_script = "script" in settings
         self.facts: Message = {}
         self.adapters = {kind: kind(self) for kind in ADAPTERS}
-        self.adapter = Adapter(self)  # That of the model which is followed.
-        self.model: Any = None
-        self.find_parameters: Callable[[], dict[str, Any]] = lambda: dict(
-            self.model.named_parameters()
-        )
+        self.calls = Calls(self)
+        self.gradients = OwnGradients(self)
+        self.exports = Exports(self)
+        self.models: list[Followed] = []
+        self.model_count = 0  # Of all that have been followed.
+        self.current: Followed | None = None  # That the last pause was about.
+        self.find_parameters: Callable[[], dict[str, Any]] | None = None  # For a scenario's names.
+        # Of all the models together.
         self.parameters: dict[str, Any] = {}
+        self.owners: dict[str, Followed] = {}
         self.names: dict[int, str] = {}
+        self.aliases: dict[int, tuple[Any, Any]] = {}  # What stands in for a parameter.
+        self.modules: dict[int, tuple[Followed, str]] = {}
+        self.shown: dict[str, list[int]] = {}  # Checksums of this rank's weights, as last shown.
+        self.replay: update.Replay | None = None
         self.is_attached = False
         self.gather_scopes = 0  # Nothing that happens inside one is shown.
         # How often each parameter may have been edited since its state was shown.
         self.edits: Counter[int] = Counter()
         self.uses_after_edits: set[tuple[int, int, int]] = set()
-        self.micro_batch = 0
         # The parameters that the code now running needs, and how.
         self.needed: tuple[list[Any], str] = ([], "")
         self.hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -73,51 +79,142 @@ class Observer:
     def tell(self, action: str, /, *parts: bytes, **fields: Any) -> None:
         self.link.tell({"do": action, **fields}, *parts)
 
+    def compared(self, check: str, count: int, differences: list[Difference]) -> None:
+        described = [it.described() for it in differences]
+        self.tell("compared", check=check, count=count, differences=described)
+
     def pause(self, event: str, **facts: Any) -> Message:
         """Returns the command with which the simulator lets the rank go on."""
-        self.edits.clear()
-        self.uses_after_edits.clear()
+        if event != "call":
+            self.edits.clear()
+            self.uses_after_edits.clear()
         while True:
-            progress = self.adapter.progress() if self.model is not None else {}
+            progress = self.current.progress() if self.current is not None else {}
             command, _ = self.link.ask({"do": "done", "event": event, "progress": progress} | facts)
-            if command["do"] != "show":
+            if command["do"] == "show":
+                self.show_shards()
+            elif command["do"] != "replay_update":
                 return command
-            self.show_shards()
+            elif self.replay is not None:
+                self.replay.compare()
 
-    def follow(self, adapter: Adapter, model: nn.Module) -> None:
-        """From now on, in place of any other."""
-        self.adapter, self.model, self.micro_batch = adapter, model, 0
-        self.reach("engine")
+    def follow(self, model: Followed, before: dict[str, Tensor] | None = None) -> None:
+        """In place of any other with the same modules. `before` is what `keep` gave."""
+        modules = set(model.module.modules())
+        replaced = [
+            it for it in self.models if not self.is_script or modules & set(it.module.modules())
+        ]
+        self.model_count += not replaced
+        if replaced:
+            model.prefix = replaced[0].prefix
+        elif self.model_count > 1:
+            model.prefix = f"model{self.model_count}."
+        self.models = [it for it in self.models if it not in replaced] + [model]
+        self.reach("engine", model)
+        if before:
+            self._compare_initial(model, before)
 
-    def reach(self, event: str, **facts: Any) -> None:
-        """A point at which the followed model is at rest. It may have changed since the last."""
+    def unfollow(self, model: Followed) -> None:
+        self.models = [it for it in self.models if it is not model]
+        self.current = None
         self.name_parameters()
-        self._hook_model()
+
+    def keep(self, module: nn.Module) -> dict[str, Tensor]:
+        """Rank 0's model, which a framework is about to give to all."""
+        if self.link.rank != 0 or not self.observes or not self.is_script:
+            return {}
+        tensors = (*module.named_parameters(), *module.named_buffers())
+        plain = [
+            (name, it)
+            for name, it in tensors
+            if is_whole(it) and not it.is_meta and not sharding_of(it)
+        ]
+        return {name: it.detach().clone() for name, it in plain}
+
+    def reach(
+        self, event: str, model: Followed, members: dict[int, Member] | None = None, **facts: Any
+    ) -> None:
+        """A point at which the models are at rest. They may have changed since the last."""
+        self.current = model
+        self.name_parameters()
+        for each in self.models:
+            self._hook_model(each)
         if not self.is_script:
             self.facts |= facts
             return
         if self.link.rank == 0 and event != "step":
-            facts["engine"] = self.adapter.describe(self.parameters)
+            facts["engine"] = self._describe(model, members or {})
         if self.settings["compares"]:
-            facts["checksums"] = [
-                (shard.name, key.replace("_", " "), checksum(part))
-                for shard in self.adapter.shards(self.parameters)
-                for key, part in shard.parts.items()
-            ]
+            facts["checksums"] = self.checksums(model)
         self.pause(event, **facts)
+        # Where a rank keeps a whole copy beside the masters, this is when that should be current.
+        for name, parameter in self.parameters.items():
+            if event != "update" and self.owners[name] is model and model.has_master(parameter):
+                self.show_use(parameter, is_copy=True)
 
-    def before_update(self) -> None:
-        stale = list(self._stale_masters()) if self.observes and self.is_script else []
-        self.reach("update", stale_masters=stale)
+    def before_gather(self, model: Followed) -> None:
+        """For a framework whose shards the script may write to at any time."""
+        self.name_parameters()
+        is_edited = self.is_edited(set(model.parameters))
+        self.reach("call", model, is_edited=is_edited)
+
+    def before_update(self, model: Followed, members: dict[int, Member]) -> None:
+        """`members` are by the identity of their parameters."""
+        stale = list(self._stale_masters(model)) if self.observes and self.is_script else []
+        self.reach("update", model, members, stale_masters=stale)
         self.tell("phase", name="optimizer")
 
-    def after_step(self, *, skipped: bool, **numbers: float) -> None:
-        self.micro_batch = 0
-        self.reach("step", skipped=skipped, **{key: float(it).hex() for key, it in numbers.items()})
+    def after_step(self, model: Followed, *, skipped: bool, **numbers: float) -> None:
+        as_text = {key: float(it).hex() for key, it in numbers.items()}
+        self.reach("step", model, None, skipped=skipped, **as_text)
+        self.replay = None
+        self.gradients.mark()
+
+    def shards(self) -> Iterator[Shard]:
+        for model in self.models:
+            yield from model.shards()
+
+    def checksums(self, model: Followed) -> list[tuple[str, str, int]]:
+        """Of all of this rank's that a checkpoint should restore."""
+        progress = model.progress()
+        found = (
+            [("", "loss scale", hash(float.fromhex(progress["loss_scale"])))] if progress else []
+        )
+        for shard in model.shards():
+            found += [
+                (shard.name, key.replace("_", " "), checksum(it))
+                for key, it in shard.parts().items()
+            ]
+        return found
+
+    def is_gathered(self, name: str) -> bool:
+        """Whether the rank holds only a shard of it."""
+        parameter = self.parameters[name]
+        return self.owners[name].gathers and (
+            sharding_of(parameter) is not None or not is_whole(parameter)
+        )
+
+    def is_edited(self, names: set[str]) -> bool:
+        """Since they were last shown, as far as this rank's shards tell."""
+        return any(
+            _weights_of(it) != self.shown.get(it.name) for it in self.shards() if it.name in names
+        )
+
+    def whole_weights(self, names: list[str]) -> dict[str, Tensor]:
+        """The masters, as they were last shown and checked."""
+        if not names:
+            return {}
+        values = tensor_of(self.link.ask({"do": "weights", "names": names})[1], torch.float)
+        shapes = [shape_of(self.parameters[name]) for name in names]
+        pieces = values.split([math.prod(shape) for shape in shapes])
+        return {
+            name: it.view(shape).clone()
+            for name, it, shape in zip(names, pieces, shapes, strict=True)
+        }
 
     def after_plain_step(self, parameters: list[Any], state: Any) -> None:
         """Of a model that is not followed."""
-        if self.model is not None or not self.settings.get("counts_steps"):
+        if self.models or not self.settings.get("counts_steps"):
             return
         checksums = []
         if self.settings["compares"]:
@@ -126,7 +223,7 @@ class Observer:
                 name = named.get(id(each), (f"parameter {index}",))[0]
                 parts = {"weight": each} | state.get(each, {})
                 checksums += [
-                    (name, key, checksum(_local(it)))
+                    (name, key, checksum(local(it)))
                     for key, it in parts.items()
                     if isinstance(it, Tensor)
                 ]
@@ -140,8 +237,27 @@ class Observer:
                 self.tell("edited", name=self.names[id(each)], edit=self.edits[id(each)])
 
     def name_parameters(self) -> None:
-        self.parameters = self.find_parameters()
+        for model in self.models:
+            found = (self.find_parameters or model.find_parameters)()
+            model.parameters = {model.prefix + name: it for name, it in found.items()}
+        self.owners = {name: model for model in self.models for name in model.parameters}
+        self.parameters = {name: model.parameters[name] for name, model in self.owners.items()}
         self.names = {id(parameter): name for name, parameter in self.parameters.items()}
+        for key, (_, parameter) in self.aliases.items():
+            if id(parameter) in self.names:
+                self.names[key] = self.names[id(parameter)]
+        self.modules = {
+            id(module): (model, f"{model.prefix}{name}".rstrip("."))
+            for model in (self.models if self.is_script else [])
+            for name, module in model.module.named_modules()
+        }
+
+    def add_alias(self, alias: Any, parameter: Any) -> None:
+        """The modules now hold `alias` in place of the parameter."""
+        if (name := self.names.get(id(parameter))) is not None:
+            self.aliases[id(alias)], self.names[id(alias)] = (alias, parameter), name
+            if alias.requires_grad and is_whole(alias) and self._is_new(alias):
+                self.gradients.watch(alias, name)
 
     def label(self) -> tuple[str, list[str]]:
         """Of the collective that the caller is starting."""
@@ -168,9 +284,12 @@ class Observer:
             return parameter, "in a leaf" if sharding and sharding.is_in_leaf else role
         return None
 
-    def show_use(self, parameter: Any) -> None:
+    def show_use(self, parameter: Any, *, is_copy: bool = False) -> None:
         """One that is not there is either not read after all, or about to raise an error."""
-        if id(parameter) not in self.names or is_hollow(parameter):
+        if (name := self.names.get(id(parameter))) is None or not is_whole(parameter):
+            return
+        # A whole copy changes only in a step, or by the script's own hand.
+        if not (self.owners[name].gathers or is_copy or self.link.has_faults):
             return
         if not self.is_attached or self.gather_scopes > 0:
             return
@@ -178,13 +297,16 @@ class Observer:
         secondary_ranks = sharding.secondary_ranks if sharding else 0
         use = {
             "do": "use",
-            "name": self.names[id(parameter)],
+            "name": name,
             "dtype": WIRE_NAMES[parameter.dtype],
             "secondary": secondary_ranks > 0,
             "group_size": secondary_ranks or self.link.ranks,
             "wants_it_back": self.link.has_faults,
         }
-        if edits := self.edits[id(parameter)]:
+        edits = self.edits[id(parameter)]
+        if self.calls.trace is not None and (edits or self.owners[name].quantizes_weights()):
+            self.calls.used[name] = parameter.detach().clone()
+        if edits:
             # Such a use is kept until the state is known, so one copy of each value must do.
             if (key := (id(parameter), edits, checksum(parameter))) not in self.uses_after_edits:
                 self.uses_after_edits.add(key)
@@ -200,54 +322,101 @@ class Observer:
 
     def show_shards(self) -> None:
         """With the gradients of the step just taken, if there was one."""
-        gradients = self.adapter.take_gradients()
-        for shard in self.adapter.shards(self.parameters):
-            parameter, parts = shard.parameter, shard.parts
-            if id(parameter) in gradients:
-                parts["gradient"] = gradients[id(parameter)][: len(parts["weight"])]
+        for shard in self.shards():
+            parameter, parts = shard.parameter, shard.parts()
+            gradients = {"gradient": shard.gradient, "reduced_gradient": shard.reduced_gradient}
+            parts |= {key: it for key, it in gradients.items() if it is not None}
             message = {
                 "do": "shard",
                 "name": shard.name,
                 "shape": shape_of(parameter),
-                "dtype": WIRE_NAMES[parameter.dtype],
+                "dtype": WIRE_NAMES[self.owners[shard.name].dtype_of(parameter)],
                 "trainable": parameter.requires_grad,
                 "offset": shard.offset,
                 "updates": shard.updates,
                 "parts": list(parts),
             }
+            if shard.replica is not None:
+                message["replica"] = shard.replica
             self.link.tell(message, *(bytes_of(part.float()) for part in parts.values()))
+            if self.is_script:
+                self.shown[shard.name] = _weights_of(shard)
+
+    def _describe(self, model: Followed, members: dict[int, Member]) -> Message:
+        described, replayed = [], {}
+        for shard in self.shards():
+            name, parameter, owner = shard.name, shard.parameter, self.owners[shard.name]
+            entry = owner.describe_parameter(parameter) | {
+                "name": name,
+                "shape": shape_of(parameter),
+                "dtype": WIRE_NAMES[owner.dtype_of(parameter)],
+                "trainable": parameter.requires_grad,
+            }
+            if member := members.get(id(parameter)):
+                entry["optimizer"] = update.describe(member, shard)
+                if "is_replayed" in entry["optimizer"]:
+                    replayed[name] = member
+            elif members and owner is model and not model.is_stepped_by_script:
+                entry["is_left_out"] = parameter.requires_grad
+            described.append(entry)
+        self.replay = update.Replay(self, replayed) if replayed and self.observes else None
+        return model.describe_step() | {"parameters": described}
+
+    def _compare_initial(self, model: Followed, before: dict[str, Tensor]) -> None:
+        held = [it for it in before if model.prefix + it in self.parameters]
+        masters = self.whole_weights([model.prefix + it for it in held])
+        now = dict(model.module.named_buffers()) | {it: masters[model.prefix + it] for it in held}
+        differences = []
+        for key in (it for it in before if it in now):
+            name, found = model.prefix + key, now[key]
+            dtype = self.parameters[name].dtype if key in held else found.dtype
+            what = "the framework changed rank 0's model when it took it over"
+            due = before[key].to(dtype) if before[key].is_floating_point() else before[key]
+            slack = model.initial_step * (key in held) * (1 + due.double().abs().reshape(-1))
+            if Difference.between(found, before[key].to(found.dtype), what):
+                due = due.to(found.dtype)
+                differences.append(Difference.between(found, due, what, slack, parameter=name))
+        self.compared("weights", len(before), [it for it in differences if it])
 
     def _name_of(self, value: object) -> str:
         return self.names.get(id(value)) or "".join(each.name_of(value) for each in ADAPTERS)
 
-    def _stale_masters(self) -> Iterator[str]:
+    def _stale_masters(self, model: Followed) -> Iterator[str]:
         """The parameters whose shard on this rank is not its master's, in its own type."""
-        for shard in self.adapter.shards(self.parameters):
+        for shard in model.shards():
             if sharding := sharding_of(shard.parameter):
-                master = shard.parts["weight"]
-                own = sharding.local[: len(master)]
-                if not torch.allclose(own, master.to(own.dtype), rtol=0, atol=0, equal_nan=True):
-                    yield shard.name
+                own = sharding.local[: len(shard.weight)]
+            elif model.has_master(shard.parameter):
+                own = shard.parameter.detach().reshape(-1)[shard.offset :][: len(shard.weight)]
+            else:
+                continue
+            if not torch.allclose(own, shard.weight.to(own.dtype), rtol=0, atol=0, equal_nan=True):
+                yield shard.name
 
-    def _hook_model(self) -> None:
+    def _hook_model(self, model: Followed) -> None:
         """To tell of each call that needs parameters, of each use, and of each own gradient."""
-        if self.model not in self.traced:
-            self.model.register_forward_hook(lambda *_: self._request([]))
-        self._trace(self.model)
+        if model.fetches_by_module:
+            if model.module not in self.traced:
+                model.module.register_forward_hook(lambda *_: self._request([]))
+            self._trace(model.module)
         if not self.observes:
             return
         self.is_attached = True
-        for module in self.model.modules():
+        for module in model.module.modules() if model.gathers or self.link.has_faults else ():
             if own_parameters(module) and self._is_new(module):
                 # After the framework has fetched them, and before it wraps the output.
                 module.register_forward_pre_hook(self._before_forward)
                 module.register_forward_hook(self._after_forward, prepend=True)
-        for parameter in self.parameters.values():
-            if parameter.requires_grad and self._is_new(parameter):
-                self._watch_gradient(parameter)
+        for name, parameter in model.parameters.items() if model.can_step() else ():
+            if (
+                parameter.requires_grad
+                and not hasattr(parameter, "_local_tensor")
+                and self._is_new(parameter)
+            ):
+                self.gradients.watch(parameter, name)
 
     def _trace(self, module: nn.Module) -> None:
-        is_leaf = self.adapter.is_leaf(module)
+        is_leaf = any(adapter.is_leaf(module) for adapter in ADAPTERS)
         needed = list(module.parameters()) if is_leaf else own_parameters(module)
         if needed and module not in self.traced:
             module.register_forward_pre_hook(lambda *_: self._request(needed), prepend=True)
@@ -285,22 +454,10 @@ class Observer:
                 tensor.grad_fn.register_prehook(before_backward)
                 return
 
-    def _watch_gradient(self, parameter: Any) -> None:
-        """Shows what is accumulated: after the user's hooks, and not for torch.autograd.grad."""
-        addition: list[Tensor | None] = [None]
 
-        def before_accumulation(gradient: Tensor | None) -> None:
-            addition[0] = gradient if parameter.grad is not None else None
-
-        def after_accumulation(_: object) -> None:
-            gradient = parameter.grad if addition[0] is None else addition[0]
-            if gradient is not None and (name := self.names.get(id(parameter))) is not None:
-                message = {"do": "gradient", "name": name, "micro_batch": self.micro_batch}
-                self.link.tell(message, bytes_of(gradient.to_dense().float()))
-
-        parameter.register_hook(before_accumulation)
-        own = parameter.register_post_accumulate_grad_hook(after_accumulation).id
-        # It goes before the framework's, which takes the gradient away.
-        hooks = parameter._post_accumulate_grad_hooks
-        for key in [key for key in hooks if key != own]:
-            hooks[key] = hooks.pop(key)
+def _weights_of(shard: Shard) -> list[int]:
+    sharding = sharding_of(shard.parameter)
+    return [
+        checksum(shard.weight),
+        checksum(sharding.local if sharding else local(shard.parameter)),
+    ]

@@ -27,6 +27,7 @@ TO_FORK_SERVER = {
 TO_RANK = {
     "go": "",  # A script, to its next pause.
     "show": "",  # Its shards.
+    "replay_update": "",  # Of the step just shown, on rank 0.
     "stop": "",  # In place of any answer. The rank gives its "stack", and exits.
     # The rest are for a scenario, whose script has a method for each.
     "build": "shows_state job",
@@ -47,6 +48,8 @@ FROM_RANK = {
     "quantize": "numel groups",  # With the input. By the output.
     "dequantize": "numel groups",
     "values": "name turn",  # By what a scenario gives that parameter, in fp32.
+    "weights": "names",  # By those whole masters as last shown, end to end, in fp32.
+    "state": "name part is_new",  # By that part of a whole parameter, before or after the step.
     # What the checks read.
     "phase": "name",
     "request": "names place",  # A module is about to need these. None ends a pass.
@@ -56,8 +59,11 @@ FROM_RANK = {
     "quantized": "names shard_numels block_numel secondary",
     "loss": "value is_divided",
     "gradient": "name micro_batch",  # With the rank's own, in fp32.
-    "edited_gradients": "",
-    "shard": "name shape dtype trainable offset updates parts",  # With those parts, in fp32.
+    "zeroed_gradients": "names micro_batch",  # Those before it no longer count.
+    "edited_gradients": "names is_last",
+    "batch": "checksum",  # Of the inputs of a call that was differentiated.
+    "compared": "check count differences",  # Each as differences.py gives it.
+    "shard": "name shape dtype trainable offset updates parts replica?",  # With those, in fp32.
     "exported": "name",  # With the whole parameter, in fp32.
     "file": "name lost stack",  # Of tensors, and the parameters that it lacks the elements of.
     # For a script's report.
@@ -65,12 +71,14 @@ FROM_RANK = {
     "built": "",  # Such an engine.
     "saved": "",  # A checkpoint.
     "not_followed": "reason",
+    "unchecked": "name reason",
     "accommodation": "text",
     "note": "text",
-    # A pause. The event is "engine", "load", "update" (just before one), "step", "plain_step" (of
-    # a model that is not followed), "command" (a scenario's) or "exit", which has a place.
+    # A pause. The event is "engine", "load", "call" (before one that gathers), "update" (just
+    # before one), "step", "plain_step" (of a model that is not followed), "command" (a scenario's)
+    # or "exit", which has a place.
     "done": f"event progress place? steps? engine? checksums? stale_masters? {STEP}"
-    " position? imported?",
+    " is_edited? position? imported?",
     # The rank exits after any of these.
     "error": "message origin parameter",
     "unsupported": "message",

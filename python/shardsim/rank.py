@@ -17,6 +17,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from shardsim import accommodations, failures
+from shardsim.backward import watch_backward
 from shardsim.blame import final_message
 from shardsim.launch import isolation, uploads
 from shardsim.link import Link
@@ -111,6 +112,10 @@ def serve(link: Link, settings: Message, terminal: tuple[int, int]) -> None:
         for adapter in observer.adapters.values():
             adapter.install()
         watch_saves(observer)
+        if observer.is_script and observer.observes:
+            observer.calls.install()
+            observer.exports.install()
+            watch_backward(observer)
         if link.has_faults:
             tell_phases(observer)
         if not observer.is_script:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from shardsim import failures, variables
+from shardsim.exports import WRAPPERS
 from shardsim.observer import Observer
 from shardsim.patching import Function, around, when_imported
 from shardsim.sharded import is_hollow, shape_of
@@ -23,8 +23,6 @@ WRITERS = {
     "peft.peft_model": "safe_save_file",
     "transformers.modeling_utils": "safe_save_file",
 }
-# What the wrappers of DeepSpeed and PEFT add to a name, and leave out of a file.
-WRAPPERS = re.compile(r"\b(module|base_model|base_layer|modules_to_save|default)\.")
 
 
 def tensors_by_key(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -70,11 +68,13 @@ def lost_parameters(saved: object) -> Iterator[tuple[str, list[int]]]:
 
 def watch_saves(observer: Observer) -> None:
     def look(write: Function, *arguments: Any, **options: Any) -> Any:
-        if observer.model is None:  # Where there is an engine, only its checkpoint is a save.
+        # Where there is an engine, only its checkpoint is a save.
+        if all(model.is_stepped_by_script for model in observer.models):
             observer.tell("saved")
         # DeepSpeed's own checkpoint holds the empty placeholders by design, beside the shards.
         if not failures.is_called_by("save_checkpoint", "deepspeed/"):
             saved, file, *_ = *arguments, *options.values(), None, None
+            observer.exports.add(saved)
             lost = list(lost_parameters(saved))
             name = (
                 file if isinstance(file, str | os.PathLike) else getattr(file, "name", "a buffer")

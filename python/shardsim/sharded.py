@@ -26,6 +26,13 @@ def is_hollow(parameter: Any) -> bool:
     return sharding is not None and list(parameter.shape) != sharding.shape
 
 
+def is_whole(parameter: Any) -> bool:
+    """Whether all its elements can be read on this rank."""
+    if is_hollow(parameter) or hasattr(parameter, "_local_tensor"):
+        return False
+    return bool(parameter.numel() == 0 or parameter.untyped_storage().nbytes() > 0)
+
+
 def is_wrapper(module: nn.Module) -> bool:
     return any(adapter.is_wrapper(module) for adapter in ADAPTERS)
 

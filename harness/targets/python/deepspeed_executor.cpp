@@ -194,7 +194,7 @@ Observation DeepSpeedExecutor::carry_out(const Command& command, UseListener* li
   const auto values = [&](const Message& request) {
     const auto& named = command.values.at(request.fields.at("turn"));
     const auto found = named.find(request.text("name"));
-    return found == named.end() ? std::span<const float>() : found->second;
+    return found == named.end() ? std::vector<float>() : found->second;
   };
   injector_.begin(job_.dp(), job_.step, step_left_.value_or(job_.step));
   Observation observed = processes_->run(job_, command_for, listener, values);

@@ -15,33 +15,72 @@ void show_phase(Observer& observer, const std::string& name) {
   observer.on_phase(0, static_cast<Phase>(std::ranges::find(names, name) - names.begin()));
 }
 
-void show_shard(Observer& observer, const Message& message) {
+void note_replica(Replicas& replicas, std::span<const float> values, int rank) {
+  auto same = std::ranges::find_if(replicas.versions, [&](const Replicas::Version& it) {
+    return std::ranges::equal(std::as_bytes(std::span(it.values)), std::as_bytes(values));
+  });
+  if (same == replicas.versions.end())
+    same = replicas.versions.insert(same, {{values.begin(), values.end()}, {}});
+  same->ranks.push_back(rank);
+}
+
+// Of replicas, the first is the one that goes into the state.
+void show_shard(Recording& recording, Observer& observer, int rank, const Message& message) {
   const Json& fields = message.fields;
   const Shape shape = fields.at("shape");
   ShardView shard{.name = message.text("name"),
                   .shape = shape,
-                  .dtype = dtype_in(message.fields.at("dtype")),
+                  .dtype = dtype_in(fields.at("dtype")),
                   .trainable = fields.at("trainable"),
                   .offset = fields.at("offset"),
                   .updates = fields.at("updates")};
-  const Json& parts = fields.at("parts");
+  const std::vector<std::string> parts = fields.at("parts");
   const size_t numel = message.floats().size() / parts.size();
-  for (size_t i = 0; i < parts.size(); ++i) {
+  const bool is_first = fields.value("replica", 0) == 0;
+  const auto known = recording.positions.find(shard.name);
+  Observation& observed = recording.observation;
+  for (size_t i = 0; i < parts.size() && known != recording.positions.end(); ++i) {
+    const int position = known->second;
     const std::span<const float> part = message.floats().subspan(i * numel, numel);
-    if (parts[i] == "weight") shard.weight = part;
-    if (parts[i] == "first_moment") shard.first_moment = part;
-    if (parts[i] == "second_moment") shard.second_moment = part;
-    if (parts[i] == "gradient") {
+    observed.ranks[rank].ranges[position] = {shard.offset, shard.offset + numel};
+    const std::scoped_lock lock(recording.state_mutex);
+    if (fields.contains("replica") && numel > 0)
+      note_replica(observed.replicas[{position, parts[i], shard.offset}], part, rank);
+    if (parts[i] == "weight") {
+      shard.weight = part;
+    } else if (parts[i] == "first_moment") {
+      shard.first_moment = part;
+    } else if (parts[i] == "second_moment") {
+      shard.second_moment = part;
+    } else if (parts[i] == "gradient") {
       shard.gradient = part;
       shard.has_gradient = true;
+    } else if (is_first && shard.offset + std::ssize(part) <= numel_of(shape)) {
+      std::vector<float>& whole = observed.state.optimizer[position].others[parts[i]];
+      whole.resize(numel_of(shape), std::nanf(""));
+      std::ranges::copy(part, whole.begin() + shard.offset);
     }
   }
-  observer.on_shard(shard);
+  if (is_first) observer.on_shard(shard);
+}
+
+void add_comparisons(const Json& fields, Comparisons& comparisons) {
+  using Kind = Difference::Kind;
+  const std::map<std::string, Kind> kinds{
+      {"exact", Kind::exact}, {"operation", Kind::operation}, {"pass", Kind::pass}};
+  comparisons.count += fields.at("count").get<int64_t>();
+  for (const Json& each : fields.at("differences")) {
+    comparisons.differences.push_back(
+        {kinds.at(each.at("kind")), each.at("parameter"), each.at("message"),
+         dtype_in(each.at("dtype")), each.at("numel"), number_in(each.at("distance")),
+         number_in(each.at("expected")), number_in(each.at("noise")), number_in(each.at("ratio"))});
+  }
 }
 
 OptimizerConfig read_optimizer(const Json& settings) {
   OptimizerConfig config{.learning_rate = settings.at("lr"),
                          .weight_decay = settings.at("weight_decay")};
+  if (settings.contains("is_replayed")) return config;
   if (settings.contains("betas")) {
     config.kind = settings.at("decouples") ? OptimizerKind::adamw : OptimizerKind::adam;
     config.beta1 = settings["betas"].at(0);
@@ -83,7 +122,9 @@ bool record(Recording& recording, Observer& observer, int rank, const Message& m
     recording.listener->on_quantized(rank, {fields.at("names"), fields.at("shard_numels"),
                                             fields.at("block_numel"), fields.at("secondary")});
   } else if (action == "shard") {
-    show_shard(observer, message);
+    show_shard(recording, observer, rank, message);
+  } else if (action == "compared") {
+    add_comparisons(fields, own.comparisons[message.text("check")]);
   } else if (action == "request") {
     Request& request = own.requests.emplace_back(Request{.place = message.text("place")});
     for (const Json& name : fields.at("names")) {
@@ -141,15 +182,26 @@ ScriptEngine read_engine(const Json& description, Topology topology) {
                        .is_script = true}};
   if (description.is_null()) return engine;
   scenarios::Conventions& conventions = engine.job.conventions;
-  conventions.narrows_first = description.at("narrows_first");
-  conventions.updates_unused = description.at("updates_unused");
-  conventions.quantizes_messages = description.at("quantizes_messages");
+  conventions.narrows_first = conventions.updates_unused = conventions.quantizes_messages = true;
+  conventions.sums_locally = description.at("sums_locally");
+  conventions.shows_applied = description.at("shows_applied");
   EngineConfig& config = engine.job.config;
-  config.zero.hpz = description.at("hpz");
+  config.zero.hpz = description.value("hpz", 1);
+  config.accumulation_steps = description.value("micro_batches", 1);
   config.max_gradient_norm = description.at("clipping");
   config.precision.communication = dtype_in(description.at("communication"));
   config.precision.accumulation = dtype_in(description.at("accumulation"));
-  config.quantization.weights = description.at("quantizes_weights");
+  config.quantization.weights = description.value("quantizes_weights", false);
+  ScriptFacts& facts = engine.facts;
+  facts.counts_steps = description.contains("loss_scaling");
+  if (const Json rule = description.value("loss_scaling", Json()); !rule.is_null()) {
+    config.precision.loss_scale = {.dynamic = true,
+                                   .window = rule.at("window"),
+                                   .hysteresis = rule.at("hysteresis"),
+                                   .consecutive_hysteresis = rule.at("consecutive_hysteresis"),
+                                   .minimum = rule.at("minimum")};
+    conventions.grows_scale_early = rule.at("grows_early");
+  }
   for (const Json& parameter : description.at("parameters")) {
     const models::ParameterSpec& spec =
         models::parameters_of(engine.job.model)
@@ -157,17 +209,26 @@ ScriptEngine read_engine(const Json& description, Topology topology) {
                                                 .shape = parameter.at("shape"),
                                                 .dtype = dtype_in(parameter.at("dtype")),
                                                 .trainable = parameter.at("trainable")});
-    if (parameter.at("persists")) ++engine.persistent;
-    const Json& settings = parameter.at("optimizer");
+    if (parameter.value("persists", false)) ++engine.persistent;
+    if (parameter.value("is_left_out", false)) facts.outside_the_optimizer.push_back(spec.name);
+    const Json settings = parameter.value("optimizer", Json());
+    facts.steps.push_back(!settings.is_null());
+    facts.is_replayed.push_back(settings.contains("is_replayed"));
     engine.job.optimizers.push_back(settings.is_null() ? OptimizerConfig()
                                                        : read_optimizer(settings));
-    if (!parameter.at("is_held")) {
-      if (spec.trainable) engine.facts.outside_the_optimizer.push_back(spec.name);
-    } else if (settings.is_null()) {
-      engine.facts.unknown_optimizer = description.at("optimizer");
-    }
+    facts.due_rates.emplace_back();
+    if (settings.contains("due_rate")) facts.due_rates.back() = settings["due_rate"].get<double>();
   }
   return engine;
+}
+
+std::span<const float> part_of(const State& state, int position, const std::string& part) {
+  const OptimizerState& optimizer = state.optimizer.at(position);
+  if (part == "weight") return state.weights[position];
+  if (part == "first_moment") return optimizer.first_moment;
+  if (part == "second_moment") return optimizer.second_moment;
+  if (!optimizer.others.contains(part)) return {};
+  return optimizer.others.at(part);
 }
 
 }  // namespace shardsim::harness::python

@@ -29,6 +29,9 @@ struct ScriptEngine {
 // `description` is null until there is an engine.
 ScriptEngine read_engine(const Json& description, Topology topology);
 
+// By the name that a "shard" message gives it. Empty if there is none.
+std::span<const float> part_of(const State& state, int position, const std::string& part);
+
 inline constexpr std::string_view quantizer_note =
     "a stand-in on shardsim's CPU kernels took the place of DeepSpeed's CUDA quantizer";
 

@@ -164,8 +164,10 @@ void PythonJob::hear(RankProcess& process, const Message& message) {
   const int rank = process.platform->communicator.rank();
   const Channel& channel = process.child.channel;
   try {
-    if (message.action() == "values") {
-      channel.send(Json::object(), std::as_bytes(values_(message)));
+    if (message.action() == "values" || message.action() == "weights" ||
+        message.action() == "state") {
+      const std::vector<float> values = values_(message);
+      channel.send(Json::object(), std::as_bytes(std::span(values)));
     } else if (message.action() == "done") {
       read_results(message.fields, recording_.observation.ranks[rank]);
       logs_[rank].pause = message.fields;

@@ -35,7 +35,7 @@ struct RankLog {
 class PythonJob {
  public:
   // Gives the values that a rank asks for. It is called on the rank's own thread.
-  using Values = std::function<std::span<const float>(const Message&)>;
+  using Values = std::function<std::vector<float>(const Message&)>;
 
   // Both must outlive it. `injector` is null for a job without faults, and has begun otherwise.
   PythonJob(ForkServer& server, PythonJobOptions options, sim::Injector* injector);

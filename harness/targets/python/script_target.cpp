@@ -3,6 +3,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "harness/reference/reference.h"
 #include "harness/targets/python/messages.h"
 
 namespace shardsim::harness::python {
@@ -21,7 +22,7 @@ void leave_out_training(Results& results, const std::string& reason) {
 
 // Why the run cannot pass, though nothing was found. Empty if it can.
 std::string what_is_unchecked(const Report& report) {
-  for (const char* name : {"update", "gradients", "weights"}) {
+  for (const char* name : {"update", "gradients", "outputs", "weights"}) {
     const Coverage& coverage = report.results.coverage.at(name);
     if (coverage.is_whole()) continue;
     return concat(coverage.made ? "some" : "its", " values were not checked: ", coverage.obstacle,
@@ -38,7 +39,8 @@ ScriptTarget::ScriptTarget(ForkServer& server, ScriptOptions options)
       engine_(read_engine(nullptr, options_.processes.topology)),
       injector_(options_.faults.list, {}),
       step_(options_.first_step),
-      gradients_(job().dp()) {
+      gradients_(job().dp()),
+      batches_(job().dp()) {
   options_.processes.settings["log_prefix"] = log_prefix();
   injector_.begin(job().dp(), step_, step_);
   processes_.emplace(server, options_.processes, &injector_);
@@ -56,15 +58,16 @@ ScriptTarget::~ScriptTarget() {
 std::optional<Observation> ScriptTarget::next(RunContext& run, Expectation& expected) {
   Results& results = run.report.results;
   if (std::exchange(is_paused_, false)) {
-    if (auto shown = take_pause(find_pause(results), run.report)) return shown;
+    if (auto shown = take_pause(find_pause(results), run)) return shown;
   }
   if (options_.resume_at && results.is_clean() && (is_over_ || last_save_ >= *options_.resume_at))
     resume(run.report);
   if (!results.is_clean()) return std::nullopt;
   if (!is_over_) return run_on(run);
-  if (!resumed_) return std::nullopt;
-  resumed_->undisturbed = steps_;
-  expected.resumed = std::exchange(resumed_, std::nullopt);
+  if (std::exchange(has_ended_, true) || options_.is_restart) return std::nullopt;
+  if (!resumed_ && !run.report.stops.empty()) return std::nullopt;
+  if (resumed_) resumed_->undisturbed = steps_;
+  expected.resumed = std::move(resumed_);
   return Observation{.activity = Activity::end,
                      .ranks = std::vector<RankObservation>(job().dp()),
                      .stand_ins = job().dp()};
@@ -83,10 +86,15 @@ void ScriptTarget::conclude(Report& report) const {
   }
   if (results.is_clean() && report.silent_fault) results.undecided = report.missed_fault();
 
-  std::string reason = has_engine_ ? "the script did not come to a step of its engine"
-                                   : "the script built no ZeRO-3 engine of DeepSpeed's";
+  std::string reason = has_engine_ ? "the script did not come to a step of its model"
+                                   : "the script has no model under DeepSpeed, FSDP2 or DDP";
   if (report.depth == Depth::errors) reason = "--errors-only";
   if (!report.real_ranks.empty()) reason = "only some ranks were real";
+  if (results.coverage["update"].made) {
+    if (!results.coverage["outputs"].made)
+      results.leave_out("outputs", "no call of the model was seen, as under torch.compile");
+    reason = "the model's inputs held no tensor";
+  }
   for (const std::string& name : coverage_names()) {
     if (!results.coverage[name].made)
       results.leave_out(name, name == "saves" ? "the script saved no file of tensors" : reason);
@@ -107,7 +115,15 @@ Observation ScriptTarget::run_on(RunContext& run) {
     listener->on_use(rank, models::Positions(job().parameters())(use.text("name")),
                      use_in(use, rank));
   }
-  Observation observed = processes_->run(job(), [](int) { return Json{{"do", "go"}}; }, listener);
+  const models::Positions position_of(job().parameters());
+  const auto weights = [&](const Message& request) {
+    std::vector<float> all;
+    for (const Json& name : request.fields.at("names"))
+      std::ranges::copy(run.state.weights.at(position_of(name)), std::back_inserter(all));
+    return all;
+  };
+  Observation observed =
+      processes_->run(job(), [](int) { return Json{{"do", "go"}}; }, listener, weights);
   observed.activity = Activity::script;
   collectives_ += observed.collectives;
   is_paused_ = observed.is_complete();
@@ -133,13 +149,14 @@ Observation ScriptTarget::run_on(RunContext& run) {
 }
 
 void ScriptTarget::take_fact(int rank, Message& message, Report& report) {
+  if (gradients_.take(rank, message)) return;
   const std::string& action = message.action();
-  if (action == "gradient") {
-    gradients_[rank].push_back(std::move(message));
-  } else if (action == "loss") {
+  if (action == "loss") {
     losses_are_divided_ = message.fields.at("is_divided");
-  } else if (action == "edited_gradients") {
-    edited_gradients_ = true;
+  } else if (action == "batch") {
+    batches_[rank].push_back(message.fields.at("checksum"));
+  } else if (action == "unchecked") {
+    report.results.leave_out(message.text("name"), message.text("reason"));
   } else if (action == "asked") {
     asked_for_zero3_ = true;
   } else if (action == "saved") {
@@ -205,12 +222,15 @@ std::string ScriptTarget::find_pause(Results& results) {
   const bool has_exit = events.erase("exit") > 0;
   is_over_ = events.size() != 1;
   if (events.size() > 1)
-    results.undecided = "the ranks did not come to DeepSpeed's steps and loads in one order";
+    results.undecided = "the ranks did not come to their steps and loads in one order";
   return is_over_ || has_exit ? "" : *events.begin();
 }
 
-std::optional<Observation> ScriptTarget::take_pause(const std::string& event, Report& report) {
-  if (event.empty()) return std::nullopt;
+std::optional<Observation> ScriptTarget::take_pause(const std::string& event, RunContext& run) {
+  Report& report = run.report;
+  const auto has_edit = [](const RankLog& log) { return log.pause.value("is_edited", false); };
+  if (event.empty() || (event == "call" && std::ranges::none_of(processes_->logs(), has_edit)))
+    return std::nullopt;
   const Json pause = processes_->logs()[0].pause;
   if (event == "plain_step" || event == "step") {
     if (event == "step" && losses_.empty())
@@ -218,11 +238,9 @@ std::optional<Observation> ScriptTarget::take_pause(const std::string& event, Re
     ++step_;
     steps_.push_back(snapshot());
     losses_.clear();
+    std::ranges::fill(batches_, std::vector<int64_t>());
     if (event == "plain_step") return std::nullopt;
-    Observation shown = show_state(Activity::step);
-    read_results(pause, shown.ranks[0]);
-    shown.script.loss = steps_.back().loss;
-    return shown;
+    return show_step(pause, run);
   }
 
   // The rate that a step uses is the one from just before it.
@@ -235,8 +253,7 @@ std::optional<Observation> ScriptTarget::take_pause(const std::string& event, Re
     if (steps_.empty()) loaded_ = snapshot();
     return show_state(Activity::load);
   }
-  std::ranges::fill(gradients_, std::vector<Message>());
-  if (engine_.persistent == std::ssize(job().parameters())) {
+  if (engine_.persistent > 0 && engine_.persistent == std::ssize(job().parameters())) {
     report.note(
         "every parameter is small enough to stay gathered, which hides bugs that a larger "
         "model has; set stage3_param_persistence_threshold to 0");
@@ -254,16 +271,61 @@ Observation ScriptTarget::show_state(Activity activity) {
   }
   shown.activity = activity;
   shown.script = engine_.facts;
-  if (activity != Activity::step) return shown;
-
-  shown.script.edited_gradients = std::exchange(edited_gradients_, false);
-  int& micro_batches = engine_.job.config.accumulation_steps;
-  for (const Message& message : gradients_ | std::views::join) {
-    micro_batches = std::max(micro_batches, message.fields.at("micro_batch").get<int>() + 1);
+  engine_.job.ranges.assign(job().parameters().size(), {});
+  for (int rank = 0; rank < job().dp(); ++rank) {
+    for (const auto& [position, range] : shown.ranks[rank].ranges)
+      engine_.job.ranges[position][rank] = range;
   }
-  for (int rank = 0; rank < job().dp(); ++rank)
-    shown.ranks[rank].gradients = gradients_in(std::exchange(gradients_[rank], {}), job());
   return shown;
+}
+
+Observation ScriptTarget::show_step(const Json& pause, RunContext& run) {
+  Observation shown = show_state(Activity::step);
+  read_results(pause, shown.ranks[0]);
+  shown.script.loss = steps_.back().loss;
+  if (options_.run.depth != Depth::values || !shown.is_complete()) return shown;
+  shown.script.batches = steps_.back().batches;
+  gradients_.hand_over(engine_.job, shown);
+
+  // Not every framework computes one.
+  if (std::isnan(shown.ranks[0].summary.gradient_norm) && job().conventions.shows_applied) {
+    double squares = 0;
+    for (const auto& gradient : shown.script.unedited.value_or(shown.gradients)) {
+      if (gradient)
+        squares =
+            std::inner_product(gradient->begin(), gradient->end(), gradient->begin(), squares);
+    }
+    for (RankObservation& rank : shown.ranks) rank.summary.gradient_norm = std::sqrt(squares);
+  }
+  if (!shown.ranks[0].summary.skipped && std::ranges::count(shown.script.is_replayed, true) > 0) {
+    replay_update(run.state, shown);
+    for (Message& message : processes_->logs()[0].messages) take_fact(0, message, run.report);
+  }
+  return shown;
+}
+
+// Rank 0 runs the optimizer's own class on whole parameters, for which it asks.
+void ScriptTarget::replay_update(const State& before, Observation& shown) {
+  const StepSummary& summary = shown.ranks[0].summary;
+  const double share = job().conventions.shows_applied
+                           ? 1
+                           : applied_share(job().config, summary.gradient_norm, summary.loss_scale);
+  const models::Positions position_of(job().parameters());
+  const auto values = [&](const Message& request) {
+    const int position = position_of(request.text("name"));
+    if (request.text("part") != "gradient") {
+      const State& state = request.fields.at("is_new") ? shown.state : before;
+      const std::span<const float> part = part_of(state, position, request.text("part"));
+      return std::vector(part.begin(), part.end());
+    }
+    std::vector<float> gradient = shown.gradients.at(position).value_or(std::vector<float>());
+    for (float& value : gradient) value = static_cast<float>(value * share);
+    return gradient;
+  };
+  Observation replayed =
+      processes_->run(job(), [](int) { return Json{{"do", "replay_update"}}; }, nullptr, values);
+  shown.incidents = std::move(replayed.incidents);
+  shown.ranks[0].comparisons = std::move(replayed.ranks[0].comparisons);
 }
 
 Snapshot ScriptTarget::snapshot() {
@@ -273,6 +335,7 @@ Snapshot ScriptTarget::snapshot() {
     real_ranks += log.pause.empty() ? 0 : 1;
     now.checksums.push_back(log.pause.value("checksums", std::vector<Snapshot::Checksum>()));
   }
+  if (std::ranges::none_of(batches_, &std::vector<int64_t>::empty)) now.batches = batches_;
   if (!losses_.empty()) {
     const int64_t terms = losses_are_divided_ ? real_ranks : std::ssize(losses_);
     now.loss = std::accumulate(losses_.begin(), losses_.end(), 0.0) / static_cast<double>(terms);
@@ -292,7 +355,7 @@ void ScriptTarget::resume(Report& report) {
   report.stops.push_back({last_save_, {}, "resume_at", "killed after its save, and started again"});
   ScriptOptions again = options_;
   again.is_restart = true;
-  again.first_step = has_engine_ ? 0 : last_save_;
+  again.first_step = engine_.facts.counts_steps ? 0 : last_save_;
   // Its end would end this job's processes too.
   restarted_ = std::make_unique<ScriptTarget>(server_, again);
   follow(*restarted_, report, options_.run);

@@ -3,6 +3,7 @@
 #include "harness/run.h"
 #include "harness/targets/python/messages.h"
 #include "harness/targets/python/python_job.h"
+#include "harness/targets/python/step_gradients.h"
 
 namespace shardsim::harness::python {
 
@@ -36,8 +37,10 @@ class ScriptTarget final : public Target {
   bool sort_uses_after_edits(UseListener& listener, Results& results);
   // Where the ranks have paused. Empty if there is nothing to show there.
   std::string find_pause(Results& results);
-  std::optional<Observation> take_pause(const std::string& event, Report& report);
+  std::optional<Observation> take_pause(const std::string& event, RunContext& run);
   Observation show_state(Activity activity);
+  Observation show_step(const Json& pause, RunContext& run);
+  void replay_update(const State& before, Observation& shown);
   Snapshot snapshot();
   void resume(Report& report);
   std::string log_prefix() const;
@@ -52,6 +55,7 @@ class ScriptTarget final : public Target {
   int64_t collectives_ = 0;
   bool is_paused_ = false;  // And nothing has been made of that yet.
   bool is_over_ = false;
+  bool has_ended_ = false;  // The checks have been told so.
   bool has_engine_ = false;
   bool asked_for_zero3_ = false;
   bool built_zero3_ = false;
@@ -59,8 +63,8 @@ class ScriptTarget final : public Target {
   // Of the step under way.
   std::vector<double> losses_;
   bool losses_are_divided_ = false;  // By the number of micro-batches, so that they add up.
-  std::vector<std::vector<Message>> gradients_;  // By rank.
-  bool edited_gradients_ = false;
+  StepGradients gradients_;
+  std::vector<std::vector<int64_t>> batches_;                // By rank.
   std::vector<std::pair<int, Message>> uses_of_next_state_;  // With their ranks.
 
   int64_t last_save_ = -1;          // The number of steps before it.

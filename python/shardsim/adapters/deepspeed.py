@@ -1,21 +1,31 @@
-"""DeepSpeed. The values of its ZeRO-3 engines are followed."""
+"""DeepSpeed, at every stage. deepspeed_engines.py reads the state of its engines."""
 
+import inspect
 import math
+import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import nn
 
 from shardsim import failures
-from shardsim.adapter import Adapter, Shard, Sharding
-from shardsim.memory import WIRE_NAMES, checksum
+from shardsim.adapter import Adapter, Sharding
+from shardsim.adapters.deepspeed_engines import (
+    EngineModel,
+    ReplicatedModel,
+    ShardedModel,
+    is_sharded,
+    obstacle_of,
+    shape_of,
+)
+from shardsim.differences import Difference
+from shardsim.memory import checksum
 from shardsim.patching import Function, around, when_imported
-from shardsim.protocol import Message
+from shardsim.schedules import Schedule, rates_of
 
 if TYPE_CHECKING:
     from shardsim.observer import Observer
@@ -43,10 +53,11 @@ class DeepSpeedAdapter(Adapter):
             "deepspeed.utils.pin_memory",
             "deepspeed.utils.zero_to_fp32",
             "psutil",
-            "shardsim.adam",
+            "shardsim.optimizer_operators",
             "shardsim.quantizer",
         ]
     }
+    package: ClassVar = ("deepspeed.runtime.", "deepspeed.utils.")
     starters: ClassVar = {
         "all_gather_coalesced": ("weights", "params"),
         "_all_gather": ("weights", "all_gather_list"),
@@ -56,18 +67,20 @@ class DeepSpeedAdapter(Adapter):
 
     def __init__(self, observer: "Observer") -> None:
         super().__init__(observer)
-        self.engine: Any = None  # The newest that can be followed.
-        self.gradients: dict[int, Tensor] = {}
+        # By folder and tag: this rank's checksums, and on rank 0 the model, as they were saved.
+        self.checkpoints: dict[str, tuple[list[tuple[str, str, int]], Any]] = {}
 
     def install(self) -> None:
         when_imported("deepspeed", self._hook_engines)
         when_imported("deepspeed", self._hook_checkpoints)
         when_imported("deepspeed", self._hook_scopes)
+        when_imported("deepspeed", self._hook_exports)
+        when_imported("deepspeed.utils.zero_to_fp32", self._hook_conversion)
         when_imported("accelerate.utils.deepspeed", self._hook_accelerate)
 
     @staticmethod
     def sharding_of(value: Any) -> Sharding | None:
-        if not _is_sharded(value):
+        if not is_sharded(value):
             return None
         has_secondary = getattr(value, "ds_secondary_tensor", None) is not None
         return Sharding(
@@ -101,94 +114,9 @@ class DeepSpeedAdapter(Adapter):
 
         return variable("param"), variable("sub_module", "module")
 
-    def describe(self, parameters: dict[str, Any]) -> Message:
-        engine, zero = self.engine, self.engine.optimizer
-        groups = {
-            id(parameter): zero.optimizer.param_groups[zero.sub_group_to_group_id[index]]
-            for index, held in enumerate(zero.fp16_groups)
-            for parameter in held
-        }
-        described = [
-            {
-                "name": name,
-                "shape": _shape_of(each),
-                "dtype": WIRE_NAMES[each.dtype],
-                "trainable": each.requires_grad,
-                "persists": bool(getattr(each, "ds_persist", False)),
-                "is_held": id(each) in groups,
-                "optimizer": _settings_of(zero.optimizer, groups.get(id(each))),
-            }
-            for name, each in parameters.items()
-        ]
-        wire = engine.communication_data_type
-        if getattr(engine, "torch_autocast_enabled", bool)():
-            wire = engine.torch_autocast_dtype()
-        return {
-            "parameters": described,
-            "optimizer": type(zero.optimizer).__name__,
-            "clipping": float(zero.clip_grad),
-            "communication": WIRE_NAMES[wire],
-            "accumulation": WIRE_NAMES[zero.gradient_accumulation_dtype],
-            "hpz": max(zero.zero_hpz_partition_size, 1),
-            "narrows_first": True,
-            "updates_unused": True,
-            "quantizes_messages": True,
-            "quantizes_weights": bool(engine.zero_quantized_weights()),
-        }
-
-    def shards(self, parameters: dict[str, Any]) -> Iterator[Shard]:
-        """One that is not sharded yet is cut as it will be."""
-        link = self.observer.link
-        states = dict(self._optimizer_states()) if self.engine is not None else {}
-        for name, each in parameters.items():
-            numel = math.prod(_shape_of(each))
-            shard_numel = -(-numel // link.ranks)
-            offset = min(link.rank * shard_numel, numel)
-            own = each.ds_tensor if _is_sharded(each) else each.detach().flatten()[offset:]
-            updates, state = states.get(id(each), (0, {}))
-            real = min(shard_numel, numel - offset)
-            parts = {key: part[:real] for key, part in ({"weight": own} | state).items()}
-            yield Shard(name, each, offset, updates, parts)
-
-    def take_gradients(self) -> dict[int, Tensor]:
-        gradients, self.gradients = self.gradients, {}
-        return gradients
-
-    def progress(self) -> Message:
-        engine = self.engine
-        if engine is None:
-            return {}
-        scaler = engine.optimizer.loss_scaler
-        progress = {
-            "steps": engine.global_steps,
-            "applied_steps": engine.global_steps - engine.skipped_steps,
-            "loss_scale": float(scaler.cur_scale).hex(),
-        }
-        if hasattr(scaler, "cur_hysteresis"):
-            progress["tolerance"] = scaler.cur_hysteresis
-            progress["clean_steps"] = scaler.cur_iter - scaler.last_overflow_iter - 1
-        return progress
-
-    def _optimizer_states(self) -> Iterator[tuple[int, tuple[int, dict[str, Tensor]]]]:
-        """For each parameter, its count of updates and its runs of the flat tensors."""
-        engine, zero = self.engine, self.engine.optimizer
-        for group, masters in zip(zero.fp16_groups, zero.fp32_partitioned_groups_flat, strict=True):
-            state = zero.optimizer.state.get(masters, {})
-            flat = {
-                "weight": masters.detach(),
-                "first_moment": state.get("exp_avg", state.get("momentum_buffer")),
-                "second_moment": state.get("exp_avg_sq"),
-            }
-            # SGD keeps no count.
-            is_sgd = isinstance(zero.optimizer, torch.optim.SGD)
-            updates = (
-                engine.global_steps - engine.skipped_steps if is_sgd else int(state.get("step", 0))
-            )
-            offset = 0
-            for parameter in group:
-                runs = {key: value[offset:] for key, value in flat.items() if value is not None}
-                yield id(parameter), (updates, runs)
-                offset += parameter.ds_tensor.numel()
+    def _model_of(self, engine: Any) -> EngineModel | None:
+        models = (it for it in self.observer.models if isinstance(it, EngineModel))
+        return next((it for it in models if it.engine is engine), None)
 
     def _hook_accelerate(self, module: Any) -> None:
         @around(module.HfDeepSpeedConfig, "set_stage_and_offload")
@@ -199,102 +127,193 @@ class DeepSpeedAdapter(Adapter):
 
     def _hook_engines(self, deepspeed: Any) -> None:
         observer = self.observer
+        given: list[
+            tuple[list[Any], float]
+        ] = []  # The groups, before ZeRO and a scheduler change them.
+
+        @around(deepspeed.DeepSpeedEngine, "_do_optimizer_sanity_check")
+        def look_at_groups(check: Function, engine: Any, optimizer: Any) -> Any:
+            given[:] = [(list(it["params"]), float(it["lr"])) for it in optimizer.param_groups]
+            return check(engine, optimizer)
 
         @around(deepspeed.DeepSpeedEngine, "__init__")
         def build(init: Function, engine: Any, *arguments: Any, **options: Any) -> None:
+            module = inspect.signature(init).bind(engine, *arguments, **options).arguments["model"]
+            before = observer.keep(module)
+            given.clear()
             init(engine, *arguments, **options)
-            if engine.zero_optimization_stage() == 3:
+            is_stage_3 = engine.zero_optimization_stage() == 3
+            if is_stage_3:
                 observer.tell("built")
             # What a scenario may have is settled before it runs.
-            obstacle = _obstacle_of(engine) if observer.is_script else ""
-            if obstacle or self.engine is not None:
-                reason = obstacle or "an engine was followed only until the next"
+            if observer.is_script and (reason := obstacle_of(engine)):
                 observer.tell("not_followed", reason=reason)
-            if not obstacle:
-                self.engine = engine
-                self._hook_optimizer(engine.optimizer)
-                observer.follow(self, engine.module)
+            elif observer.observes or (is_stage_3 and given):
+                model = (ShardedModel if is_stage_3 else ReplicatedModel)(observer, engine)
+                model.groups = {
+                    id(it): number
+                    for number, (held, _) in enumerate(given)
+                    for it in held
+                    if it.requires_grad
+                }
+                if given and engine.lr_scheduler is not None:
+                    configured = None if engine.client_lr_scheduler else engine.scheduler_params()
+                    groups, bases = engine.basic_optimizer.param_groups, [it for _, it in given]
+                    model.schedule = Schedule(engine.lr_scheduler, groups, bases, configured)
+                model.install()
+                if not engine.zero_optimization() and any(
+                    map(model.has_master, module.parameters())
+                ):
+                    model.initial_step = max(rate for _, rate in given)
+                observer.follow(model, before)
+
+        @around(deepspeed.DeepSpeedEngine, "destroy")
+        def destroy(end: Function, engine: Any) -> None:
+            if model := self._model_of(engine):
+                observer.unfollow(model)
+            end(engine)
 
         @around(deepspeed.DeepSpeedEngine, "backward")
         def backward(run: Function, engine: Any, loss: Any, *arguments: Any, **options: Any) -> Any:
-            if engine is self.engine:
-                # Trainer and accelerate divide by the number of micro-batches themselves.
-                observer.show_loss(loss, is_divided=not options.get("scale_wrt_gas", True))
-            return run(engine, loss, *arguments, **options)
+            if (model := self._model_of(engine)) is None:
+                return run(engine, loss, *arguments, **options)
+            bound = inspect.signature(run).bind(engine, loss, *arguments, **options).arguments
+            # Trainer and accelerate divide by the number of micro-batches themselves.
+            divides = bound.get("scale_wrt_gas", True)
+            observer.show_loss(loss, is_divided=not divides)
+            passes = engine.gradient_accumulation_steps() if divides else 1
+            observer.calls.asked = loss, {model: model.loss_scale() / passes}
+            try:
+                return run(engine, loss, *arguments, **options)
+            finally:
+                observer.calls.asked = None
+                observer.gradients.mark()
 
         # Newer releases let a script call this itself. With a loss scale, it has applied that.
         @around(torch.autograd, "backward")
         def bare_backward(run: Function, loss: Any, *arguments: Any, **options: Any) -> Any:
-            is_unscaled = self.engine is not None and not self.engine.fp16_enabled()
-            if is_unscaled and not failures.is_called_by("backward", "deepspeed/"):
+            engines = [
+                it for it in observer.models if isinstance(it, EngineModel) and it.can_step()
+            ]
+            if (
+                engines
+                and not any(it.engine.fp16_enabled() for it in engines)
+                and not failures.is_called_by("backward", "deepspeed/")
+            ):
                 observer.show_loss(loss)
             return run(loss, *arguments, **options)
 
         @around(deepspeed.DeepSpeedEngine, "_take_model_step")
         def step(take: Function, engine: Any, *arguments: Any, **options: Any) -> None:
-            if engine is not self.engine:
+            if (model := self._model_of(engine)) is None:
                 observer.tell("phase", name="optimizer")
                 take(engine, *arguments, **options)
                 observer.after_plain_step(list(engine.module.parameters()), {})
                 return
-            observer.before_update()
-            numbers = {
-                "learning_rate": engine.get_lr()[0],
-                "loss_scale": engine.optimizer.loss_scale,
-            }
+            groups = engine.basic_optimizer.param_groups
+            model.gradients = {}
+            observer.gradients.notice_changes(is_last=False)
+            observer.before_update(model, model.members())
+            numbers = {"learning_rate": rates_of(groups)[0], "loss_scale": model.loss_scale()}
+            foreseen = model.schedule and model.schedule.foresee(groups)
             skipped_before = engine.skipped_steps
             take(engine, *arguments, **options)
             skipped = engine.skipped_steps > skipped_before
-            norm = math.inf if skipped else engine.get_global_grad_norm()
-            observer.after_step(skipped=skipped, gradient_norm=norm, **numbers)
-
-    def _hook_optimizer(self, zero: Any) -> None:
-        observer = self.observer
-
-        @around(zero, "independent_gradient_partition_epilogue")
-        def end_micro_batch(end: Function) -> None:
-            end()
-            if zero is self.engine.optimizer:
-                observer.micro_batch += 1
-
-        @around(zero, "_pre_step")
-        def begin_step_and_look(begin_step: Function) -> None:
-            begin_step()
-            if observer.observes:
-                self.gradients = {
-                    id(zero.fp16_groups[group][index]): gradient.clone()
-                    for group, gradients in zero.get_fp32_grad_partitions().items()
-                    for index, gradient in gradients.items()
-                }
-
-        def edit(write: Function, value: Any, parameter: Any, *key: Any, **options: Any) -> None:
-            observer.note_edit([parameter], [parameter])
-            write(value, parameter, *key, **options)
-
-        def edit_gradient(write: Function, *arguments: Any, **options: Any) -> None:
-            observer.tell("edited_gradients")
-            write(*arguments, **options)
-
-        for name in ("set_full_hp_param", "set_local_hp_param"):
-            around(zero, name)(edit)
-        for name in ("set_fp32_grad_for_param", "set_local_grad_for_param"):
-            if hasattr(zero, name):
-                around(zero, name)(edit_gradient)
+            if model.schedule:
+                model.schedule.after_step(
+                    engine.basic_optimizer.param_groups, foreseen, skipped=skipped
+                )
+            # Below stage 3 it may be scaled, or absent.
+            norm = engine.get_global_grad_norm() if model.gathers else math.nan
+            observer.after_step(
+                model, skipped=skipped, gradient_norm=math.inf if skipped else norm, **numbers
+            )
+            if observer.is_script:
+                model.gradients = {}
 
     def _hook_checkpoints(self, deepspeed: Any) -> None:
+        observer = self.observer
+
         @around(deepspeed.DeepSpeedEngine, "save_checkpoint")
-        def save(write: Function, *arguments: Any, **options: Any) -> Any:
-            self.observer.tell("phase", name="save")
-            self.observer.tell("saved")
-            return write(*arguments, **options)
+        def save(write: Function, engine: Any, *arguments: Any, **options: Any) -> Any:
+            observer.tell("phase", name="save")
+            observer.tell("saved")
+            bound = inspect.signature(write).bind(engine, *arguments, **options).arguments
+            if (model := self._model_of(engine)) and observer.is_script and observer.observes:
+                tag = bound.get("tag") or f"global_step{engine.global_steps}"
+                place = os.path.realpath(os.path.join(bound["save_dir"], str(tag)))
+                is_whole = not bound.get("exclude_frozen_parameters")
+                self.checkpoints[place] = (
+                    (observer.checksums(model), observer.exports.live(model.module))
+                    if is_whole
+                    else ([], None)
+                )
+            return write(engine, *arguments, **options)
 
         @around(deepspeed.DeepSpeedEngine, "load_checkpoint")
         def load(read: Function, engine: Any, *arguments: Any, **options: Any) -> Any:
-            self.observer.tell("phase", name="load")
+            observer.tell("phase", name="load")
             path, state = read(engine, *arguments, **options)
-            if engine is self.engine and path is not None:
-                self.observer.reach("load", steps=engine.global_steps)
+            if (model := self._model_of(engine)) is None or path is None:
+                return path, state
+            bound = inspect.signature(read).bind(engine, *arguments, **options).arguments
+            parts = ("load_optimizer_states", "load_lr_scheduler_states")
+            is_whole = all(bound.get(it, True) for it in parts) and not bound.get(
+                "load_module_only"
+            )
+            if model.schedule:
+                steps = engine.global_steps - engine.skipped_steps if is_whole else None
+                model.schedule.after_load(engine.basic_optimizer.param_groups, steps)
+            observer.reach("load", model, steps=engine.global_steps)
+            saved, _ = self.checkpoints.get(os.path.realpath(os.path.dirname(path)), ([], None))
+            if is_whole and saved:
+                # Another engine of the same model names its parameters otherwise.
+                pairs = zip(saved, now := observer.checksums(model), strict=False)
+                what = "the load did not restore what was saved"
+                lost = [
+                    Difference(f"{what}\nits {new[1]} differs", new[0])
+                    for old, new in pairs
+                    if old[1:] != new[1:]
+                ]
+                observer.compared("resume", len(now), lost[:1])
             return path, state
+
+    def _hook_exports(self, deepspeed: Any) -> None:
+        exports = self.observer.exports
+
+        def export(run: Function, engine: Any, *arguments: Any, **options: Any) -> Any:
+            bound = inspect.signature(run).bind(engine, *arguments, **options).arguments
+            needs = "unfrozen" if bound.get("exclude_frozen_parameters") else "all"
+            with exports.of("DeepSpeed's 16-bit export", exports.live(engine.module), needs):
+                exports.add(result := run(engine, *arguments, **options))
+            return result
+
+        for name in ("save_16bit_model", "_zero3_consolidated_16bit_state_dict"):
+            around(deepspeed.DeepSpeedEngine, name)(export)
+
+    def _hook_conversion(self, zero_to_fp32: Any) -> None:
+        def convert(run: Function, *arguments: Any, **options: Any) -> Any:
+            bound = inspect.signature(run).bind(*arguments, **options).arguments
+            folder, tag = bound["checkpoint_dir"], bound.get("tag")
+            if tag is None and os.path.isfile(latest := os.path.join(folder, "latest")):
+                with open(latest) as file:
+                    tag = file.read().strip()
+            _, live = self.checkpoints.get(
+                os.path.realpath(os.path.join(folder, str(tag))), ([], None)
+            )
+            needs = "unfrozen" if bound.get("exclude_frozen_parameters") else "all"
+            exports = self.observer.exports
+            with exports.of(
+                "zero_to_fp32", None if bound.get("lazy_mode") else live, needs, has_masters=True
+            ):
+                exports.add(result := run(*arguments, **options))
+            return result
+
+        for name in (
+            "get_fp32_state_dict_from_zero_checkpoint",
+            "convert_zero_checkpoint_to_fp32_state_dict",
+        ):
+            around(zero_to_fp32, name)(convert)
 
     def _hook_scopes(self, deepspeed: Any) -> None:
         """Inside one, a script may change a weight for a while, or compute on one rank alone."""
@@ -349,65 +368,12 @@ def show_quantized(observer: "Observer", numel: int, groups: int) -> None:
     observer.tell("quantized", secondary=is_secondary, **message)
 
 
-def _is_sharded(value: object) -> bool:
-    return isinstance(value, Tensor) and hasattr(value, "ds_status")
-
-
-def _shape_of(parameter: Any) -> list[int]:
-    return list(parameter.ds_shape if _is_sharded(parameter) else parameter.shape)
-
-
 def _was_written(parameter: Any) -> bool:
     """Whether a gathered one differs from its shard, in this rank's part."""
     shard = parameter.ds_tensor
-    if list(parameter.shape) != _shape_of(parameter) or shard.dtype != parameter.dtype:
+    if list(parameter.shape) != shape_of(parameter) or shard.dtype != parameter.dtype:
         return False
     if dist.get_world_size(parameter.ds_process_group) != dist.get_world_size():
         return False
     own = parameter.detach().flatten()[dist.get_rank() * len(shard) :][: len(shard)]
     return not torch.allclose(own, shard[: len(own)], rtol=0, atol=0, equal_nan=True)
-
-
-def _obstacle_of(engine: Any) -> str:
-    """Why its values cannot be checked. Empty if they can."""
-    zero = engine.optimizer
-    if engine.zero_optimization_stage() != 3:
-        return f"the engine has ZeRO stage {int(engine.zero_optimization_stage())}"
-    if not hasattr(zero, "fp32_partitioned_groups_flat"):
-        return "the engine has no optimizer"
-    if type(zero).__name__ != "DeepSpeedZeroOptimizer_Stage3":
-        return f"the checks do not know {type(zero).__name__}"
-    if zero.swap_optimizer or zero.params_in_nvme_and_cpu:
-        return "the engine keeps its state on NVMe"
-    groups = [each.ds_process_group for each in engine.module.parameters() if _is_sharded(each)]
-    if any(
-        dist.get_world_size(it) != dist.get_world_size() for it in (zero.dp_process_group, *groups)
-    ):
-        return "the engine shards over only some of the ranks"
-    if engine.sequence_parallel_size > 1:
-        return "the engine sums gradients over a sequence-parallel group"
-    if engine.zero_quantized_nontrainable_weights():
-        return "the engine keeps frozen weights quantized"
-    if any(each.dtype not in WIRE_NAMES for each in engine.module.parameters()):
-        return "a parameter is not of a float type"
-    return ""
-
-
-def _settings_of(optimizer: Any, group: dict[str, Any] | None) -> Message | None:
-    """None unless it behaves as PyTorch's AdamW, Adam or SGD does by default."""
-    if group is None:
-        return None
-    if group.get("amsgrad") or group.get("maximize") or not group.get("bias_correction", True):
-        return None
-    name = f"{type(optimizer).__module__.partition('.')[0]}.{type(optimizer).__name__}"
-    common = {key: float(group.get(key, 0)) for key in ("lr", "weight_decay")}
-    if name == "torch.SGD":
-        return common | {key: group[key] for key in ("momentum", "dampening", "nesterov")}
-    if name in ("torch.Adam", "torch.AdamW"):
-        decouples = group.get("decoupled_weight_decay", name == "torch.AdamW")
-    elif name in ("deepspeed.FusedAdam", "deepspeed.DeepSpeedCPUAdam"):
-        decouples = optimizer.adam_w_mode
-    else:
-        return None
-    betas = [float(each) for each in group["betas"]]
-    return common | {"decouples": bool(decouples), "betas": betas, "eps": group["eps"]}

@@ -1,17 +1,220 @@
-"""FSDP2. Its collectives get the names of their parameters, and its values are not followed."""
+"""FSDP2, with or without replicas of its shards."""
 
-from typing import ClassVar
+import contextlib
+import math
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from shardsim.adapter import Adapter
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from shardsim import failures
+from shardsim.adapter import Adapter, local
+from shardsim.adapters.optimizer import PlainModel
+from shardsim.differences import narrowest
+from shardsim.memory import WIRE_NAMES
+from shardsim.patching import Function, around, when_imported
+
+if TYPE_CHECKING:
+    from shardsim.observer import Observer
+
+INTERNALS = "torch.distributed.fsdp._fully_shard"
+
+
+def groups_of(module: nn.Module) -> list[Any]:
+    """FSDP2's groups of parameters, in it and below it."""
+    states = [
+        it._get_fsdp_state() for it in module.modules() if hasattr(type(it), "_get_fsdp_state")
+    ]  # type: ignore[operator]
+    return [
+        group
+        for state in states
+        for group in getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+        if group is not None
+    ]
+
+
+def _cast(dtype: torch.dtype, values: Any) -> Any:
+    return tree_map_only(Tensor, lambda it: it.to(dtype) if it.is_floating_point() else it, values)
+
+
+class ShardedModel(PlainModel):
+    gathers: ClassVar = True
+
+    def find_parameters(self) -> dict[str, Any]:
+        """The sharded ones, whatever the modules hold just now."""
+        paths = {id(module): f"{path}." for path, module in self.module.named_modules()}
+        self.groups = {}
+        found = {}
+        for group in groups_of(self.module):
+            for each in group.fsdp_params:
+                slot = each._module_info
+                # Until its first pass, it has not noticed one that has been replaced.
+                is_sharded = each.sharded_state.name == "SHARDED"
+                parameter = (
+                    slot.module._parameters[slot.param_name] if is_sharded else each.sharded_param
+                )
+                if id(slot.module) in paths:
+                    found[(paths[id(slot.module)] + slot.param_name).lstrip(".")] = parameter
+                    self.groups[id(parameter)] = group
+        order = {name: at for at, (name, _) in enumerate(self.module.named_parameters())}
+        return dict(sorted(found.items(), key=lambda it: order.get(it[0], len(order))))
+
+    def place_of(self, parameter: Any) -> tuple[int, int | None]:
+        mesh = parameter.device_mesh
+        *replica, position = mesh.get_coordinate()
+        rows = parameter.shape[0]
+        first = min(position * -(-rows // mesh.shape[-1]), rows)
+        return first * math.prod(parameter.shape[1:]), replica[0] if replica else None
+
+    def dtype_of(self, parameter: Any) -> torch.dtype:
+        dtype: torch.dtype = self.groups[id(parameter)].mp_policy.param_dtype or parameter.dtype
+        return dtype
+
+    def reduction_types(self) -> tuple[torch.dtype, torch.dtype]:
+        trained = [it for it in self.parameters.values() if it.requires_grad]
+        wire = narrowest(
+            self.groups[id(it)].mp_policy.reduce_dtype or self.dtype_of(it) for it in trained
+        )
+        return wire, narrowest([wire, *(it.dtype for it in trained)])
+
+    def gradient_share(self, parameter: Any) -> float:
+        group = self.groups[id(parameter)]
+        divisor = getattr(group, "gradient_divide_factor", None) or getattr(
+            group, "reduce_scatter_reduce_op", None
+        )
+        return self.observer.link.ranks / divisor if isinstance(divisor, int | float) else 1
+
+    def adapt_twin(self, live: Any, twin: nn.Module) -> None:
+        if not hasattr(type(live), "_get_fsdp_state"):
+            return
+        twin.__class__ = type(live).__bases__[-1]
+        policy = live._get_fsdp_state()._mp_policy
+        if policy.cast_forward_inputs and policy.param_dtype:
+            twin.register_forward_pre_hook(
+                lambda _, *inputs: _cast(policy.param_dtype, inputs), prepend=True, with_kwargs=True
+            )
+        if policy.output_dtype:
+            twin.register_forward_hook(lambda _, __, output: _cast(policy.output_dtype, output))
+
+    def obstacle(self) -> str:
+        for parameter in self.find_parameters().values():
+            *replication, sharding = parameter.placements
+            if parameter.device_mesh.size() != self.observer.link.ranks:
+                return "FSDP2 shards over only some of the ranks"
+            is_by_rows = sharding.is_shard(0) and type(sharding).__name__ == "Shard"
+            if not is_by_rows or [it.is_replicate() for it in replication] not in ([], [True]):
+                return "a parameter is not sharded by its first dimension alone"
+            if (
+                type(parameter._local_tensor) not in (Tensor, nn.Parameter)
+                or parameter.dtype not in WIRE_NAMES
+            ):
+                return "a parameter is not a plain tensor of a float type"
+        return ""
 
 
 class Fsdp2Adapter(Adapter):
     lazy_modules: ClassVar = {"torch": ["torch.distributed.tensor", "torch.distributed.fsdp"]}
+    package: ClassVar = ("torch.distributed.fsdp.",)
     starters: ClassVar = {
         "foreach_all_gather": ("weights", "fsdp_params"),
         "foreach_reduce": ("gradients", "fsdp_params"),
     }
 
+    def __init__(self, observer: "Observer") -> None:
+        super().__init__(observer)
+        self.is_used = False
+
+    def install(self) -> None:
+        if self.observer.observes and self.observer.is_script:
+            when_imported(f"{INTERNALS}._fsdp_param", self._hook_parameters)
+            when_imported("torch.distributed.checkpoint.state_dict", self._hook_state_dicts)
+            when_imported("torch.distributed.checkpoint", self._hook_checkpoints)
+
+    def before_call(self, module: nn.Module) -> None:
+        """A model is followed from its first call on. Until then the script may be building it."""
+        observer = self.observer
+        groups = groups_of(module) if self.is_used else []
+        if groups and id(module) not in observer.modules:
+            model = ShardedModel(observer, module)
+            if reason := model.obstacle():
+                observer.tell("not_followed", reason=reason)
+            else:
+                observer.follow(model)
+        # So every rank takes part anyway.
+        elif any(not group.is_unsharded for group in groups):
+            observer.before_gather(observer.modules[id(module)][0])
+
     @staticmethod
     def name_of(value: object) -> str:
         return getattr(value, "_param_fqn", None) or ""
+
+    def _hook_parameters(self, internals: Any) -> None:
+        @around(internals.FSDPParam, "_setattr_on_modules")
+        def put_in_place(put: Function, owner: Any, parameter: Any) -> None:
+            self.is_used = True
+            put(owner, parameter)
+            if parameter is not owner.sharded_param:
+                self.observer.add_alias(parameter, owner.sharded_param)
+
+    def _hook_state_dicts(self, state_dicts: Any) -> None:
+        exports = self.observer.exports
+
+        @around(state_dicts, "_get_model_state_dict")
+        def gather(get: Function, model: nn.Module, options: Any) -> Any:
+            is_export = options.full_state_dict and not options.submodule_prefixes
+            live = exports.live(model) if is_export else None
+            with exports.of(
+                "get_model_state_dict", live, "unfrozen" if options.ignore_frozen_params else "all"
+            ):
+                exports.add(whole := get(model, options))
+            return whole
+
+    def _hook_checkpoints(self, dcp: Any) -> None:
+        observer = self.observer
+
+        @around(dcp, "save")
+        def save_and_read(write: Function, state: Any, *arguments: Any, **options: Any) -> Any:
+            result = write(state, *arguments, **options)
+            folder = options.get("checkpoint_id") or getattr(
+                options.get("storage_writer"), "path", None
+            )
+            if (
+                folder is None
+                or observer.link.rank != 0
+                or failures.is_called_by(None, "concurrent/")
+            ):
+                return result
+            for model in (it for it in observer.models if isinstance(it, PlainModel)):
+                keys = _keys_of(
+                    state,
+                    {
+                        local(it).data_ptr(): name
+                        for name, it in model.parameters.items()
+                        if local(it).numel()
+                    },
+                )
+                live = observer.exports.live(model.module) if keys else None
+                if live is not None:
+                    by_name = {entry.name: entry for entry in live.values()}
+                    due = {key: by_name[name] for key, name in keys.items()}
+                    with observer.exports.of(
+                        "a distributed checkpoint", due, has_masters=True
+                    ) as export:
+                        export.tensors = {
+                            key: torch.zeros_like(it.value) for key, it in due.items()
+                        }
+                        with contextlib.redirect_stderr(None):
+                            dcp.load(export.tensors, checkpoint_id=folder, no_dist=True)
+            return result
+
+
+def _keys_of(state: Any, names: dict[int, str], path: str = "") -> dict[str, str]:
+    """The parameters in a nested state, by the keys that a checkpoint gives them."""
+    if isinstance(state, Tensor):
+        name = names.get(local(state).data_ptr())
+        return {path[1:]: name} if name else {}
+    items = state.items() if isinstance(state, dict) else ()
+    return {
+        key: name for at, it in items for key, name in _keys_of(it, names, f"{path}.{at}").items()
+    }

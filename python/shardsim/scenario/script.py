@@ -10,7 +10,7 @@ import torch
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
 from shardsim import failures
-from shardsim.adapters.deepspeed import DeepSpeedAdapter
+from shardsim.adapters.deepspeed_engines import ShardedModel
 from shardsim.memory import DTYPES, bytes_of, tensor_of
 from shardsim.observer import Observer
 from shardsim.protocol import Message
@@ -23,7 +23,7 @@ class Script:
         self.observer = observer
         self.link = observer.link
         # Its state is shown before there is an engine to follow.
-        observer.adapter = observer.adapters[DeepSpeedAdapter]
+        observer.models = [ShardedModel(observer, None)]
         observer.find_parameters = self._find_parameters
         self.job: Message = {}
         self.model: Any = None
@@ -89,7 +89,7 @@ class Script:
 
     def train(self, command: Message) -> None:
         self.engine.train()
-        for self.observer.micro_batch, batch in enumerate(command["batches"]):
+        for self.observer.gradients.micro_batch, batch in enumerate(command["batches"]):
             loss = self._loss_of(batch)
             if not loss.requires_grad:
                 raise failures.UnsupportedError(
@@ -164,5 +164,7 @@ def main(observer: Observer, command: Message) -> NoReturn:
             result["imported"] = [name for name in late if name.startswith("deepspeed.")]
         if observer.observes and command["shows_state"]:
             observer.show_shards()
+        for model in observer.models:
+            model.gradients.clear()
         facts, observer.facts = observer.facts, {}
         command = observer.pause("command", **facts, **result)

@@ -1,7 +1,7 @@
-"""Stands in for DeepSpeed's two compiled Adam operators, on PyTorch's operators.
+"""Stands in for the compiled operators of DeepSpeed's optimizers, on PyTorch's operators.
 
-Each would take a minute to build, and the fused one is other code on the CPU than on a GPU: it
-decays as AdamW does, whichever mode it is given.
+Each would take a minute to build. The CPU has no fused Lion, and its fused Adam is other code than
+a GPU's: it decays as AdamW does, whichever mode it is given.
 """
 
 import math
@@ -81,3 +81,54 @@ class Adam:
             second.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
             scale = second.sqrt().div_(math.sqrt(correction2)).add_(epsilon)
             weight.data.addcdiv_(first, scale, value=-rate / correction1)
+
+
+class Lion:
+    def create_lion(self, *_: object) -> None:
+        pass
+
+    destroy_lion = create_lion
+
+    def lion_update(
+        self,
+        optimizer: int,
+        step: int,
+        rate: float,
+        beta1: float,
+        beta2: float,
+        decay: float,
+        *tensors: Tensor,
+    ) -> None:
+        weight, gradient, moment = ([each] for each in tensors)
+        self.multi_tensor_lion(0, None, [gradient, weight, moment], rate, beta1, beta2, step, decay)
+
+    def multi_tensor_lion(
+        self,
+        chunk_size: int,
+        flag: object,
+        tensors: list[list[Tensor]],
+        rate: float,
+        beta1: float,
+        beta2: float,
+        step: int,
+        decay: float,
+    ) -> None:
+        for gradient, weight, moment in zip(*tensors, strict=True):
+            direction = moment.mul(beta1).add_(gradient, alpha=1 - beta1).sign_()
+            weight.data.mul_(1 - rate * decay).add_(direction, alpha=-rate)
+            moment.mul_(beta2).add_(gradient, alpha=1 - beta2)
+
+
+class Adagrad:
+    def create_adagrad(self, *_: object) -> None:
+        pass
+
+    destroy_adagrad = create_adagrad
+
+    def adagrad_update(
+        self, optimizer: int, step: int, rate: float, epsilon: float, decay: float, *tensors: Tensor
+    ) -> None:
+        weight, gradient, squares = tensors
+        gradient = gradient.add(weight, alpha=decay)
+        squares.addcmul_(gradient, gradient)
+        weight.addcdiv_(gradient, squares.sqrt().add_(epsilon), value=-rate)

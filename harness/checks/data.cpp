@@ -1,0 +1,65 @@
+// A script's ranks do not all train on one batch, and a resumed job goes on where it stopped.
+#include "harness/checks/comparison.h"
+
+namespace shardsim::harness {
+namespace {
+
+void check_resumed_data(const Job& job, const ResumedScript& script, Results& results) {
+  const std::vector<Snapshot>& before = script.undisturbed;
+  // A job that began again from its first step has not been resumed, as `resume` will say.
+  if (!script.loaded && script.restarted.size() == before.size()) return;
+  auto due = std::ranges::upper_bound(before, script.saved, {}, &Snapshot::steps);
+  for (auto taken = script.restarted.begin();
+       taken != script.restarted.end() && due != before.end(); ++taken, ++due) {
+    if (due->batches.empty() || taken->batches.empty()) continue;
+    results.count();
+    const std::vector<int> wrong =
+        ranks_where(job, [&](int rank) { return taken->batches[rank] != due->batches[rank]; });
+    if (wrong.empty()) continue;
+    std::string message = "after the restart, a step has other data than in the undisturbed run";
+    const auto same = std::ranges::find(before, taken->batches, &Snapshot::batches);
+    if (same != before.end()) {
+      message += concat("\nit has those of step ", same->steps - 1, ", so the job ",
+                        same < due ? "repeats" : "skips", " data");
+    }
+    results.step = due->steps - 1;
+    results.add(wrong, "", message);
+    return;
+  }
+}
+
+class DataCheck final : public Check {
+ public:
+  void judge(const CheckInput& input, Results& results) override {
+    const auto& batches = input.observed.script.batches;
+    if (!batches.empty()) {
+      results.count();
+      results.cover("data");
+      const bool is_one = std::ranges::count(batches, batches[0]) == std::ssize(batches);
+      is_one&& batches.size() > 1 ? ++equal_steps_ : ++unequal_steps_;
+    }
+    // At the end, since a few equal batches are chance, and any other finding says more.
+    if (!input.is(Activity::end)) return;
+    if (equal_steps_ > 0 && unequal_steps_ == 0) {
+      results.step = 0;
+      results.add(all_ranks(input.job), "",
+                  concat("all ranks train on the same batch\nthe model's inputs were equal in ",
+                         equal_steps_, " of ", count_of(equal_steps_, "step"),
+                         "; use a DistributedSampler, or seed the data by rank"));
+    } else if (input.expected.resumed) {
+      check_resumed_data(input.job, *input.expected.resumed, results);
+    }
+  }
+
+ private:
+  int64_t equal_steps_ = 0;
+  int64_t unequal_steps_ = 0;
+};
+
+}  // namespace
+
+CheckKind data_check() {
+  return {.name = "data", .make = std::make_unique<DataCheck>, .covers = {"data"}};
+}
+
+}  // namespace shardsim::harness

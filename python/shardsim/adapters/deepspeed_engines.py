@@ -1,0 +1,318 @@
+"""Where DeepSpeed's engines keep their state, at each stage. deepspeed.py follows them."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn import functional
+
+from shardsim.adapter import Followed, Member, Shard
+from shardsim.differences import narrowest
+from shardsim.memory import WIRE_NAMES
+from shardsim.patching import Function, around
+from shardsim.protocol import Message
+from shardsim.schedules import Schedule
+
+if TYPE_CHECKING:
+    from shardsim.observer import Observer
+
+PLAIN_LINEAR = functional.linear
+WRAPPERS = (
+    "BF16_Optimizer",
+    "DeepSpeedZeroOptimizer",
+    "DeepSpeedZeroOptimizer_Stage3",
+    "DeepSpeedZeRoOffload",
+    "FP16_Optimizer",
+    "FP16_UnfusedOptimizer",
+)
+
+
+def is_sharded(value: object) -> bool:
+    return isinstance(value, Tensor) and hasattr(value, "ds_status")
+
+
+def shape_of(parameter: Any) -> list[int]:
+    return list(parameter.ds_shape if is_sharded(parameter) else parameter.shape)
+
+
+def _linear_in_two_steps(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As under zero.Init, which rounds the product before it adds the bias, but for a matrix."""
+    if bias is None or inputs.dim() == 2:
+        return PLAIN_LINEAR(inputs, weight, bias)
+    product = inputs.matmul(weight.t())
+    return (product + bias).to(product.dtype)
+
+
+def _first(owner: object, *names: str) -> Any:
+    """Releases and wrappers name one thing differently."""
+    return next((vars(owner)[it] for it in names if it in vars(owner)), None)
+
+
+class EngineModel(Followed):
+    is_stepped_by_script: ClassVar = False
+
+    def __init__(self, observer: "Observer", engine: Any) -> None:
+        """A scenario shows its model before there is an engine."""
+        super().__init__(observer, engine and engine.module)
+        self.engine = engine
+        self.groups: dict[int, int] = {}  # By parameter, the number that the script gave its group.
+        self.schedule: Schedule | None = None
+
+    def can_step(self) -> bool:
+        return bool(self.groups)
+
+    def members(self) -> dict[int, Member]:
+        optimizer = self.engine.basic_optimizer
+        groups = optimizer.param_groups
+        rates = (self.schedule and self.schedule.due(groups)) or [None] * len(groups)
+        return {key: Member(optimizer, groups[at], rates[at]) for key, at in self.groups.items()}
+
+    def loss_share(self) -> float:
+        return 1 / float(self.engine.gradient_accumulation_steps())
+
+    def loss_scale(self) -> float:
+        wrapper = self.engine.optimizer
+        if getattr(wrapper, "custom_loss_scaler", False):
+            return float(wrapper.external_loss_scale)
+        return float(getattr(self._scaler(), "cur_scale", 1))
+
+    def progress(self) -> Message:
+        if self.engine is None or not self.can_step():
+            return {}
+        scaler = self._scaler()
+        progress = {
+            "steps": self.engine.global_steps,
+            "applied_steps": self.engine.global_steps - self.engine.skipped_steps,
+            "loss_scale": self.loss_scale().hex(),
+        }
+        if self._is_dynamic():
+            progress["tolerance"] = getattr(scaler, "cur_hysteresis", 1)
+            progress["clean_steps"] = scaler.cur_iter - scaler.last_overflow_iter - 1
+        return progress
+
+    def describe_step(self) -> Message:
+        import deepspeed
+
+        engine, scaler = self.engine, self._scaler()
+        wire = engine.communication_data_type
+        if getattr(engine, "torch_autocast_enabled", bool)():
+            wire = narrowest([wire, engine.torch_autocast_dtype()])
+        described = {
+            "clipping": float(engine.gradient_clipping()),
+            "communication": WIRE_NAMES[wire],
+            "accumulation": WIRE_NAMES[engine.get_data_types()[1]],
+            "micro_batches": engine.gradient_accumulation_steps(),
+            "sums_locally": not self.gathers,
+            "shows_applied": not self.gathers,
+            "loss_scaling": None,
+        }
+        if self._is_dynamic():
+            release = tuple(map(int, re.findall(r"\d+", deepspeed.__version__)[:3]))
+            described["loss_scaling"] = {
+                "window": scaler.scale_window,
+                "hysteresis": getattr(scaler, "delayed_shift", 1),
+                "consecutive_hysteresis": bool(getattr(scaler, "consecutive_hysteresis", False)),
+                "minimum": _first(scaler, "min_scale", "min_loss_scale"),
+                "grows_early": engine.zero_optimization() and (0, 1) < release < (0, 17, 1),
+            }
+        return described
+
+    @contextlib.contextmanager
+    def arithmetic(self) -> Iterator[None]:
+        live = functional.linear
+        if getattr(live, "__module__", "").startswith("deepspeed."):
+            functional.linear = _linear_in_two_steps  # type: ignore[assignment]
+        try:
+            yield
+        finally:
+            functional.linear = live
+
+    def _scaler(self) -> Any:
+        wrapper = self.engine.optimizer
+        return wrapper and (_first(wrapper, "loss_scaler", "loss_scale_config") or wrapper)
+
+    def _is_dynamic(self) -> bool:
+        scaler = self._scaler()
+        is_the_scripts = getattr(self.engine.optimizer, "custom_loss_scaler", False)
+        return bool(
+            scaler and _first(scaler, "dynamic", "dynamic_loss_scale") and not is_the_scripts
+        )
+
+    def _take_state(self, shard: Shard, master: Tensor, start: int) -> None:
+        optimizer = self.engine.basic_optimizer
+        shard.take_state(optimizer.state.get(master, {}), master, start)
+        if isinstance(optimizer, torch.optim.SGD):  # It keeps no count.
+            shard.updates = self.engine.global_steps - self.engine.skipped_steps
+
+
+class ShardedModel(EngineModel):
+    """Stage 3. It shows the reduced gradients as they are before the step."""
+
+    gathers: ClassVar = True
+    fetches_by_module: ClassVar = True
+
+    def install(self) -> None:
+        observer, zero = self.observer, self.engine.optimizer
+        if not self.can_step():
+            return
+
+        @around(zero, "_pre_step")
+        def begin_step_and_look(begin_step: Function) -> None:
+            begin_step()
+            if observer.observes:
+                self.gradients = {
+                    id(zero.fp16_groups[group][index]): gradient.clone()
+                    for group, gradients in zero.get_fp32_grad_partitions().items()
+                    for index, gradient in gradients.items()
+                }
+
+        def edit(write: Function, value: Any, parameter: Any, *key: Any, **options: Any) -> None:
+            observer.note_edit([parameter], [parameter])
+            write(value, parameter, *key, **options)
+
+        def edit_gradient(write: Function, *arguments: Any, **options: Any) -> None:
+            observer.tell("edited_gradients", names=list(self.parameters), is_last=False)
+            write(*arguments, **options)
+
+        for name in ("set_full_hp_param", "set_local_hp_param"):
+            around(zero, name)(edit)
+        for name in ("set_fp32_grad_for_param", "set_local_grad_for_param"):
+            if hasattr(zero, name):
+                around(zero, name)(edit_gradient)
+
+    def shards(self) -> Iterator[Shard]:
+        """One that is not sharded yet is cut as it will be."""
+        link = self.observer.link
+        masters = {}
+        if self.can_step():
+            zero = self.engine.optimizer
+            for group, master in zip(
+                zero.fp16_groups, zero.fp32_partitioned_groups_flat, strict=True
+            ):
+                start = 0
+                for each in group:
+                    masters[id(each)] = master, start
+                    start += each.ds_tensor.numel()
+        for name, each in self.parameters.items():
+            numel = math.prod(shape_of(each))
+            shard_numel = -(-numel // link.ranks)
+            offset = min(link.rank * shard_numel, numel)
+            real = min(shard_numel, numel - offset)
+            own = each.ds_tensor if is_sharded(each) else each.detach().flatten()[offset:]
+            shard = Shard(name, each, offset, own[:real])
+            if id(each) in masters:
+                master, start = masters[id(each)]
+                shard.weight = master.detach()[start : start + real]
+                self._take_state(shard, master, start)
+            if id(each) in self.gradients:
+                shard.gradient = self.gradients[id(each)][:real]
+            yield shard
+
+    def describe_step(self) -> Message:
+        described = super().describe_step()
+        if self.can_step():
+            described["hpz"] = max(self.engine.optimizer.zero_hpz_partition_size, 1)
+        return described | {"quantizes_weights": self.quantizes_weights()}
+
+    def describe_parameter(self, parameter: Any) -> Message:
+        return {"persists": bool(getattr(parameter, "ds_persist", False))}
+
+    def quantizes_weights(self) -> bool:
+        return bool(self.engine.zero_quantized_weights())
+
+
+class ReplicatedModel(EngineModel):
+    """Stages 0 to 2. It shows the gradients that the optimizer gets."""
+
+    def install(self) -> None:
+        # By parameter: its master, where its range lies in that and in itself, and its length.
+        self.places: dict[int, tuple[Tensor, int, int, int]] = {}
+        self.is_partitioned = False
+        if self.can_step():
+            self._find_masters(self.engine.optimizer)
+            self.engine.basic_optimizer.register_step_pre_hook(self._take_gradients)
+
+    def has_master(self, parameter: Any) -> bool:
+        return id(parameter) in self.places and not self.initial_step
+
+    def shards(self) -> Iterator[Shard]:
+        rank = self.observer.link.rank
+        for name, each in self.parameters.items():
+            master, start, offset, numel = self.places.get(id(each), (each, 0, 0, each.numel()))
+            replica = None if self.is_partitioned and id(each) in self.places else rank
+            shard = Shard(name, each, offset, master.detach().reshape(-1)[start:][:numel], replica)
+            if id(each) in self.groups:
+                self._take_state(shard, master, start)
+            if id(master) in self.gradients:
+                shard.gradient = self.gradients[id(master)][start:][:numel]
+            yield shard
+
+    def _take_gradients(self, optimizer: Any, *_: object) -> None:
+        self.initial_step = 0
+        for master in (it for group in optimizer.param_groups for it in group["params"]):
+            if master.grad is not None:
+                self.gradients[id(master)] = master.grad.detach().to_dense().reshape(-1).clone()
+
+    def _find_masters(self, wrapper: Any) -> None:
+        groups = _first(wrapper, "bit16_groups", "bf16_groups", "fp16_groups") or []
+        flats = _first(wrapper, "bit16_groups_flat", "bf16_groups_flat", "fp16_groups_flat")
+        partitions = _first(
+            wrapper, "single_partition_of_fp32_groups", "fp32_groups_flat_partition"
+        )
+        self.is_partitioned = partitions is not None
+        link = self.observer.link
+        for number, group in enumerate(groups):
+            if flats is None:
+                for each, master in zip(group, wrapper.fp32_groups[number], strict=True):
+                    self.places[id(each)] = master, 0, 0, each.numel()
+                continue
+            # Each parameter is a view of its group's flat tensor, of which the master is a range.
+            master, flat = (partitions or wrapper.fp32_groups_flat)[number], flats[number]
+            first = link.rank * (flat.numel() // link.ranks) if self.is_partitioned else 0
+            for each in group:
+                begin = each.storage_offset() - flat.storage_offset() - first
+                start, end = (
+                    min(max(it, 0), master.numel()) for it in (begin, begin + each.numel())
+                )
+                offset = min(max(start - begin, 0), each.numel())
+                self.places[id(each)] = master, start, offset, end - start
+
+
+def obstacle_of(engine: Any) -> str:
+    """Why its values cannot be checked. Empty if they can."""
+    zero = engine.optimizer
+    if type(engine).__name__ == "PipelineEngine" or engine.has_moe_layers:
+        return "the engine has pipeline stages or DeepSpeed's experts"
+    if (
+        zero is not getattr(engine, "basic_optimizer", None)
+        and zero
+        and type(zero).__name__ not in WRAPPERS
+    ):
+        return f"the checks do not know {type(zero).__name__}"
+    if any(getattr(zero, it, False) for it in ("swap_optimizer", "params_in_nvme_and_cpu")):
+        return "the engine keeps its state on NVMe"
+    groups = [each.ds_process_group for each in engine.module.parameters() if is_sharded(each)]
+    groups += [engine.data_parallel_group] if engine.data_parallel_group else []
+    if any(dist.get_world_size(it) != dist.get_world_size() for it in groups):
+        return "the engine shards over only some of the ranks"
+    if engine.sequence_parallel_size > 1:
+        return "the engine sums gradients over a sequence-parallel group"
+    if engine.zero_quantized_nontrainable_weights():
+        return "the engine keeps frozen weights quantized"
+    if any(each.dtype not in WIRE_NAMES for each in engine.module.parameters()):
+        return "a parameter is not of a float type"
+    if (
+        any(getattr(each, "use_muon", False) for each in engine.module.parameters())
+        and engine.zero_optimization()
+    ):
+        return "under ZeRO, Muon puts its update in place of the gradient"
+    if getattr(zero, "torch_autocast_gradscaler", None) or getattr(
+        engine, "torch_autocast_z0_gradscaler", None
+    ):
+        return "torch_autocast in fp16 has a loss scale of its own"
+    return ""
