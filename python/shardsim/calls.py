@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from shardsim.adapter import Followed
 from shardsim.patching import Function, around
+from shardsim.sharded import is_wrapper
 from shardsim.twin import Trace, Twin, add_to, buffers_of, leaves
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ class Calls:
 
     def _call_in_twin(self, run: Callable[[], Any], module: nn.Module) -> Any:
         twin = self.twin
-        if id(module) in self.observer.modules:
+        if id(module) in self.observer.modules or is_wrapper(module):
             raise NotImplementedError("it calls the live model")
         if twin is None or id(module) not in twin.names:
             return run()

@@ -295,26 +295,30 @@ class Observer:
             return
         sharding = sharding_of(parameter)
         secondary_ranks = sharding.secondary_ranks if sharding else 0
+        owner, edits = self.owners[name], self.edits[id(parameter)]
+        value = parameter.detach().to(
+            owner.dtype_of(self.parameters[name]) if sharding else parameter.dtype
+        )
+        is_cast = value.dtype != parameter.dtype
         use = {
             "do": "use",
             "name": name,
-            "dtype": WIRE_NAMES[parameter.dtype],
+            "dtype": WIRE_NAMES[value.dtype],
             "secondary": secondary_ranks > 0,
             "group_size": secondary_ranks or self.link.ranks,
-            "wants_it_back": self.link.has_faults,
+            "wants_it_back": self.link.has_faults and not is_cast,
         }
-        edits = self.edits[id(parameter)]
-        if self.calls.trace is not None and (edits or self.owners[name].quantizes_weights()):
+        if self.calls.trace is not None and (edits or is_cast or owner.quantizes_weights()):
             self.calls.used[name] = parameter.detach().clone()
         if edits:
             # Such a use is kept until the state is known, so one copy of each value must do.
             if (key := (id(parameter), edits, checksum(parameter))) not in self.uses_after_edits:
                 self.uses_after_edits.add(key)
-                self.link.tell(use | {"do": "use_after_edit", "edits": edits}, bytes_of(parameter))
-        elif self.link.has_faults:  # One may flip a bit of it.
+                self.link.tell(use | {"do": "use_after_edit", "edits": edits}, bytes_of(value))
+        elif use["wants_it_back"]:  # A fault may flip a bit of it.
             Region([parameter]).write(self.link.ask(use, bytes_of(parameter))[1])
         else:
-            self.link.tell(use, bytes_of(parameter))
+            self.link.tell(use, bytes_of(value))
 
     def show_borrowing(self, parameter: Any) -> None:
         self.needed = [parameter], BORROWED

@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 import types
+import warnings
 from typing import Any
 
 from shardsim.protocol import Message
@@ -85,7 +86,9 @@ class Schedule:
             defaults=getattr(optimizer, "defaults", {}),
         )
         try:
-            copy.deepcopy(self.scheduler, {id(optimizer): stand_in}).step()
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                copy.deepcopy(self.scheduler, {id(optimizer): stand_in}).step()
         except Exception:  # Its step takes an argument, or it holds what cannot be copied.
             return None
         return rates_of(own)

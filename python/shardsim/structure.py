@@ -8,6 +8,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import dis
 import functools
 import random
 import sys
@@ -20,6 +21,7 @@ from torch import Tensor, nn
 
 from shardsim import failures
 from shardsim.adapters import ADAPTERS
+from shardsim.sharded import is_wrapper
 
 PACKAGES = ("shardsim.", *(name for adapter in ADAPTERS for name in adapter.package))
 PATHS = tuple(name.replace(".", "/") for name in PACKAGES)
@@ -52,11 +54,12 @@ def _methods_of(kind: type) -> list[types.FunctionType]:
     ]
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+@functools.cache
+def _names_in(code: types.CodeType) -> list[str]:
+    """Of global variables."""
+    own = [it.argval for it in dis.get_instructions(code) if it.opname.endswith("_GLOBAL")]
+    inner = (it for it in code.co_consts if isinstance(it, types.CodeType))
+    return own + [name for it in inner for name in _names_in(it)]
 
 
 class Copier:
@@ -97,7 +100,7 @@ class Copier:
                 return parameter
             return value.detach().clone().requires_grad_(value.requires_grad)
         if isinstance(value, nn.Module):
-            return self._module(value)
+            return value if is_wrapper(value) else self._module(value)
         if isinstance(value, tuple):
             make = getattr(value, "_make", type(value))
             return make([self(it) for it in value])
@@ -125,7 +128,7 @@ class Copier:
         kind = type(value)
         if isinstance(value, type) or not hasattr(value, "__dict__") or is_a_frameworks(kind):
             return False
-        if kind.__name__.endswith("Config"):
+        if kind.__name__.endswith("Config") or hasattr(kind, "__del__"):
             return False
         holds_state = dataclasses.is_dataclass(kind) or "cache" in kind.__module__
         is_plain = kind is types.SimpleNamespace or _is_the_users(kind)

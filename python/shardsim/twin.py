@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from shardsim.adapter import Followed
 from shardsim.differences import NUDGES, Difference, narrowest, nudged
 from shardsim.memory import checksum
-from shardsim.sharded import is_whole, is_wrapper
+from shardsim.sharded import is_whole, sharding_of
 from shardsim.structure import Copier, is_a_frameworks
 
 if TYPE_CHECKING:
@@ -98,8 +98,6 @@ class Twin:
         self.module, self.inputs = self.copier((module, inputs))
         self.names: dict[int, str] = {}
         for live, twin in self.copier.modules:
-            if is_wrapper(live):
-                raise NotImplementedError("it reaches into an engine")
             if id(live) in self.observer.modules:
                 owner, self.names[id(twin)] = self.observer.modules[id(live)]
                 owner.adapt_twin(live, twin)
@@ -165,7 +163,8 @@ class Twin:
         live, owner = self.observer.parameters[name], self.observer.owners[name]
         is_gathered = self.observer.is_gathered(name)
         self.awaited += [name] * is_gathered
-        value = torch.zeros(0, dtype=owner.dtype_of(live)) if is_gathered else live.detach().clone()
+        dtype = live.dtype if sharding_of(live) else owner.dtype_of(live)
+        value = torch.zeros(0, dtype=dtype) if is_gathered else live.detach().clone()
         twin = self.parameters[name] = nn.Parameter(value, live.requires_grad)
         for hook in (tensor._backward_hooks or {}).values():
             if twin.requires_grad and not is_a_frameworks(hook):

@@ -103,7 +103,10 @@ class Replay:
         return [difference for _, difference in found]
 
     def _step(self, old: States, gradients: States, draw: int | None = None) -> States:
-        optimizer = object.__new__(type(self.optimizer))
+        # Its end must not release what it shares with the live one.
+        optimizer: Any = object.__new__(
+            type("Replayed", (type(self.optimizer),), {"__del__": lambda _: None})
+        )
         hooks = {key: collections.OrderedDict() for key in self.fields if key.endswith("_hooks")}
         vars(optimizer).update(self.fields | hooks, param_groups=[])
         optimizer.state = collections.defaultdict(dict)

@@ -148,6 +148,11 @@ class EngineModel(Followed):
         shard.take_state(optimizer.state.get(master, {}), master, start)
         if isinstance(optimizer, torch.optim.SGD):  # It keeps no count.
             shard.updates = self.engine.global_steps - self.engine.skipped_steps
+        elif type(optimizer).__name__ == "FusedAdam" and shard.state:
+            # It counts in the state of one tensor, for all those of a group.
+            group = optimizer.param_groups[self.groups[id(shard.parameter)]]
+            states = [optimizer.state.get(it, {}) for it in (master, *group["params"])]
+            shard.updates = max(it.get("step", 0) for it in states)
 
 
 class ShardedModel(EngineModel):
@@ -218,6 +223,11 @@ class ShardedModel(EngineModel):
         if self.can_step():
             described["hpz"] = max(self.engine.optimizer.zero_hpz_partition_size, 1)
         return described | {"quantizes_weights": self.quantizes_weights()}
+
+    def dtype_of(self, parameter: Any) -> torch.dtype:
+        """Under torch_autocast, some are gathered in the type that they will be cast to."""
+        dtype: torch.dtype = getattr(parameter, "comm_dtype", parameter.dtype)
+        return dtype
 
     def describe_parameter(self, parameter: Any) -> Message:
         return {"persists": bool(getattr(parameter, "ds_persist", False))}
