@@ -29,15 +29,15 @@ CLI::Validator at_least(int64_t least) {
 void describe_target(CLI::App& command, std::string& target) {
   const bool takes_engine = command.get_name() != "launch";
   const bool takes_deepspeed = command.get_name() != "sweep" && command.get_name() != "validate";
+  const bool takes_fsdp2 = command.get_name() == "run" || command.get_name() == "launch";
   const std::string choices =
       !takes_deepspeed
           ? "engine"
-          : concat(takes_engine ? "engine, " : "",
+          : concat(takes_engine ? "engine, " : "", takes_fsdp2 ? "fsdp2, " : "",
                    "deepspeed (the installed one), deepspeed==VERSION or deepspeed@CHECKOUT");
   command.add_option("--target", target, choices)->check([=](const std::string& given) {
-    const bool fits = given == "engine"
-                          ? takes_engine
-                          : takes_deepspeed && harness::python::names_deepspeed(given);
+    const bool fits = (given == "engine" && takes_engine) || (given == "fsdp2" && takes_fsdp2) ||
+                      (takes_deepspeed && harness::python::names_deepspeed(given));
     return fits ? "" : concat("expected ", choices, ", found ", given);
   });
 }
@@ -223,6 +223,18 @@ void describe_launch(CLI::App& command, LaunchArguments& arguments) {
           "Kill the job after its first save from this step on, start it again, and compare")
       ->check(at_least(0))
       ->type_name("STEP");
+  command.add_option("--resume-dp", launch.resume_dp, "Number of ranks after that restart")
+      ->check(ranks)
+      ->needs("--resume-at");
+  command
+      .add_option_function<std::string>(
+          "--resume-args",
+          [&launch](const std::string& text) {
+            launch.resume_arguments = CLI::detail::split_up(text);
+          },
+          "More arguments for the script after it, such as '--resume_from_checkpoint ckpt'")
+      ->type_name("ARGS")
+      ->needs("--resume-at");
   describe_selection(command, launch.selection);
   command.add_flag("--allow-writes", launch.allows_writes, "Let the script change the real files");
   command.add_flag("--allow-network", launch.allows_network,

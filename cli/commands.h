@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "harness/targets/python/deepspeed_run.h"
+#include "harness/targets/python/framework_run.h"
 #include "harness/targets/python/launch.h"
 #include "planning/full_size_job.h"
 

@@ -88,6 +88,7 @@ CampaignReport::Context context_of(const CommonArguments& common,
   if (!options.config) return context;
   context.notes = options.config->notes;
   if (common.on_engine()) {
+    options.config->written.require_stage_3("shardsim's engine");
     ask_deepspeed(common, *options.config, context.notes);
     context.notes.emplace_back(
         "the cases run on shardsim's own engine, which proves nothing about DeepSpeed; see "

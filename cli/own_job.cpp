@@ -11,10 +11,13 @@ namespace shardsim::cli {
 
 std::unique_ptr<harness::python::ForkServer> start_accepting_server(
     const CommonArguments& common, const scenarios::TrainingConfig& training) {
-  if (common.target == "engine") return nullptr;
+  if (common.target == "engine") {
+    training.written.require_stage_3("shardsim's engine");
+    return nullptr;
+  }
   auto server = std::make_unique<harness::python::ForkServer>(
       common.target.empty() ? "default" : common.target);
-  require_accepted(*server, training);
+  if (!server->is_fsdp2()) require_accepted(*server, training);
   return server;
 }
 
@@ -46,6 +49,7 @@ Task prepare_own_job(const CommonArguments& common, const planning::FullSizeJob&
   // The miniature's own notes would repeat those on the user's files.
   std::vector<std::string>& notes = task.scenario.notes = job.notes;
   std::ranges::copy(miniature.notes, std::back_inserter(notes));
+  if (job.training.written.stage != 3 || common.target == "fsdp2") return task;
   for (const planning::Hazard& hazard : find_hazards(job, estimate(job), resource("regressions"))) {
     if (hazard.regression.empty() && hazard.kind != "hpz_does_not_divide") continue;
     notes.push_back(

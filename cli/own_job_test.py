@@ -164,9 +164,9 @@ def test_what_is_not_modelled_is_named(shardsim, setting, named):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.json", '{"zero_optimization":\n{"stage": 2}}', "a.json:2: 'stage' must be 3, since"),
-        ("a.json", '{"bf16": {"enabled": true}}', "runs ZeRO-3 only"),
-        ("a.yaml", ACCELERATE % "zero_stage: 2", "a.yaml:3: 'zero_stage' must be 3"),
+        ("a.json", '{"zero_optimization":\n{"stage": 2}}', "a.json:2: the ZeRO stage is 2, and"),
+        ("a.json", '{"bf16": {"enabled": true}}', "the ZeRO stage is 0"),
+        ("a.yaml", ACCELERATE % "zero_stage: 2", "the ZeRO stage is 2"),
         ("a.yaml", "distributed_type: FSDP", "must be DEEPSPEED"),
         ("a.yaml", "deepspeed_config: {deepspeed_config_file: absent.json}", "absent.json"),
         (

@@ -81,6 +81,7 @@ void print(const std::string& model, const Plan& plan) {
 ExitCode plan_command(const CommonArguments& common, const PlanArguments& arguments) {
   Plan plan =
       make_plan(read_full_size_job(arguments.files, arguments.overrides), resource("regressions"));
+  plan.job.training.written.require_stage_3("`plan`");
   ask_deepspeed(common, plan.job.training, plan.notes);
   if (!common.json) print(arguments.files.model, plan);
   return conclude(common, to_json(plan), harness::Verdict::pass);

@@ -29,7 +29,7 @@ harness::Report run_with_progress(const Task& task, int threads, Device* gpu,
                        harness::expected_ticks(task.scenario));
   const harness::Tick tick = [&] { progress.tick(); };
   if (server != nullptr) {
-    return run_on_deepspeed(*server, task.scenario, selection, {threads, task.out, tick});
+    return run_on_framework(*server, task.scenario, selection, {threads, task.out, tick});
   }
   return harness::run_scenario(
       task.scenario,
@@ -64,7 +64,7 @@ void require_fitting_flags(const CommonArguments& common, const RunArguments& ar
   const bool on_engine = arguments.paths.empty() ? common.target == "engine" : common.on_engine();
   if (!on_engine && arguments.device == "cuda") {
     throw formats::InputError({"--device"},
-                              "DeepSpeed's ranks run only on the CPU; add --target engine");
+                              "a framework's ranks run only on the CPU; add --target engine");
   }
   if (on_engine && (!arguments.selection.ranks.empty() || arguments.selection.errors_only)) {
     throw formats::InputError(

@@ -98,6 +98,7 @@ std::vector<Task> prepare_tasks(const CommonArguments& common,
     }
     if (files.size() > 1) task.out /= name;
     if (common.on_engine()) {
+      task.scenario.written_config.require_stage_3("shardsim's engine");
       harness::require_fit(task.scenario, common.jobs, harness::available_memory_bytes());
     }
     const auto export_to = [&](const fs::path& folder) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "harness/targets/python/deepspeed_run.h"
+#include "harness/targets/python/framework_run.h"
 #include "scenarios/scenario.h"
 
 namespace shardsim::cli {

@@ -4,7 +4,7 @@
 
 #include "harness/targets/engine/engine_executor.h"
 #include "harness/targets/engine/footprint.h"
-#include "harness/targets/python/deepspeed_run.h"
+#include "harness/targets/python/framework_run.h"
 #include "support/formats/document.h"
 #include "support/temporary_folder.h"
 
@@ -20,7 +20,7 @@ Report run_once(const scenarios::Scenario& scenario, int jobs,
                 harness::python::ForkServer* server) {
   const TemporaryFolder out;
   const harness::RunOptions options{.jobs = jobs, .out = out.path()};
-  Report report = server != nullptr ? run_on_deepspeed(*server, scenario, {}, options)
+  Report report = server != nullptr ? run_on_framework(*server, scenario, {}, options)
                                     : run_scenario(scenario, options);
   report.exports.clear();
   return report;

@@ -58,13 +58,12 @@ std::filesystem::path locate(const Value& name) {
 
 Json deepspeed_of(const Value& section) {
   const Value* stage = section.find("zero_stage");
-  if (stage == nullptr)
-    section.fail("without 'zero_stage' the stage is 2, and shardsim runs ZeRO-3 only");
-  if (stage->integer(0) != 3) stage->fail_expecting("3, since shardsim runs ZeRO-3 only");
+  // Accelerate's default.
+  const int64_t number = stage != nullptr ? stage->integer(0, 3) : 2;
   Json config{{"train_micro_batch_size_per_gpu", "auto"},
               {"gradient_accumulation_steps", "auto"},
               {"gradient_clipping", "auto"},
-              {"zero_optimization", {{"stage", 3}}}};
+              {"zero_optimization", {{"stage", number}}}};
   if (const Value* steps = section.find("gradient_accumulation_steps");
       steps != nullptr && !steps->is("auto")) {
     config["gradient_accumulation_steps"] = steps->integer(1);
@@ -90,7 +89,7 @@ bool is_accelerate_config(const Value& document) {
 AccelerateConfig read_accelerate_config(const Value& document) {
   if (const Value* type = document.find("distributed_type");
       type != nullptr && !type->is("DEEPSPEED")) {
-    type->fail_expecting("DEEPSPEED, since shardsim runs ZeRO-3 only");
+    type->fail_expecting("DEEPSPEED; `launch` runs any other job");
   }
   document.refuse_typos_of(accelerate_keys());
   const Value& section = document.at("deepspeed_config");

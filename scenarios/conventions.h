@@ -21,6 +21,8 @@ struct Conventions {
   bool sums_locally = false;
   // It shows the gradient that the optimizer got, unscaled and clipped, and none in a skipped step.
   bool shows_applied = false;
+  // While it is built, its masters take a step without gradients.
+  bool steps_when_built = false;
 };
 
 }  // namespace shardsim::scenarios

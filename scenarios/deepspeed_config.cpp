@@ -113,7 +113,7 @@ class ConfigParser {
     Names allowed = inert_config_keys();
     allowed.insert(allowed.end(), known.begin(), known.end());
     context_.written_by_hand ? config.allow_only(allowed) : config.refuse_typos_of(allowed);
-    require_stage_3(config);
+    parse_stage(config);
     for (const Value& entry : config.entries()) {
       if (std::ranges::count(known, entry.key()) == 0) ignored_.emplace_back(entry.key());
     }
@@ -128,28 +128,25 @@ class ConfigParser {
     }
     if (const Value* zero = settings_.find(config, "zero_optimization")) parse_zero(*zero);
 
-    result_.written = {formats::format_json(formats::to_json(config)),
-                       context_.written_by_hand ? "" : config.location().file,
-                       spelled_out(result_).dump(), settings_.unmodelled()};
+    result_.written.json = formats::format_json(formats::to_json(config));
+    result_.written.file = context_.written_by_hand ? "" : config.location().file;
+    result_.written.meaning = spelled_out(result_).dump();
+    result_.written.unmodelled = settings_.unmodelled();
     write_notes();
     return std::move(result_);
   }
 
  private:
-  void require_stage_3(const Value& config) const {
+  void parse_stage(const Value& config) {
     const Value* zero = config.find("zero_optimization");
-    if (zero != nullptr && zero->as_boolean()) {
-      zero->fail(
-          "'zero_optimization' as a switch means stage 1 or 0, and shardsim runs ZeRO-3 only");
-    }
+    if (zero != nullptr && zero->as_boolean()) zero->fail_expecting("a section with a 'stage'");
     const Value* stage = zero != nullptr && !zero->is("auto") ? zero->find("stage") : nullptr;
-    if (stage != nullptr && !stage->is("auto")) {
-      if (stage->integer(0) != 3) stage->fail_expecting("3, since shardsim runs ZeRO-3 only");
-    } else if (context_.needs_stage) {
-      (zero != nullptr ? *zero : config)
-          .fail(
-              "without a 'stage' under 'zero_optimization' it is 0, and shardsim runs ZeRO-3 only");
-    }
+    WrittenConfig& written = result_.written;
+    written.stage_location = (zero != nullptr ? *zero : config).location();
+    if (context_.needs_stage) written.stage = 0;
+    if (stage == nullptr || stage->is("auto")) return;
+    written.stage = static_cast<int>(stage->integer(0, 3));
+    written.stage_location = stage->location();
   }
 
   void write_notes() {
@@ -356,6 +353,13 @@ class ConfigParser {
 };
 
 }  // namespace
+
+void WrittenConfig::require_stage_3(std::string_view user) const {
+  if (stage == 3) return;
+  throw formats::InputError(stage_location,
+                            concat("the ZeRO stage is ", stage, ", and ", user,
+                                   " has only stage 3; `run --target deepspeed` has them all"));
+}
 
 TrainingConfig parse_deepspeed_config(const Value& config, ConfigContext context) {
   for (const Value* arguments : context.trainer) arguments->allow_only(Settings::trainer_keys());

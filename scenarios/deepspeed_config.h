@@ -19,6 +19,11 @@ struct WrittenConfig {
   std::string file;     // Empty if it was written for a scenario, and so has only what is modelled.
   std::string meaning;  // What it was read as, with every setting spelled out.
   std::vector<std::string> unmodelled;  // Its settings that may change results.
+  int stage = 3;
+  formats::Location stage_location;
+
+  // Throws InputError. `user` is what has no other.
+  void require_stage_3(std::string_view user) const;
 };
 
 struct TrainingConfig {
@@ -45,7 +50,7 @@ struct ConfigContext {
   std::vector<const formats::Value*> trainer;
   // For a scenario, and so held to what is modelled. DeepSpeed itself would ignore an unknown key.
   bool written_by_hand = false;
-  bool needs_stage = false;  // Otherwise, leaving it out means 3.
+  bool needs_stage = false;  // Leaving it out then means 0, as to DeepSpeed, and otherwise 3.
 };
 
 // Reads DeepSpeed's JSON or accelerate's YAML. Throws InputError.

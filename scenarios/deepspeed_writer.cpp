@@ -13,7 +13,7 @@ using Pointer = Json::json_pointer;
 
 Json zero_section(const TrainingConfig& training) {
   const ZeroConfig& config = training.engine.zero;
-  Json zero{{"stage", 3}};
+  Json zero{{"stage", training.written.stage}};
   for (const auto& [key, numel] :
        {std::pair("prefetch_bucket_size", config.prefetch_numel),
         {"param_persistence_threshold", config.persistent_parameter_numel},

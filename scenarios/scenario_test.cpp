@@ -72,7 +72,7 @@ TEST(Scenario, BadInputGetsItsLineAndCause) {
       {{.dp = 16385}, "2: 'dp' must be an integer from 1 to 16384, found 16385"},
       {{.zero = "zero_hpz_partition_size: 3"},
        "3: 'zero_hpz_partition_size' (hpZ) must divide dp 4"},
-      {{.zero = "stage: 2"}, "3: 'stage' must be 3"},
+      {{.zero = "stage: 4"}, "3: 'stage' must be an integer from 0 to 3"},
       {{.zero = "reduce_bucket: 2"},
        "3: unknown key 'reduce_bucket'; did you mean 'reduce_bucket_size'?"},
       {{.config = "zero_hpz_partition_size: 2"}, "3: unknown key 'zero_hpz_partition_size'"},

@@ -27,7 +27,7 @@ def test_every_scenario_of_ours_is_valid(shardsim, validator):
     [
         {"sead": 1},
         {"topology": {"dp": 0}},
-        {"config": {"zero_optimization": {"stage": 2}}},
+        {"config": {"zero_optimization": {"stage": 4}}},
         {"auto": {"lr": 1}},
         {"model": {"kind": "causal_lm"}},
         {"program": [{"train": 1, "evaluate": 1}]},

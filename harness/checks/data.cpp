@@ -5,7 +5,10 @@ namespace shardsim::harness {
 namespace {
 
 void check_resumed_data(const Job& job, const ResumedScript& script, Results& results) {
-  const std::vector<Snapshot>& before = script.undisturbed;
+  if (!script.undisturbed) {
+    return results.leave_out("data", "there was no undisturbed run to compare the restart's with");
+  }
+  const std::vector<Snapshot>& before = *script.undisturbed;
   // A job that began again from its first step has not been resumed, as `resume` will say.
   if (!script.loaded && script.restarted.size() == before.size()) return;
   auto due = std::ranges::upper_bound(before, script.saved, {}, &Snapshot::steps);

@@ -25,12 +25,16 @@ struct Snapshot {
   std::vector<std::vector<int64_t>> batches;     // The same.
 };
 
-// A script that was started again from a save, beside the one that went on.
+// A script that was killed after a save, and started again.
 struct ResumedScript {
   int64_t saved = 0;  // The number of steps before the save.
-  std::vector<Snapshot> undisturbed;
+  std::vector<Snapshot> killed;
   std::optional<Snapshot> loaded;
   std::vector<Snapshot> restarted;
+  // Nothing if there was no such run, as at another size. The state as a whole is then compared.
+  std::optional<std::vector<Snapshot>> undisturbed;
+  std::optional<State> saved_state;
+  std::optional<State> restored_state;  // From which the restarted job went on.
 };
 
 // What a job was asked to do, where its activity alone does not say.

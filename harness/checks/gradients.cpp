@@ -159,74 +159,6 @@ void check_gradients(const Job& job, const ReferencePass& expected, double loss_
                 {loss, loss_bound(job, loss) + relative_bound<double>(2 * terms) * loss}, results);
 }
 
-void judge_with_reference(const CheckInput& input, Results& results) {
-  const Job& job = input.job;
-  const Observation& observed = input.observed;
-  const bool is_own = job.conventions.own_operators;
-  const std::string obstacle = is_own ? why_arithmetic_differs(job) : "";
-  if (!obstacle.empty())
-    results.note = "losses and the ranks' own gradients were not checked: " + obstacle;
-  const Reference reference{job, input.jobs, input.tick};
-  if (input.is(Activity::evaluation)) {
-    if (!results.is_clean() || !obstacle.empty()) return;
-    return check_losses(job, reference.evaluate(input.computing, input.expected.pass), observed,
-                        results);
-  }
-
-  const double loss_scale = input.before.progress.loss_scale.value;
-  if (!results.is_clean()) {
-    // Nothing more can be judged, but a reader will ask how far the loss is off.
-    if (obstacle.empty())
-      results.reference_loss = reference.train(input.computing, loss_scale).mean_loss();
-    return;
-  }
-  if (is_own && obstacle.empty()) {
-    results.reference_loss =
-        check_arithmetic(reference, input.computing, loss_scale, observed, results);
-  }
-  const ReferencePass expected =
-      is_own ? sum_shown_gradients(job, observed) : reference.train(input.computing, loss_scale);
-  if (!is_own) {
-    results.reference_loss = expected.mean_loss();
-    check_losses(job, expected, observed, results);
-  }
-  if (!results.is_clean() || check_divergence(job, expected, results)) return;
-  if (!input.has_spoiled_gradient) check_gradients(job, expected, loss_scale, observed, results);
-}
-
-void check_unpoisoned_losses(const Job& job, const Observation& observed, Results& results) {
-  const auto first_poisoned = [&](int rank) {
-    return std::ranges::find_if(observed.ranks[rank].losses,
-                                [](double it) { return is_poisoned(it); });
-  };
-  const std::vector<int> wrong = ranks_where(job, [&](int rank) {
-    results.count(std::ssize(observed.ranks[rank].losses));
-    return first_poisoned(rank) != observed.ranks[rank].losses.end();
-  });
-  if (wrong.empty()) return;
-  results.add(
-      wrong, "",
-      concat("a loss holds poison, or training has diverged\non rank ", wrong[0], " it is ",
-             *first_poisoned(wrong[0]),
-             "\npoison comes from torch.empty, and from a collective's output before its wait"));
-}
-
-// Of the last finding, if its gradient is close to a multiple of the right one.
-void explain_ratio(const Job& job, const ReferencePass& expected, const Gradients& shown,
-                   double loss_scale, Results& results) {
-  Finding& finding = results.findings.back();
-  const int p = models::Positions(job.parameters())(finding.parameter);
-  if (p < 0 || !shown[p] || !expected.gradients[p]) return;
-  const std::vector<double>& mean = expected.gradients[p]->mean;
-  if (mean.size() != shown[p]->size()) return;
-  const auto dot = [](const auto& a, const auto& b) {
-    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-  };
-  const double product = dot(*shown[p], mean);
-  if (product * product > 0.999 * dot(mean, mean) * dot(*shown[p], *shown[p]))
-    finding.message += meaning_of_ratio(product / dot(mean, mean), job, loss_scale);
-}
-
 // Makes the reference's gradients those that the optimizer should get. The norm that clips them is
 // within the norm of their bounds, and is formed and applied in their own type.
 void unscale_and_clip(const Job& job, double loss_scale, ReferencePass& expected) {
@@ -281,6 +213,76 @@ void check_applied(const Job& job, ReferencePass& expected, const Observation& o
   Mismatches wrong(job);
   compare_gradients(job, expected, unedited ? *unedited : observed.gradients, wrong);
   wrong.report(results);
+}
+
+void judge_with_reference(const CheckInput& input, Results& results) {
+  const Job& job = input.job;
+  const Observation& observed = input.observed;
+  const bool is_own = job.conventions.own_operators;
+  const std::string obstacle = is_own ? why_arithmetic_differs(job) : "";
+  if (!obstacle.empty())
+    results.note = "losses and the ranks' own gradients were not checked: " + obstacle;
+  const Reference reference{job, input.jobs, input.tick};
+  if (input.is(Activity::evaluation)) {
+    if (!results.is_clean() || !obstacle.empty()) return;
+    return check_losses(job, reference.evaluate(input.computing, input.expected.pass), observed,
+                        results);
+  }
+
+  const double loss_scale = input.before.progress.loss_scale.value;
+  if (!results.is_clean()) {
+    // Nothing more can be judged, but a reader will ask how far the loss is off.
+    if (obstacle.empty())
+      results.reference_loss = reference.train(input.computing, loss_scale).mean_loss();
+    return;
+  }
+  if (is_own && obstacle.empty()) {
+    results.reference_loss =
+        check_arithmetic(reference, input.computing, loss_scale, observed, results);
+  }
+  ReferencePass expected =
+      is_own ? sum_shown_gradients(job, observed) : reference.train(input.computing, loss_scale);
+  if (!is_own) {
+    results.reference_loss = expected.mean_loss();
+    check_losses(job, expected, observed, results);
+  }
+  if (!results.is_clean() || check_divergence(job, expected, results)) return;
+  if (input.has_spoiled_gradient) return;
+  if (job.conventions.shows_applied) return check_applied(job, expected, observed, results);
+  check_gradients(job, expected, loss_scale, observed, results);
+}
+
+void check_unpoisoned_losses(const Job& job, const Observation& observed, Results& results) {
+  const auto first_poisoned = [&](int rank) {
+    return std::ranges::find_if(observed.ranks[rank].losses,
+                                [](double it) { return is_poisoned(it); });
+  };
+  const std::vector<int> wrong = ranks_where(job, [&](int rank) {
+    results.count(std::ssize(observed.ranks[rank].losses));
+    return first_poisoned(rank) != observed.ranks[rank].losses.end();
+  });
+  if (wrong.empty()) return;
+  results.add(
+      wrong, "",
+      concat("a loss holds poison, or training has diverged\non rank ", wrong[0], " it is ",
+             *first_poisoned(wrong[0]),
+             "\npoison comes from torch.empty, and from a collective's output before its wait"));
+}
+
+// Of the last finding, if its gradient is close to a multiple of the right one.
+void explain_ratio(const Job& job, const ReferencePass& expected, const Gradients& shown,
+                   double loss_scale, Results& results) {
+  Finding& finding = results.findings.back();
+  const int p = models::Positions(job.parameters())(finding.parameter);
+  if (p < 0 || !shown[p] || !expected.gradients[p]) return;
+  const std::vector<double>& mean = expected.gradients[p]->mean;
+  if (mean.size() != shown[p]->size()) return;
+  const auto dot = [](const auto& a, const auto& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  const double product = dot(*shown[p], mean);
+  if (product * product > 0.999 * dot(mean, mean) * dot(*shown[p], *shown[p]))
+    finding.message += meaning_of_ratio(product / dot(mean, mean), job, loss_scale);
 }
 
 // The twin vouches for each rank's own gradients, and these are held to their sum.

@@ -1,6 +1,7 @@
 // A save changes nothing, and a load restores exactly what was saved. A step that is taken again
 // from the same state and at the same size gives the same bits.
 #include <iomanip>
+#include <ranges>
 #include <set>
 
 #include "harness/checks/state.h"
@@ -36,12 +37,32 @@ bool compare_snapshots(const Snapshot& found, const Snapshot& expected, std::str
   return false;
 }
 
+void check_restored(const Job& job, const ResumedScript& script, Results& results) {
+  const auto& [saved, restored] = std::tie(script.saved_state, script.restored_state);
+  if (!saved || !restored || saved->weights.size() != restored->weights.size()) {
+    results.undecided =
+        "without an undisturbed run, a restart is judged by its values, and it showed none";
+    return;
+  }
+  const Observation observed{
+      .ranks = std::vector(job.dp(), RankObservation{.progress = restored->progress}),
+      .state = *restored};
+  check_same_state(job, *saved, observed, "restored", results);
+}
+
 void check_resumed(const Job& job, const ResumedScript& script, Results& results) {
-  const auto& [saved, undisturbed, loaded, restarted] = script;
+  const auto& [loaded, restarted] = std::tie(script.loaded, script.restarted);
+  results.step = script.saved;
+  if (!script.undisturbed) return check_restored(job, script, results);
+  const std::vector<Snapshot>& undisturbed = *script.undisturbed;
+  if (!std::ranges::equal(script.killed, undisturbed | std::views::take(script.killed.size()), {},
+                          &Snapshot::checksums, &Snapshot::checksums)) {
+    results.undecided = "two runs of the script differ before the save; seed it by constants";
+    return;
+  }
   const auto after_save = std::ranges::find_if(
       undisturbed, [&](const Snapshot& it) { return it.steps > script.saved; });
   const std::span<const Snapshot> due(after_save, undisturbed.end());
-  results.step = saved;
 
   if (!loaded && restarted.size() == undisturbed.size() && due.size() < undisturbed.size()) {
     results.undecided = "started again, the script began from the first step and not from its save";

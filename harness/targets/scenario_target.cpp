@@ -126,6 +126,7 @@ class ScenarioTarget final : public Target {
       timeline_.retype(p, model_type);
       for (float& value : expected_->values[p]) value = reference_rounding(model_type, value);
     }
+    if (job().conventions.steps_when_built) expected_->values.clear();
     return true;
   }
 

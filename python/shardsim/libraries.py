@@ -1,6 +1,7 @@
 """What the server imports before it forks, so that the ranks share it."""
 
 import contextlib
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -17,6 +18,7 @@ from shardsim.channel import Channel
 from shardsim.launch import imports, isolation, uploads
 from shardsim.link import Link
 from shardsim.protocol import Message
+from shardsim.releases import SetupError
 
 # These import more on first use, which would take each rank seconds and tens of megabytes.
 LAZY_MODULES = {
@@ -78,19 +80,21 @@ class Libraries:
             line = getattr(error, "lineno", None) or 0
             return {"syntax_error": getattr(error, "msg", str(error)), "line": line}
         is_offline = not launch["allows_network"]
-        isolated = isolation.create(
-            self.scratch,
-            files=not launch["allows_writes"],
-            network=is_offline,
-            arguments=launch["arguments"],
+        isolate = functools.partial(
+            isolation.create, self.scratch, network=is_offline, arguments=launch["arguments"]
         )
+        settings: Message = {"isolation": isolate(files=not launch["allows_writes"])}
+        # Where namespaces are off, and the user has done without them, there is no undisturbed run.
+        if launch["needs_spare_view"]:
+            with contextlib.suppress(SetupError):
+                settings["spare_isolation"] = isolate(files=True)
         uploads.withhold(is_offline=is_offline)
         self.load(["shardsim.rank"], optional=False)
         self.load(survey.names, optional=True)
         # A configuration's class may be all that a script says of the model that it builds.
         configs = [name for name in survey.names if re.match(r"transformers\.\w+Config$", name)]
         self.load([name.removesuffix("Config") + "Model" for name in configs], optional=True)
-        return {"speaks_of_gpus": survey.speaks_of_gpus, "isolation": isolated}
+        return settings | {"speaks_of_gpus": survey.speaks_of_gpus}
 
     def be_rank(self, channel: Channel, place: Message, terminal: tuple[int, int]) -> NoReturn:
         link = Link(channel, place)

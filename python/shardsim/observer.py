@@ -147,9 +147,13 @@ class Observer:
         if self.settings["compares"]:
             facts["checksums"] = self.checksums(model)
         self.pause(event, **facts)
-        # Where a rank keeps a whole copy beside the masters, this is when that should be current.
+        if event != "update":
+            self.show_copies()
+
+    def show_copies(self) -> None:
+        """Where a rank keeps a whole copy beside the masters, for when that should be current."""
         for name, parameter in self.parameters.items():
-            if event != "update" and self.owners[name] is model and model.has_master(parameter):
+            if self.owners[name] is self.current and self.current.has_master(parameter):
                 self.show_use(parameter, is_copy=True)
 
     def before_gather(self, model: Followed) -> None:

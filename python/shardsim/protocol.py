@@ -16,7 +16,8 @@ STEP = "skipped? gradient_norm? learning_rate? loss_scale?"
 # be a failure instead.
 TO_FORK_SERVER = {
     "import": "modules optional",
-    "import_for": "script arguments allows_writes allows_network",  # Answered by more settings.
+    # Answered by more settings.
+    "import_for": "script arguments allows_writes allows_network needs_spare_view",
     # The rank's end of a channel follows. Answered by its process.
     "fork": "settings rank ranks processes ranks_per_node poison has_faults",
     "reap": "process",  # Answered by its wait status.

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import importlib
 import io
 import logging
 import os
@@ -40,7 +41,12 @@ class Output(io.FileIO):
 def direct_output(link: Link, settings: Message, terminal: tuple[int, int], log: TextIO) -> None:
     own = (terminal[settings["keeps_stdout_clear"]], terminal[1])
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
-        os.dup2(own[descriptor - 1] if link.rank == 0 else log.fileno(), descriptor)
+        os.dup2(
+            own[descriptor - 1]
+            if link.rank == 0 and not settings.get("is_quiet")
+            else log.fileno(),
+            descriptor,
+        )
         old = getattr(sys, name)
         old.reconfigure(line_buffering=True)  # Loggers have kept it.
         raw = io.BufferedWriter(Output(descriptor, "w", closefd=False))
@@ -119,9 +125,7 @@ def serve(link: Link, settings: Message, terminal: tuple[int, int]) -> None:
         if link.has_faults:
             tell_phases(observer)
         if not observer.is_script:
-            from shardsim.scenario import script
-
-            script.main(observer, command)
+            importlib.import_module(settings["module"]).Script(observer).serve(command)
         place = run_script(settings)
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()

@@ -164,6 +164,8 @@ def default_target() -> str:
 
 def environment_of(target: str) -> Environment:
     """The target "python" is whatever is installed, with or without DeepSpeed."""
+    if target == "fsdp2":
+        return Environment(python_with_libraries(NEWEST_TESTED))
     if target.startswith("deepspeed=="):
         return with_release(target.removeprefix("deepspeed=="))
     if target.startswith("deepspeed@"):

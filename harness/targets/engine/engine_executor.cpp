@@ -12,6 +12,7 @@ class EngineExecutor final : public Executor {
  public:
   EngineExecutor(const Scenario& scenario, std::unique_ptr<RankPool> pool)
       : scenario_(scenario), job_(scenario.job), exporter_(job_.model), pool_(std::move(pool)) {
+    scenario.written_config.require_stage_3("shardsim's engine");
     pool_->launch(job_, scenario.dp_location);
   }
 

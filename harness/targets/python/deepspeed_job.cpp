@@ -94,6 +94,13 @@ Scenario adapted_to_deepspeed(Scenario scenario, const std::string& release) {
       .quantizes_messages = true,
       .grows_scale_early = numbers > std::vector{0, 1} && numbers < std::vector{0, 17, 1},
       .hides_memory = true};
+  if (const int stage = scenario.written_config.stage; stage < 3) {
+    job.conventions.sums_locally = job.conventions.shows_applied = true;
+    job.conventions.steps_when_built = stage == 0 && scenario.dtype != DType::f32;
+    job.conventions.grows_scale_early = job.conventions.grows_scale_early && stage > 0;
+    // These are for parameters that are gathered.
+    job.sharded_init = job.config.quantization.weights = false;
+  }
   PrecisionConfig& precision = job.config.precision;
   precision.communication = precision.communication.value_or(scenario.dtype);
   precision.accumulation = precision.accumulation.value_or(scenario.dtype);
@@ -180,8 +187,9 @@ Json describe_job(const Scenario& scenario, const Job& job) {
                  {"config", config_for_deepspeed(scenario, job)}};
   Json optimizer = spelled_out(scenario.training(job))["optimizer"];
   optimizer["params"].erase("adam_w_mode");
-  described.update(
-      Json{{"optimizer", optimizer["type"]}, {"optimizer_settings", optimizer["params"]}});
+  described.update(Json{{"optimizer", optimizer["type"]},
+                        {"optimizer_settings", optimizer["params"]},
+                        {"scheduler", spelled_out(scenario.training(job))["scheduler"]}});
   const auto* probe = std::get_if<ProbeSpec>(&job.model);
   if (probe == nullptr) {
     described["config_json"] = models::model_layout(job.model).config_json;

@@ -26,4 +26,8 @@ Json describe_batch(const Job& job, const models::Batch& batch);
 // Throws Unsupported if DeepSpeed has no way to make it, or none once it `has_engine`.
 Json describe_change(const Operation& change, const models::Plan& plan, bool has_engine);
 
+// FSDP2 gets the same descriptions, and reads its settings from DeepSpeed's configuration.
+Scenario adapted_to_fsdp2(Scenario scenario);
+void require_supported_by_fsdp2(const Scenario& scenario);
+
 }  // namespace shardsim::harness::python

@@ -26,9 +26,9 @@ class ForkServer {
     Channel channel;
   };
 
-  // `target` names DeepSpeed, or is "python" for whatever is installed, or "default" for the user's
-  // DeepSpeed or else the newest that we test. A release is installed on first use. Throws
-  // InputError if there is no such target, and std::runtime_error if it cannot be set up.
+  // `target` names DeepSpeed, or is "fsdp2", or "python" for whatever is installed, or "default"
+  // for the user's DeepSpeed or else the newest that we test. A release is installed on first use.
+  // Throws InputError if there is no such target, and std::runtime_error if it cannot be set up.
   explicit ForkServer(const std::string& target);
   ForkServer(const ForkServer&) = delete;
   ForkServer& operator=(const ForkServer&) = delete;
@@ -36,6 +36,12 @@ class ForkServer {
 
   // With "default" resolved.
   const std::string& target() const { return target_; }
+  bool is_fsdp2() const { return target_ == "fsdp2"; }
+  // As a report names it: "deepspeed 0.20.4", or "torch 2.13.0".
+  std::string describe() const {
+    const char* library = is_fsdp2() || version_of("deepspeed").empty() ? "torch" : "deepspeed";
+    return library + (" " + version_of(library));
+  }
   // Empty if the library is not there.
   std::string version_of(const std::string& library) const { return versions_.value(library, ""); }
   const std::filesystem::path& scratch() const { return scratch_; }

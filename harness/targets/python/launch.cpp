@@ -11,11 +11,13 @@ namespace fs = std::filesystem;
 
 // The model is not known yet. The last rank has the last shard, primary or secondary, of each.
 std::vector<int> real_ranks_of(const ForkServer& server, const Launch& launch) {
-  // A Trainer's rank takes about twice what a scenario's does; a restart runs beside the first job.
-  const double bytes = 2 * server.process_bytes() * (launch.resume_at ? 2 : 1);
+  // A Trainer's rank takes about twice what a scenario's does.
+  const double bytes = 2 * server.process_bytes();
   const auto [dp, ranks_per_node] = launch.topology;
   std::vector<int> ranks = launch.selection.ranks;
-  if (ranks.empty() && dp * bytes + server_bytes <= available_memory_bytes()) return {};
+  if (ranks.empty() &&
+      std::max(dp, launch.resume_dp.value_or(1)) * bytes + server_bytes <= available_memory_bytes())
+    return {};
   if (ranks.empty()) {
     for (const int rank : {1, ranks_per_node - 1, ranks_per_node, dp / 2, dp - 1}) {
       ranks.push_back(std::min(rank, dp - 1));
@@ -25,24 +27,36 @@ std::vector<int> real_ranks_of(const ForkServer& server, const Launch& launch) {
   return named_ranks(ranks, dp);
 }
 
+Restart restart_of(const Launch& launch, PythonJobOptions processes) {
+  processes.topology.ranks = launch.resume_dp.value_or(processes.topology.ranks);
+  std::erase_if(processes.real_ranks, [&](int rank) { return rank >= processes.topology.ranks; });
+  for (const std::string& word : launch.resume_arguments)
+    processes.settings["arguments"].push_back(word);
+  return {launch.resume_at.value(), std::move(processes)};
+}
+
 }  // namespace
 
 std::vector<fs::path> log_files(const Launch& launch) {
   std::vector<fs::path> files;
-  for (int rank = 0; rank < launch.topology.ranks; ++rank) {
-    files.push_back(launch.logs / concat("rank-", rank, ".log"));
-    if (launch.resume_at) files.push_back(launch.logs / concat("restarted-rank-", rank, ".log"));
+  for (int rank = 0; rank < std::max(launch.topology.ranks, launch.resume_dp.value_or(1)); ++rank) {
+    for (const char* start : {"", "undisturbed-", "restarted-"}) {
+      if (launch.resume_at || *start == '\0')
+        files.push_back(launch.logs / concat(start, "rank-", rank, ".log"));
+    }
   }
   return files;
 }
 
 Report run_script(ForkServer& server, const Launch& launch) {
-  Json settings{{"script", launch.script},
-                {"arguments", launch.arguments},
-                {"allows_writes", launch.allows_writes},
-                {"allows_network", launch.allows_network}};
+  Json settings{
+      {"script", launch.script},
+      {"arguments", launch.arguments},
+      {"allows_writes", launch.allows_writes},
+      {"allows_network", launch.allows_network},
+      {"needs_spare_view", launch.resume_at && launch.resume_dp.value_or(launch.topology.ranks) ==
+                                                   launch.topology.ranks}};
   settings.update(server.import_for(settings));
-  const std::string release = server.version_of("deepspeed");
   const std::vector<int> real_ranks = real_ranks_of(server, launch);
   const RunOptions options{.jobs = launch.jobs, .depth = launch.selection.depth_with(real_ranks)};
   settings.update(Json{{"seed", launch.seed},
@@ -59,16 +73,28 @@ Report run_script(ForkServer& server, const Launch& launch) {
                                    .timeout = Seconds(launch.timeout_seconds),
                                    .settings = settings,
                                    .is_script = true};
-  ScriptTarget target(server, {processes, options, launch.faults, launch.logs, launch.resume_at});
-  Report report = run(
-      target,
-      {.scenario = launch.script,
-       .script = ScriptDetails{launch.arguments, launch.logs},
-       .seed = launch.seed,
-       .dp = launch.topology.ranks,
-       .target = release.empty() ? "torch " + server.version_of("torch") : "deepspeed " + release,
-       .real_ranks = real_ranks},
-      launch.faults, options);
+  const Report blank{.scenario = launch.script,
+                     .script = ScriptDetails{launch.arguments, launch.logs},
+                     .seed = launch.seed,
+                     .dp = launch.topology.ranks,
+                     .target = server.describe(),
+                     .real_ranks = real_ranks};
+  ScriptOptions main{processes, options, launch.faults, launch.logs};
+  if (launch.resume_at) main.restart = restart_of(launch, processes);
+  Report report = blank;
+  if (settings.contains("spare_isolation")) {
+    // First, and with files of its own, so that it and the other two cannot disturb one another.
+    ScriptOptions alone{processes, options, launch.faults, launch.logs, {}, "undisturbed-"};
+    alone.processes.settings.update(
+        Json{{"isolation", settings["spare_isolation"]}, {"is_quiet", true}});
+    ScriptTarget undisturbed(server, alone);
+    report = run(undisturbed, blank, launch.faults, options);
+    main.restart->undisturbed = undisturbed.steps();
+  }
+  if (report.results.findings.empty()) {
+    ScriptTarget target(server, main);
+    report = run(target, blank, launch.faults, options);
+  }
   if (report.is_config_refused)
     throw formats::InputError({launch.script}, report.results.undecided);
   report.set_real_ranks(real_ranks);

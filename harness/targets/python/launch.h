@@ -1,7 +1,7 @@
 // A user's own training script, from the choice of ranks to the report.
 #pragma once
 
-#include "harness/targets/python/deepspeed_run.h"
+#include "harness/targets/python/framework_run.h"
 #include "scenarios/faults.h"
 
 namespace shardsim::harness::python {
@@ -13,6 +13,8 @@ struct Launch {
   uint64_t seed = 0;
   scenarios::Faults faults;
   std::optional<int64_t> resume_at;  // Kills the job after its first save from this step on.
+  std::optional<int> resume_dp;
+  std::vector<std::string> resume_arguments;  // After the others, once it is started again.
   RankSelection selection;
   double timeout_seconds = 600;  // For a rank to get to its next collective.
   int jobs = 1;

@@ -1,5 +1,6 @@
 #include "harness/targets/python/messages.h"
 
+#include <cmath>
 #include "support/named.h"
 
 namespace shardsim::harness::python {
@@ -174,6 +175,16 @@ void read_results(const Json& done, RankObservation& own) {
                   progress.at("applied_steps"),
                   {number_in(progress.at("loss_scale")), progress.value("tolerance", int64_t{1}),
                    progress.value("clean_steps", int64_t{0})}};
+}
+
+void supply_norm(Observation& step) {
+  if (!std::isnan(step.ranks[0].summary.gradient_norm)) return;
+  double squares = 0;
+  for (const auto& gradient : step.script.unedited ? *step.script.unedited : step.gradients) {
+    for (size_t i = 0; gradient && i < gradient->size(); ++i)
+      squares += std::pow((*gradient)[i], 2);
+  }
+  for (RankObservation& rank : step.ranks) rank.summary.gradient_norm = std::sqrt(squares);
 }
 
 ScriptEngine read_engine(const Json& description, Topology topology) {

@@ -16,6 +16,9 @@ ParameterUse use_in(const Message& message, int rank);
 // Of the message that ends a run: the step's summary and the progress.
 void read_results(const Json& done, RankObservation& own);
 
+// To a step whose framework has computed none: that of the gradients that it shows.
+void supply_norm(Observation& step);
+
 // By micro-batch, from the "gradient" messages among these. The job says how many there are.
 std::vector<Gradients> gradients_in(std::span<const Message> messages, const Job& job);
 

@@ -60,13 +60,13 @@ std::optional<Observation> ScriptTarget::next(RunContext& run, Expectation& expe
   if (std::exchange(is_paused_, false)) {
     if (auto shown = take_pause(find_pause(results), run)) return shown;
   }
-  if (options_.resume_at && results.is_clean() && (is_over_ || last_save_ >= *options_.resume_at))
-    resume(run.report);
+  if (loaded_ && !first_state_ && !run.state.weights.empty()) first_state_ = run.state;
+  if (options_.restart && results.is_clean() && (is_over_ || last_save_ >= options_.restart->at))
+    resume(run);
   if (!results.is_clean()) return std::nullopt;
   if (!is_over_) return run_on(run);
-  if (std::exchange(has_ended_, true) || options_.is_restart) return std::nullopt;
+  if (std::exchange(has_ended_, true) || options_.start == "restarted-") return std::nullopt;
   if (!resumed_ && !run.report.stops.empty()) return std::nullopt;
-  if (resumed_) resumed_->undisturbed = steps_;
   expected.resumed = std::move(resumed_);
   return Observation{.activity = Activity::end,
                      .ranks = std::vector<RankObservation>(job().dp()),
@@ -75,7 +75,6 @@ std::optional<Observation> ScriptTarget::next(RunContext& run, Expectation& expe
 
 void ScriptTarget::conclude(Report& report) const {
   Results& results = report.results;
-  report.steps.resize(reported_steps_.value_or(report.steps.size()));
   if (results.is_clean() && report.stops.empty()) {
     require_fired(options_.faults, report);
     if (asked_for_zero3_ && !built_zero3_) {
@@ -284,19 +283,11 @@ Observation ScriptTarget::show_step(const Json& pause, RunContext& run) {
   read_results(pause, shown.ranks[0]);
   shown.script.loss = steps_.back().loss;
   if (options_.run.depth != Depth::values || !shown.is_complete()) return shown;
+  if (!first_state_ && options_.start == "restarted-") first_state_ = run.state;
   shown.script.batches = steps_.back().batches;
   gradients_.hand_over(engine_.job, shown);
 
-  // Not every framework computes one.
-  if (std::isnan(shown.ranks[0].summary.gradient_norm) && job().conventions.shows_applied) {
-    double squares = 0;
-    for (const auto& gradient : shown.script.unedited.value_or(shown.gradients)) {
-      if (gradient)
-        squares =
-            std::inner_product(gradient->begin(), gradient->end(), gradient->begin(), squares);
-    }
-    for (RankObservation& rank : shown.ranks) rank.summary.gradient_norm = std::sqrt(squares);
-  }
+  if (job().conventions.shows_applied) supply_norm(shown);
   if (!shown.ranks[0].summary.skipped && std::ranges::count(shown.script.is_replayed, true) > 0) {
     replay_update(run.state, shown);
     for (Message& message : processes_->logs()[0].messages) take_fact(0, message, run.report);
@@ -343,31 +334,34 @@ Snapshot ScriptTarget::snapshot() {
   return now;
 }
 
-// This job stands still where it would have been killed, so the second finds the disk as that would
-// have left it. Then this one goes on, as the undisturbed run.
-void ScriptTarget::resume(Report& report) {
-  const int64_t due = *std::exchange(options_.resume_at, std::nullopt);
-  if (last_save_ < due) {
-    report.results.undecided = concat("the script made no checkpoint once ", count_of(due, "step"),
-                                      " had been taken, so there was none to resume from");
+void ScriptTarget::resume(RunContext& run) {
+  Report& report = run.report;
+  Restart restart = *std::exchange(options_.restart, std::nullopt);
+  if (last_save_ < restart.at) {
+    report.results.undecided =
+        concat("the script made no checkpoint once ", count_of(restart.at, "step"),
+               " had been taken, so there was none to resume from");
     return;
   }
+  processes_.reset();
+  is_over_ = true;
   report.stops.push_back({last_save_, {}, "resume_at", "killed after its save, and started again"});
   ScriptOptions again = options_;
-  again.is_restart = true;
+  again.processes = std::move(restart.processes);
+  again.start = "restarted-";
   again.first_step = engine_.facts.counts_steps ? 0 : last_save_;
-  // Its end would end this job's processes too.
-  restarted_ = std::make_unique<ScriptTarget>(server_, again);
-  follow(*restarted_, report, options_.run);
+  ScriptTarget restarted(server_, again);
+  follow(restarted, report, options_.run);
   if (!report.results.findings.empty())
     report.note(concat("the finding came only after the restart at step ", last_save_));
-  resumed_ = {last_save_, {}, restarted_->loaded_, restarted_->steps_};
-  reported_steps_ = report.steps.size();
+  resumed_ = {last_save_, steps_, restarted.loaded_, restarted.steps_,
+              std::move(restart.undisturbed)};
+  if (step_ == last_save_ && !run.state.weights.empty()) resumed_->saved_state = run.state;
+  resumed_->restored_state = std::move(restarted.first_state_);
 }
 
 std::string ScriptTarget::log_prefix() const {
-  return std::filesystem::absolute(options_.logs) /
-         (options_.is_restart ? "restarted-rank-" : "rank-");
+  return std::filesystem::absolute(options_.logs) / (options_.start + "rank-");
 }
 
 }  // namespace shardsim::harness::python

@@ -7,13 +7,20 @@
 
 namespace shardsim::harness::python {
 
+// After the first save from step `at` on.
+struct Restart {
+  int64_t at = 0;
+  PythonJobOptions processes;
+  std::optional<std::vector<Snapshot>> undisturbed;
+};
+
 struct ScriptOptions {
   PythonJobOptions processes;
   RunOptions run;
   const scenarios::Faults& faults;
   std::filesystem::path logs;
-  std::optional<int64_t> resume_at;
-  bool is_restart = false;
+  std::optional<Restart> restart;
+  std::string start;  // Which of a resumed script's this is: "undisturbed-", "" or "restarted-".
   int64_t first_step = 0;
 };
 
@@ -30,6 +37,7 @@ class ScriptTarget final : public Target {
   std::optional<Observation> next(RunContext& run, Expectation& expected) override;
   const Job& job() const override { return engine_.job; }
   void conclude(Report& report) const override;
+  const std::vector<Snapshot>& steps() const { return steps_; }
 
  private:
   Observation run_on(RunContext& run);
@@ -42,7 +50,7 @@ class ScriptTarget final : public Target {
   Observation show_step(const Json& pause, RunContext& run);
   void replay_update(const State& before, Observation& shown);
   Snapshot snapshot();
-  void resume(Report& report);
+  void resume(RunContext& run);
   std::string log_prefix() const;
 
   ForkServer& server_;
@@ -70,9 +78,8 @@ class ScriptTarget final : public Target {
   int64_t last_save_ = -1;          // The number of steps before it.
   std::optional<Snapshot> loaded_;  // Before its first step.
   std::vector<Snapshot> steps_;
-  std::unique_ptr<ScriptTarget> restarted_;
+  std::optional<State> first_state_;  // From which that step began.
   std::optional<ResumedScript> resumed_;
-  std::optional<size_t> reported_steps_;  // Once it has been resumed: not those that it goes on to.
 };
 
 }  // namespace shardsim::harness::python

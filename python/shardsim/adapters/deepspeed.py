@@ -158,7 +158,7 @@ class DeepSpeedAdapter(Adapter):
                 }
                 if given and engine.lr_scheduler is not None:
                     configured = None if engine.client_lr_scheduler else engine.scheduler_params()
-                    groups, bases = engine.basic_optimizer.param_groups, [it for _, it in given]
+                    groups, bases = model.optimizer.param_groups, [it for _, it in given]
                     model.schedule = Schedule(engine.lr_scheduler, groups, bases, configured)
                 model.install()
                 if not engine.zero_optimization() and any(
@@ -210,7 +210,7 @@ class DeepSpeedAdapter(Adapter):
                 take(engine, *arguments, **options)
                 observer.after_plain_step(list(engine.module.parameters()), {})
                 return
-            groups = engine.basic_optimizer.param_groups
+            groups = model.optimizer.param_groups
             model.gradients = {}
             observer.gradients.notice_changes(is_last=False)
             observer.before_update(model, model.members())
@@ -220,9 +220,7 @@ class DeepSpeedAdapter(Adapter):
             take(engine, *arguments, **options)
             skipped = engine.skipped_steps > skipped_before
             if model.schedule:
-                model.schedule.after_step(
-                    engine.basic_optimizer.param_groups, foreseen, skipped=skipped
-                )
+                model.schedule.after_step(model.optimizer.param_groups, foreseen, skipped=skipped)
             # Below stage 3 it may be scaled, or absent.
             norm = engine.get_global_grad_norm() if model.gathers else math.nan
             observer.after_step(
@@ -263,7 +261,7 @@ class DeepSpeedAdapter(Adapter):
             )
             if model.schedule:
                 steps = engine.global_steps - engine.skipped_steps if is_whole else None
-                model.schedule.after_load(engine.basic_optimizer.param_groups, steps)
+                model.schedule.after_load(model.optimizer.param_groups, steps)
             observer.reach("load", model, steps=engine.global_steps)
             saved, _ = self.checkpoints.get(os.path.realpath(os.path.dirname(path)), ([], None))
             if is_whole and saved:

@@ -63,14 +63,23 @@ class EngineModel(Followed):
         self.groups: dict[int, int] = {}  # By parameter, the number that the script gave its group.
         self.schedule: Schedule | None = None
 
+    @property
+    def optimizer(self) -> Any:
+        """Within DeepSpeed's wrapper, which may have made another than the script's."""
+        return vars(self.engine.optimizer).get("optimizer", self.engine.optimizer)
+
     def can_step(self) -> bool:
         return bool(self.groups)
 
     def members(self) -> dict[int, Member]:
-        optimizer = self.engine.basic_optimizer
+        optimizer = self.optimizer
         groups = optimizer.param_groups
         rates = (self.schedule and self.schedule.due(groups)) or [None] * len(groups)
-        return {key: Member(optimizer, groups[at], rates[at]) for key, at in self.groups.items()}
+        return {
+            key: Member(optimizer, groups[at], rates[at])
+            for key, at in self.groups.items()
+            if at < len(groups)
+        }
 
     def loss_share(self) -> float:
         return 1 / float(self.engine.gradient_accumulation_steps())
@@ -144,7 +153,7 @@ class EngineModel(Followed):
         )
 
     def _take_state(self, shard: Shard, master: Tensor, start: int) -> None:
-        optimizer = self.engine.basic_optimizer
+        optimizer = self.optimizer
         shard.take_state(optimizer.state.get(master, {}), master, start)
         if isinstance(optimizer, torch.optim.SGD):  # It keeps no count.
             shard.updates = self.engine.global_steps - self.engine.skipped_steps
@@ -245,7 +254,7 @@ class ReplicatedModel(EngineModel):
         self.is_partitioned = False
         if self.can_step():
             self._find_masters(self.engine.optimizer)
-            self.engine.basic_optimizer.register_step_pre_hook(self._take_gradients)
+            self.optimizer.register_step_pre_hook(self._take_gradients)
 
     def has_master(self, parameter: Any) -> bool:
         return id(parameter) in self.places and not self.initial_step

@@ -126,8 +126,9 @@ class Fsdp2Adapter(Adapter):
         self.is_used = False
 
     def install(self) -> None:
-        if self.observer.observes and self.observer.is_script:
+        if self.observer.observes:
             when_imported(f"{INTERNALS}._fsdp_param", self._hook_parameters)
+        if self.observer.observes and self.observer.is_script:
             when_imported("torch.distributed.checkpoint.state_dict", self._hook_state_dicts)
             when_imported("torch.distributed.checkpoint", self._hook_checkpoints)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -40,8 +41,10 @@ class PlainModel(Followed):
             shard = Shard(name, each, offset, local(each).reshape(-1), replica)
             if (optimizer := steps.optimizers.get(id(each))) is not None:
                 shard.take_state(optimizer.state.get(each, {}), each)
-            if id(each) in steps.applied:
-                shard.gradient = steps.applied[id(each)]
+            if not self.observer.is_script and "step" not in shard.other_state:
+                shard.updates = steps.updates[id(each)]
+            if id(each) in self.gradients:
+                shard.gradient = self.gradients[id(each)]
                 shard.reduced_gradient = self.observer.gradients.reduced.get(name)
             yield shard
 
@@ -65,7 +68,7 @@ class OptimizerAdapter(Adapter):
         # Of the step under way.
         self.stepping: tuple[Any, Followed | None] | None = None
         self.clipping = 0.0
-        self.applied: dict[int, Tensor] = {}
+        self.updates: Counter[int] = Counter()  # For a scenario, whose SGD keeps no count.
 
     def install(self) -> None:
         register_optimizer_step_pre_hook(self._before_step)
@@ -119,9 +122,10 @@ class OptimizerAdapter(Adapter):
             observer.tell("edited_gradients", names=names, is_last=True)
         self.optimizers |= {id(it): optimizer for it, _ in trained}
         observer.before_update(model, {id(it): Member(optimizer, group) for it, group in trained})
-        self.applied = {
-            id(it): local(it.grad).to_dense().reshape(-1).clone() for it in with_gradients
-        }
+        for each in with_gradients:
+            self.updates[id(each)] += 1
+            applied = local(each.grad).to_dense().reshape(-1).clone()
+            observer.owners[observer.names[id(each)]].gradients[id(each)] = applied
 
     def _after_step(self, optimizer: Any, *_: object) -> None:
         if self.stepping is None or self.stepping[0] is not optimizer:
@@ -136,5 +140,7 @@ class OptimizerAdapter(Adapter):
             rate = optimizer.param_groups[0].get("lr") or 0
             numbers = {"gradient_norm": math.nan, "learning_rate": rate, "loss_scale": 1}
             observer.after_step(model, skipped=False, **numbers)
-            observer.gradients.spent |= {observer.names[it] for it in self.applied}
-        self.stepping, self.applied = None, {}
+            for each in observer.models if observer.is_script else ():
+                observer.gradients.spent |= {observer.names[it] for it in each.gradients}
+                each.gradients.clear()
+        self.stepping = None

@@ -13,6 +13,7 @@ import re
 import socket
 import stat
 import struct
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -176,7 +177,7 @@ def create(scratch: str, *, files: bool, network: bool, arguments: list[str]) ->
     kinds = ["mnt"] * files + ["net"] * network
     if not kinds:
         return {"namespaces": {}}
-    folder = Path(scratch, "view")
+    folder = Path(tempfile.mkdtemp(dir=scratch), "view")
     own_end, its_end = socket.socketpair()
     builder = os.fork()
     if builder == 0:

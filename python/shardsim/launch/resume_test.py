@@ -74,18 +74,23 @@ def test_fsdp2_resumes_from_a_distributed_checkpoint(shardsim):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "check", "words"),
     [
-        ("step * 100_000 + rank", "rank + len(vars().keys() & {'loss'})", "the loss is"),
-        ("load_checkpoint(", "load_checkpoint(load_optimizer_states=False, load_dir=", "the load"),
+        ("step * 100_000 + rank", "rank + len(vars().keys() & {'loss'})", "data", "repeats data"),
+        (
+            "load_checkpoint(",
+            "load_checkpoint(load_optimizer_states=False, load_dir=",
+            "resume",
+            "the load",
+        ),
     ],
 )
-def test_a_deepspeed_script_that_resumes_wrongly(shardsim, old, new, words):
+def test_a_deepspeed_script_that_resumes_wrongly(shardsim, old, new, check, words):
     source = (shardsim.root / "examples/scripts/plain_deepspeed.py").read_text()
     flags = ["--dp", 2, "--resume-at", 1, "--target", "deepspeed==0.19.5"]
     script = [shardsim.script(source.replace(old, new)), "--checkpoints", "saved"]
     (finding,) = shardsim.outcome("launch", *flags, *script, exit_code=1)["findings"]
-    assert (finding["check"], finding["step"]) == ("resume", 2)
+    assert (finding["check"], finding["step"]) == (check, 2)
     assert words in finding["message"]
 
 
@@ -106,3 +111,41 @@ def test_a_step_that_an_engine_takes_while_it_is_built_is_no_step(shardsim):
         """
     report = shardsim.launch_for_errors(source, shardsim.newest, "--resume-at", 2, dp=2)
     assert (report["stops"][0]["step"], report["checks"]["resume"]) == (2, 2)
+
+
+def test_the_first_job_is_really_gone_when_the_second_starts(shardsim):
+    lock = """\
+        import fcntl, os
+        fcntl.flock(lock := open(f"lock-{os.environ['RANK']}", "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        """
+    report = shardsim.launch_for_errors([lock, RESUMES], "--resume-at", 2, dp=2)
+    assert report["checks"]["resume"] == 3
+
+
+AVERAGES = """\
+    import sys, torch, torch.distributed as dist
+    dist.init_process_group()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+    optimizer, first = torch.optim.Adam(model.parameters()), 0
+    if "--resume" in sys.argv:
+        first, weights, moments = torch.load("state.pt")
+        model.load_state_dict(weights)
+        if "--without-moments" not in sys.argv:
+            optimizer.load_state_dict(moments)
+    for step in range(first, 4):
+        model(torch.tensor([step, dist.get_rank() + 1.0])).square().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if dist.get_rank() == 0:
+            torch.save([step + 1, model.state_dict(), optimizer.state_dict()], "state.pt")
+    """
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exit_code"), [("--resume", 0), ("--resume --without-moments", 1)]
+)
+def test_a_restart_at_another_size_and_with_more_arguments(shardsim, arguments, exit_code):
+    flags = ["--resume-at", 2, "--resume-dp", 3, "--resume-args", arguments]
+    report = shardsim.launch(AVERAGES, *flags, dp=2, exit_code=exit_code)
+    assert [step["step"] for step in report["steps"]] == [0, 1, 2, 3]
+    assert [it["check"] for it in report["findings"]] == ["resume"] * exit_code

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -35,15 +36,13 @@ def launch(shardsim, script, *arguments, flags=(), dp=2, release=RELEASE, exit_c
 
 @pytest.mark.parametrize("dp", [8, pytest.param(64, marks=pytest.mark.nightly)])
 @pytest.mark.parametrize("name", ["plain_deepspeed", "trainer", "fsdp2"])
-def test_each_kind_of_script_runs_and_passes_if_its_values_were_checked(
-    shardsim, cluster, name, dp
-):
+def test_each_kind_of_script_passes_with_its_values_checked(shardsim, cluster, name, dp):
     cluster.require_memory(dp * 80 << 20)
-    code = 3 if name == "fsdp2" else 0
-    report = launch(shardsim, f"examples/scripts/{name}.py", dp=dp, exit_code=code)
+    report = launch(shardsim, f"examples/scripts/{name}.py", dp=dp)
     assert report["findings"] == []
     assert report["real_ranks"] is None
-    assert report["values_checked"] == ("update" in report["checks_made"]) == (name != "fsdp2")
+    assert report["values_checked"]
+    assert {"outputs", "gradients", "update", "data"} <= set(report["checks_made"])
 
 
 def test_trainers_loss_is_ours_under_accumulation_and_its_saves_are_no_edits(shardsim):
@@ -101,3 +100,16 @@ def test_a_regression_fails_until_it_is_corrected(shardsim, name, release, flags
     assert words in finding["message"]
     assert parameter is None or finding["parameter"].endswith(parameter)
     assert launch(shardsim, script, "--corrected", flags=flags)["values_checked"]
+
+
+@pytest.mark.parametrize(
+    "settings", ['fsdp="full_shard auto_wrap", fsdp_config={"version": 2}', ""]
+)
+def test_trainer_is_checked_on_fsdp2_and_on_ddp(shardsim, settings):
+    example = (shardsim.root / "examples/scripts/trainer.py").read_text()
+    source = re.sub(r"(?s)deepspeed=\{.*?\n\)", f"bf16=True, {settings})", example)
+    report = shardsim.launch(source, shardsim.newest, dp=2)
+    assert report["checks_not_made"] == {}
+    assert ("accelerate was told that FSDP2 runs on CPUs" in report["accommodations"]) == bool(
+        settings
+    )

@@ -74,7 +74,7 @@ def test_a_script_that_does_all_that_is_allowed_passes(shardsim):
             torch.save({**model.state_dict(), "history": torch.zeros(0)}, f"whole-{rank}.pt")
         """
     report = shardsim.launch([MODEL, before, TRAIN, after], TARGET)
-    assert len(report["checks_made"]) == 7
+    assert len(report["checks_made"]) == 9
     assert report["checks_not_made"] == {}
     assert [step["lr"] for step in report["steps"]] == [0.01, 0.005, 0.0025]
 
@@ -169,7 +169,7 @@ def test_poison_in_a_loss_that_goes_past_the_engine(shardsim):
     assert (finding["step"], finding["message"][:19]) == (3, "a loss holds poison")
 
 
-def test_what_could_not_be_checked_is_listed(shardsim):
+def test_what_the_checks_cannot_see_is_noted(shardsim):
     before = """\
         optimizer = torch.optim.RMSprop(model.parameters())
         del zero["stage3_param_persistence_threshold"]
@@ -180,11 +180,10 @@ def test_what_could_not_be_checked_is_listed(shardsim):
         with deepspeed.zero.GatheredParameters(model.last.bias):
             model.last.bias.data += 1
         """
-    report = shardsim.launch([MODEL, before, TRAIN, after], TARGET, exit_code=3)
+    report = shardsim.launch([MODEL, before, TRAIN, after], TARGET)
     assert "small enough to stay gathered" in report["notes"][0]
     assert "at train.py:32 was not kept" in report["notes"][1]
-    assert "RMSprop" in report["checks_not_made"]["update"]
-    assert set(report["checks_made"]) == {"weights", "poison", "gradients", "unused", "optimizer"}
+    assert list(report["checks_not_made"]) == ["saves"]
 
 
 def test_a_script_that_asks_for_zero_3_and_trains_without_it_is_inconclusive(shardsim):
@@ -201,7 +200,6 @@ def test_a_script_that_asks_for_zero_3_and_trains_without_it_is_inconclusive(sha
     ("before", "train", "reason"),
     [
         ("", TRAIN.replace("engine.step()", "pass"), "did not come to a step"),
-        ("zero['stage'] = 2", TRAIN, "ZeRO stage 2"),
         ("", TRAIN + "torch.optim.SGD(Model().parameters(), 0.1).step()", "stepped outside"),
         ("config['fp16'] = {'enabled': True, 'initial_scale_power': 40}", TRAIN, "overflowed"),
     ],

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-import deepspeed
 import torch
 import transformers
 from torch import nn
 
 from shardsim.protocol import Message
+from shardsim.scenario.gathering import gathered
 
 NO_LABEL = -100
 
@@ -47,7 +47,7 @@ def resize_embeddings(model: Any, change: Message) -> Any:
 
 def rebuild_head(model: Any, change: Message) -> Any:
     old = model.get_output_embeddings().weight
-    with deepspeed.zero.GatheredParameters(old):
+    with gathered(old):
         head = nn.Linear(old.shape[1], old.shape[0], bias=False, dtype=old.dtype)
         head.weight.data.copy_(old.data)
     model.set_output_embeddings(head)
@@ -72,7 +72,7 @@ def measure_magnitudes(model: Any) -> None:
             a, b = layer.lora_embedding_A["default"], layer.lora_embedding_B["default"]
         else:
             a, b = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-        with deepspeed.zero.GatheredParameters([base.weight, a, b, magnitude]), torch.no_grad():
+        with gathered(base.weight, a, b, magnitude), torch.no_grad():
             weight = base.weight.t() if isinstance(base, nn.Embedding) else base.weight
             adapted = weight.double() + layer.scaling["default"] * (b.double() @ a.double())
             magnitude.copy_(adapted.norm(dim=1))

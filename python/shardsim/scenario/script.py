@@ -1,13 +1,11 @@
 """The script that runs a scenario. It is watched as a user's is, and told what to do next."""
 
-import contextlib
 import importlib
 import sys
 from typing import Any, NoReturn
 
-import deepspeed
 import torch
-from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
+from torch import Tensor
 
 from shardsim import failures
 from shardsim.adapters.deepspeed_engines import ShardedModel
@@ -15,10 +13,13 @@ from shardsim.memory import DTYPES, bytes_of, tensor_of
 from shardsim.observer import Observer
 from shardsim.protocol import Message
 from shardsim.scenario import probe
+from shardsim.scenario.gathering import gathered
 from shardsim.sharded import shape_of, sharding_of
 
 
-class Script:
+class BaseScript:
+    """Each framework's adds `initialize`, `train`, `save`, `load` and `export`."""
+
     def __init__(self, observer: Observer) -> None:
         self.observer = observer
         self.link = observer.link
@@ -27,9 +28,8 @@ class Script:
         observer.find_parameters = self._find_parameters
         self.job: Message = {}
         self.model: Any = None
-        self.engine: Any = None
+        self.engine: Any = None  # What is called to run the model.
         self.language: Any = None  # Its module is imported only for a language model.
-        self.kept_alive: object = None
         self.turn = 0
 
     def in_turn(self, command: Message) -> Message | None:
@@ -41,25 +41,10 @@ class Script:
 
     def build(self, command: Message) -> None:
         job = self.job = command["job"]
-        deepspeed.init_distributed()
         torch.manual_seed(job["seed"])
-        dtype = DTYPES[job["dtype"]]
-        if "layers" in job:
-            with contextlib.ExitStack() as scope:
-                if job["sharded_init"]:
-                    scope.enter_context(deepspeed.zero.Init(config_dict_or_path=job["config"]))
-                self.model = probe.Probe(job, dtype)
-            self.model.context.on_borrowing = self.observer.show_borrowing
-            if any(isinstance(each, probe.Leaf) for each in self.model.modules()):
-                deepspeed.utils.set_z3_leaf_modules(self.model, [probe.Leaf])
-        else:
+        if "layers" not in job:
             self.language = importlib.import_module("shardsim.scenario.language_model")
-            if job["sharded_init"]:
-                from transformers.integrations import HfDeepSpeedConfig
-
-                # While it lives, transformers and PEFT shard what they build, and gather to read.
-                self.kept_alive = HfDeepSpeedConfig(job["config"])
-            self.model = self.language.build(job, dtype)
+        self.model = self._create()
         self.observer.name_parameters()
         self._fill(command, list(self.observer.parameters))
 
@@ -76,53 +61,58 @@ class Script:
         if command["measures"]:
             self.language.measure_magnitudes(self.model)
 
-    def initialize(self, command: Message) -> None:
-        trainable = [each for each in self.model.parameters() if each.requires_grad]
-        if not trainable:
-            raise failures.UnsupportedError("PyTorch's optimizers need a trainable parameter")
-        config = self.job["config"]
-        own: Message = {"model_parameters": trainable}
-        if "optimizer" not in config:
-            kind = getattr(torch.optim, self.job["optimizer"])
-            own = {"optimizer": kind(trainable, **self.job["optimizer_settings"])}
-        self.engine, *_ = deepspeed.initialize(model=self.model, config=config, **own)
-
-    def train(self, command: Message) -> None:
-        self.engine.train()
-        for self.observer.gradients.micro_batch, batch in enumerate(command["batches"]):
-            loss = self._loss_of(batch)
-            if not loss.requires_grad:
-                raise failures.UnsupportedError(
-                    "no trainable parameter takes part in a loss, so it has no backward pass"
-                )
-            self.engine.backward(loss)
-            self.engine.step()
-
     def evaluate(self, command: Message) -> None:
         self.engine.eval()
         with torch.no_grad():
             self.observer.show_loss(self._loss_of(command["batches"][0]))
 
-    def save(self, command: Message) -> None:
-        position = {"position": command["position"]}
-        self.engine.save_checkpoint(command["folder"], command["tag"], client_state=position)
+    def serve(self, command: Message) -> NoReturn:
+        observer = self.observer
+        while True:
+            known = len(sys.modules)
+            result = getattr(self, command["do"])(command) or {}
+            if self.link.rank == 0 and len(sys.modules) > known:
+                late = list(sys.modules)[known:]
+                result["imported"] = [name for name in late if name.startswith("deepspeed.")]
+            if observer.observes and command["shows_state"]:
+                observer.show_shards()
+            for model in observer.models:
+                model.gradients.clear()
+            facts, observer.facts = observer.facts, {}
+            command = observer.pause("command", **facts, **result)
 
-    def load(self, command: Message) -> Message:
-        path, saved = self.engine.load_checkpoint(command["folder"], command["tag"])
-        if path is None:
-            raise FileNotFoundError("load_checkpoint found nothing under a tag that was saved")
-        return {"position": saved["position"]}
+    def _create(self) -> Any:
+        dtype = DTYPES[self.job["dtype"]]
+        if self.language is not None:
+            return self.language.build(self.job, dtype)
+        model = probe.Probe(self.job, dtype)
+        model.context.on_borrowing = self.observer.show_borrowing
+        return model
 
-    def export(self, command: Message) -> None:
-        self.engine.save_checkpoint(command["folder"], "export")
-        if self.link.rank != 0 or not self.observer.observes:
-            return
-        whole = get_fp32_state_dict_from_zero_checkpoint(command["folder"], "export")
+    def _trainable(self) -> list[Any]:
+        trainable = [each for each in self.model.parameters() if each.requires_grad]
+        if not trainable:
+            raise failures.UnsupportedError("PyTorch's optimizers need a trainable parameter")
+        return trainable
+
+    def _optimizer(self) -> Any:
+        kind = getattr(torch.optim, self.job["optimizer"])
+        return kind(self._trainable(), **self.job["optimizer_settings"])
+
+    def _training_loss(self, batch: Message) -> Any:
+        loss = self._loss_of(batch)
+        if not loss.requires_grad:
+            raise failures.UnsupportedError(
+                "no trainable parameter takes part in a loss, so it has no backward pass"
+            )
+        return loss
+
+    def _show_export(self, whole: dict[str, Tensor], exporter: str) -> None:
         for name, parameter in self.model.named_parameters(remove_duplicate=False):
             shape = list(whole[name].shape) if name in whole else "absent"
             if shape != shape_of(parameter):
                 raise ValueError(
-                    f"zero_to_fp32 lost a tensor's shape\n"
+                    f"{exporter} lost a tensor's shape\n"
                     f"'{name}' is {shape}, expected {shape_of(parameter)}"
                 )
             exported = {"do": "exported", "name": self.observer.names[id(parameter)]}
@@ -145,26 +135,19 @@ class Script:
         writer = command.get("writer", 0)
         for name in names:
             parameter = self.observer.parameters[name]
+            owner = self.observer.owners[name]
+            if (
+                owner.has_master(parameter)
+                or owner.initial_step
+                or hasattr(parameter, "_local_tensor")
+            ):
+                raise failures.UnsupportedError(
+                    "the script edits a trained model only under ZeRO-3"
+                )
             writes = self.link.rank == writer or not sharding_of(parameter)
-            with deepspeed.zero.GatheredParameters(parameter, modifier_rank=writer):
+            with gathered(parameter, writer=writer):
                 if writes:
                     request = {"do": "values", "name": name, "turn": self.turn}
                     values = tensor_of(self.link.ask(request)[1], torch.float)
                     with torch.no_grad():
                         parameter.view(-1)[parameter.numel() - len(values) :] = values
-
-
-def main(observer: Observer, command: Message) -> NoReturn:
-    script = Script(observer)
-    while True:
-        known = len(sys.modules)
-        result = getattr(script, command["do"])(command) or {}
-        if observer.link.rank == 0 and len(sys.modules) > known:
-            late = list(sys.modules)[known:]
-            result["imported"] = [name for name in late if name.startswith("deepspeed.")]
-        if observer.observes and command["shows_state"]:
-            observer.show_shards()
-        for model in observer.models:
-            model.gradients.clear()
-        facts, observer.facts = observer.facts, {}
-        command = observer.pause("command", **facts, **result)

@@ -1,4 +1,4 @@
-// A scenario on DeepSpeed, from the choice of ranks to the report.
+// A scenario on DeepSpeed or FSDP2, from the choice of ranks to the report.
 #pragma once
 
 #include "harness/targets/python/fork_server.h"
@@ -11,7 +11,7 @@ namespace shardsim::harness::python {
 void require_accepted(ForkServer& server, scenarios::TrainingConfig training);
 
 // Throws InputError if a rank that `selection` or a fault names cannot run.
-Report run_on_deepspeed(ForkServer& server, const Scenario& scenario,
+Report run_on_framework(ForkServer& server, const Scenario& scenario,
                         const RankSelection& selection, RunOptions options);
 
 }  // namespace shardsim::harness::python

@@ -1,8 +1,8 @@
-#include "harness/targets/python/deepspeed_run.h"
+#include "harness/targets/python/framework_run.h"
 
 #include "harness/targets/engine/footprint.h"
-#include "harness/targets/python/deepspeed_executor.h"
 #include "harness/targets/python/deepspeed_job.h"
+#include "harness/targets/python/framework_executor.h"
 #include "harness/targets/python/messages.h"
 #include "harness/targets/python/real_ranks.h"
 #include "scenarios/deepspeed_writer.h"
@@ -97,7 +97,7 @@ void require_accepted(ForkServer& server, scenarios::TrainingConfig training) {
   const Scenario scenario = adapted_to_deepspeed(
       scenarios::parse_scenario(formats::parse_json(document.dump(), {training.written.file})),
       server.version_of("deepspeed"));
-  DeepSpeedExecutor executor(server, scenario, {.observes = false, .only_initializes = true});
+  FrameworkExecutor executor(server, scenario, {.observes = false, .only_initializes = true});
   try {
     const Expectation task{models::initial_weights(scenario.job.model, 0)};
     if (executor.execute(Activity::build, task, nullptr).is_complete())
@@ -108,19 +108,21 @@ void require_accepted(ForkServer& server, scenarios::TrainingConfig training) {
   }
 }
 
-Report run_on_deepspeed(ForkServer& server, const Scenario& scenario,
+Report run_on_framework(ForkServer& server, const Scenario& scenario,
                         const RankSelection& selection, RunOptions options) {
-  const Scenario adapted = adapted_to_deepspeed(scenario, server.version_of("deepspeed"));
+  const Scenario adapted = server.is_fsdp2()
+                               ? adapted_to_fsdp2(scenario)
+                               : adapted_to_deepspeed(scenario, server.version_of("deepspeed"));
   const std::vector<int> real_ranks = real_ranks_of(server, adapted, selection);
   options.depth = selection.depth_with(real_ranks);
-  DeepSpeedExecutor executor(
+  FrameworkExecutor executor(
       server, adapted, {options.jobs, real_ranks, options.depth == Depth::values, options.tick});
   Report report = run_scenario(adapted, executor, options);
-  report.target = "deepspeed " + server.version_of("deepspeed");
+  report.target = (server.is_fsdp2() ? "fsdp2 of " : "") + server.describe();
   const scenarios::WrittenConfig& written = adapted.written_config;
   const std::vector<std::string> changes = scenarios::changes_between(
       Json::parse(written.json), config_for_deepspeed(adapted, adapted.job));
-  if (!written.file.empty() && !changes.empty()) {
+  if (!server.is_fsdp2() && !written.file.empty() && !changes.empty()) {
     report.notes.push_back("changed in the configuration that DeepSpeed got: " + join(changes));
   }
   withdraw_value_findings(written.unmodelled, report);

@@ -1,4 +1,4 @@
-#include "harness/targets/python/deepspeed_executor.h"
+#include "harness/targets/python/framework_executor.h"
 
 #include "harness/targets/python/deepspeed_job.h"
 #include "harness/targets/python/messages.h"
@@ -22,8 +22,8 @@ std::string folder_name(const std::string& tag) {
 
 }  // namespace
 
-DeepSpeedExecutor::DeepSpeedExecutor(ForkServer& server, const Scenario& scenario,
-                                     DeepSpeedOptions options)
+FrameworkExecutor::FrameworkExecutor(ForkServer& server, const Scenario& scenario,
+                                     FrameworkOptions options)
     : server_(server),
       scenario_(scenario),
       options_(std::move(options)),
@@ -32,13 +32,13 @@ DeepSpeedExecutor::DeepSpeedExecutor(ForkServer& server, const Scenario& scenari
       exporter_(job_.model),
       injector_(scenario.faults.list, {}) {}
 
-DeepSpeedExecutor::~DeepSpeedExecutor() {
+FrameworkExecutor::~FrameworkExecutor() {
   processes_.reset();
   std::error_code ignored;
   std::filesystem::remove_all(folder_, ignored);
 }
 
-Observation DeepSpeedExecutor::execute(Activity activity, const Expectation& task,
+Observation FrameworkExecutor::execute(Activity activity, const Expectation& task,
                                        UseListener* listener) {
   switch (activity) {
     case Activity::build:
@@ -76,9 +76,13 @@ Observation DeepSpeedExecutor::execute(Activity activity, const Expectation& tas
   }
 }
 
-Observation DeepSpeedExecutor::build(const models::Weights& weights) {
-  if (!options_.only_initializes) require_supported(scenario_);
-  server_.import({"torch", "deepspeed", "shardsim.rank", "shardsim.scenario.script"});
+Observation FrameworkExecutor::build(const models::Weights& weights) {
+  if (server_.is_fsdp2()) {
+    require_supported_by_fsdp2(scenario_);
+  } else if (!options_.only_initializes) {
+    require_supported(scenario_);
+  }
+  server_.import({"torch", "shardsim.rank", script_module()});
   if (const auto* lm = std::get_if<models::CausalLmSpec>(&job_.model)) {
     const std::string type = Json::parse(lm->config_json).at("model_type");
     server_.import({"transformers", concat("transformers.models.", type, ".modeling_", type),
@@ -90,7 +94,7 @@ Observation DeepSpeedExecutor::build(const models::Weights& weights) {
   return carry_out(script_[0]);
 }
 
-Observation DeepSpeedExecutor::train(UseListener* listener) {
+Observation FrameworkExecutor::train(UseListener* listener) {
   const auto batches = [&](int rank) {
     Json list = Json::array();
     for (int i = 0; i < job_.config.accumulation_steps; ++i) {
@@ -104,13 +108,14 @@ Observation DeepSpeedExecutor::train(UseListener* listener) {
     observed.ranks[rank].gradients = gradients_in(processes_->logs()[rank].messages, job_);
   }
   job_.advance(1);
+  if (job_.conventions.shows_applied) supply_norm(observed);
   observed.state.cursor = job_.cursor;
   const double loss = mean_loss_of(observed);
   for (RankObservation& rank : observed.ranks) rank.summary.loss = loss;
   return observed;
 }
 
-Observation DeepSpeedExecutor::export_to(const std::filesystem::path& folder) {
+Observation FrameworkExecutor::export_to(const std::filesystem::path& folder) {
   Observation observed = carry_out(
       {.fields = {{"do", "export"}, {"folder", folder_ / "exports"}}, .shows_state = false});
   if (!observed.incidents.empty() || !options_.observes) return observed;
@@ -126,7 +131,7 @@ Observation DeepSpeedExecutor::export_to(const std::filesystem::path& folder) {
   return observed;
 }
 
-Observation DeepSpeedExecutor::save(const std::string& tag) {
+Observation FrameworkExecutor::save(const std::string& tag) {
   Observation observed = carry_out({{{"do", "save"},
                                      {"folder", folder_},
                                      {"tag", folder_name(tag)},
@@ -139,30 +144,33 @@ Observation DeepSpeedExecutor::save(const std::string& tag) {
   return observed;
 }
 
-void DeepSpeedExecutor::launch(bool with_faults) {
+void FrameworkExecutor::launch(bool with_faults) {
   Job first = scenario_.job;
   first.config.zero.hpz = job_.config.zero.hpz;
   script_[0].fields["job"] = describe_job(scenario_, first);
   injector_.begin(job_.dp(), job_.step, job_.step);
   processes_.reset();
   // DeepSpeed's quantizer passes over NaN, so only the finite poison can show in its results.
-  processes_.emplace(server_,
-                     PythonJobOptions{.topology = job_.topology,
-                                      .jobs = options_.jobs,
-                                      .poison_seed = job_.quantizes_weights() ? 1 : job_.seed,
-                                      .real_ranks = options_.real_ranks,
-                                      .timeout = Seconds(job_.config.timeout_seconds),
-                                      .settings = {{"observes", options_.observes}}},
-                     with_faults ? &injector_ : nullptr);
+  processes_.emplace(
+      server_,
+      PythonJobOptions{.topology = job_.topology,
+                       .jobs = options_.jobs,
+                       .poison_seed = job_.quantizes_weights() ? 1 : job_.seed,
+                       .real_ranks = options_.real_ranks,
+                       .timeout = Seconds(job_.config.timeout_seconds),
+                       .settings = {{"observes", options_.observes}, {"module", script_module()}}},
+      with_faults ? &injector_ : nullptr);
 }
 
-Observation DeepSpeedExecutor::load(const std::string& tag, int dp, int hpz, bool with_faults) {
-  if (dp != job_.dp())
-    throw Unsupported(
-        concat("DeepSpeed's load_checkpoint cannot go from ", job_.dp(), " ranks to ", dp));
+Observation FrameworkExecutor::load(const std::string& tag, int dp, int hpz, bool with_faults) {
+  if (dp != job_.dp() && (!server_.is_fsdp2() || !options_.real_ranks.empty()))
+    throw Unsupported(concat(
+        server_.is_fsdp2() ? "with stand-in ranks, a restart" : "DeepSpeed's load_checkpoint",
+        " cannot go from ", job_.dp(), " ranks to ", dp));
   if (!saved_.contains(tag))
     throw Unsupported(concat("the job stopped before it saved '", tag, "'"));
   job_.config.zero.hpz = hpz;
+  job_.topology.ranks = dp;
   step_left_ = std::exchange(job_.step, saved_.at(tag));
   launch(with_faults);
   Json script = Json::array();
@@ -184,7 +192,7 @@ Observation DeepSpeedExecutor::load(const std::string& tag, int dp, int hpz, boo
   return observed;
 }
 
-Observation DeepSpeedExecutor::carry_out(const Command& command, UseListener* listener) {
+Observation FrameworkExecutor::carry_out(const Command& command, UseListener* listener) {
   const auto command_for = [&](int rank) {
     Json fields = command.fields;
     fields["shows_state"] = command.shows_state;

@@ -7,7 +7,7 @@
 
 namespace shardsim::harness::python {
 
-struct DeepSpeedOptions {
+struct FrameworkOptions {
   int jobs = 1;
   std::vector<int> real_ranks;  // Empty for all.
   bool observes = true;         // Otherwise it shows no values.
@@ -15,15 +15,16 @@ struct DeepSpeedOptions {
   bool only_initializes = false;  // So what it could not train with is no obstacle.
 };
 
-// DeepSpeed on the simulator. As in a user's script, the model is built and changed first, and the
-// engine is made when an operation needs it. A restart runs that script again, and then loads.
-class DeepSpeedExecutor final : public Executor {
+// DeepSpeed or FSDP2 on the simulator. As in a user's script, the model is built and changed first,
+// and the engine is made when an operation needs it. A restart runs that script again, and then
+// loads.
+class FrameworkExecutor final : public Executor {
  public:
   // The server and the scenario, which has been adapted, must outlive it.
-  DeepSpeedExecutor(ForkServer& server, const Scenario& scenario, DeepSpeedOptions options);
-  DeepSpeedExecutor(const DeepSpeedExecutor&) = delete;
-  DeepSpeedExecutor& operator=(const DeepSpeedExecutor&) = delete;
-  ~DeepSpeedExecutor() override;
+  FrameworkExecutor(ForkServer& server, const Scenario& scenario, FrameworkOptions options);
+  FrameworkExecutor(const FrameworkExecutor&) = delete;
+  FrameworkExecutor& operator=(const FrameworkExecutor&) = delete;
+  ~FrameworkExecutor() override;
 
   bool initializes_before(const Operation& next) const override {
     return !has_engine_ && next.kind != Operation::Kind::change;
@@ -42,6 +43,9 @@ class DeepSpeedExecutor final : public Executor {
     std::function<Json(int rank)> batches;
   };
 
+  const char* script_module() const {
+    return server_.is_fsdp2() ? "shardsim.scenario.on_fsdp2" : "shardsim.scenario.on_deepspeed";
+  }
   Observation build(const models::Weights& weights);
   Observation train(UseListener* listener);
   Observation export_to(const std::filesystem::path& folder);
@@ -52,7 +56,7 @@ class DeepSpeedExecutor final : public Executor {
 
   ForkServer& server_;
   const Scenario& scenario_;
-  DeepSpeedOptions options_;
+  FrameworkOptions options_;
   std::filesystem::path folder_;
   Job job_;
   Exporter exporter_;
