@@ -41,9 +41,10 @@ class ScenarioTarget final : public Target {
 
   void conclude(Report& report) const override {
     Results& results = report.results;
-    // A skip that a fault called for is what such a scenario is about.
-    if (checks_values() && results.is_clean() && !has_fired_ && !report.steps.empty() &&
-        std::ranges::all_of(report.steps, &Step::skipped)) {
+    // A skip that a fault called for is what such a scenario is about. One that expects a finding
+    // has failed without it.
+    if (checks_values() && results.is_clean() && !has_fired_ && report.expected_finding.empty() &&
+        !report.steps.empty() && std::ranges::all_of(report.steps, &Step::skipped)) {
       results.undecided = every_step_skipped;
     }
     if (const std::string missed = report.missed_fault(); !missed.empty())

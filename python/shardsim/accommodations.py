@@ -206,13 +206,14 @@ def for_deepspeed(observer: "Observer", note: Note) -> None:
     from deepspeed.ops import op_builder
 
     from shardsim.adapters.deepspeed import show_quantized
+    from shardsim.async_io import AsyncIO, is_pinned, pin
     from shardsim.optimizer_operators import Adagrad, Adam, Lion
     from shardsim.quantizer import Quantizer
 
     note("DeepSpeed ran on its CPU accelerator, with fp16 allowed and no memory pinned")
     accelerator = get_accelerator()
     accelerator.is_fp16_supported = lambda: True
-    accelerator.pin_memory = lambda tensor, *_, **__: tensor
+    accelerator.pin_memory, accelerator.is_pinned = pin, is_pinned
     accelerator._communication_backend_name = "gloo"  # Not oneCCL, even if that is installed.
     note("DeepSpeed's all-reduce over shared memory, which goes past the process group, was off")
     collectives: Any = importlib.import_module("deepspeed.comm.torch")
@@ -229,22 +230,26 @@ def for_deepspeed(observer: "Observer", note: Note) -> None:
     )
     recomputation.get_accelerator = WithStreams
 
-    def builder_of(functions: type) -> type:
+    def loader_of(functions: type) -> Function:
         def load(*_: object, **__: object) -> StandIn:
             name = functions.__name__
             note(f"a stand-in on PyTorch's operators took the place of DeepSpeed's compiled {name}")
             return StandIn(functions(), name)
 
-        return type("Builder", (), {"load": load})
+        return load
 
-    op_builder.FusedAdamBuilder.load = op_builder.CPUAdamBuilder.load = builder_of(Adam).load  # type: ignore[attr-defined]
+    op_builder.FusedAdamBuilder.load = op_builder.CPUAdamBuilder.load = loader_of(Adam)
     # The CPU's accelerator gives one builder for all that it lacks, so each user gets its own.
     for module, builder, functions in (
-        ("lion.cpu_lion", "CPULionBuilder", Lion),
-        ("lion.fused_lion", "FusedLionBuilder", Lion),
-        ("adagrad.cpu_adagrad", "CPUAdagradBuilder", Adagrad),
+        ("ops.lion.cpu_lion", "CPULionBuilder", Lion),
+        ("ops.lion.fused_lion", "FusedLionBuilder", Lion),
+        ("ops.adagrad.cpu_adagrad", "CPUAdagradBuilder", Adagrad),
+        ("runtime.swap_tensor.partitioned_optimizer_swapper", "AsyncIOBuilder", AsyncIO),
+        ("runtime.swap_tensor.partitioned_param_swapper", "AsyncIOBuilder", AsyncIO),
+        ("runtime.swap_tensor.pipelined_optimizer_swapper", "AsyncIOBuilder", AsyncIO),
     ):
-        vars(importlib.import_module(f"deepspeed.ops.{module}"))[builder] = builder_of(functions)
+        own = type(builder, (), {"load": loader_of(functions)})
+        vars(importlib.import_module(f"deepspeed.{module}"))[builder] = own
 
     class QuantizerBuilder:
         def load(self, *_: object, **__: object) -> StandIn:

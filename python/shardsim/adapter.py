@@ -1,7 +1,7 @@
 """The questions that the rest of the package asks of a framework. adapters/ has the answers."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,7 +20,7 @@ class Sharding:
     """What a framework keeps of a parameter that it gathers and releases."""
 
     shape: list[int]  # The true one.
-    local: Tensor  # The rank's shard.
+    local: Callable[[], Tensor]  # Reads the rank's shard.
     is_gathered: bool
     is_in_flight: bool
     is_in_leaf: bool

@@ -393,7 +393,7 @@ class Observer:
         """The parameters whose shard on this rank is not its master's, in its own type."""
         for shard in model.shards():
             if sharding := sharding_of(shard.parameter):
-                own = sharding.local[: len(shard.weight)]
+                own = sharding.local()[: len(shard.weight)]
             elif model.has_master(shard.parameter):
                 own = shard.parameter.detach().reshape(-1)[shard.offset :][: len(shard.weight)]
             else:
@@ -467,5 +467,5 @@ def _weights_of(shard: Shard) -> list[int]:
     sharding = sharding_of(shard.parameter)
     return [
         checksum(shard.weight),
-        checksum(sharding.local if sharding else local(shard.parameter)),
+        checksum(sharding.local() if sharding else local(shard.parameter)),
     ]

@@ -21,7 +21,7 @@ engine, *_ = deepspeed.initialize(model=model, model_parameters=model.parameters
 rank, device = engine.global_rank, engine.device
 
 data = torch.Generator().manual_seed(100 + rank)
-for micro_step in range(3 * 4):
+for _ in range(3 * 4):
     x = torch.randn(4, 6, generator=data).to(device)
     loss = (engine(x).float() - x[:, :2].sin()).square().mean()
     engine.backward(loss)

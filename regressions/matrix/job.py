@@ -34,17 +34,17 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("framework", choices=["0", "1", "2", "3", "fsdp2", "hsdp", "ddp"])
 parser.add_argument("family", choices=FAMILIES)
-parser.add_argument("precision", choices=["fp32", "bf16", "fp16", "autocast"])
+parser.add_argument("precision", choices=["fp32", "bf16", "fp16", "autocast", "autocast16"])
 parser.add_argument("optimizer", help="as DeepSpeed's configuration or torch.optim names it")
 parser.add_argument("accumulation", type=int)
-parser.add_argument("extras", nargs="*", help="offload, recompute, lora, init, wide")
+parser.add_argument("extras", nargs="*", help="offload, nvme, recompute, lora, init, wide")
 options = parser.parse_args()
 
 
 def build() -> Any:
     task, sizes = FAMILIES[options.family]
     tokens = {"vocab_size": 37, "pad_token_id": 0, "decoder_start_token_id": 0, "use_cache": False}
-    config = transformers.AutoConfig.for_model(options.family, **sizes, **tokens)
+    config = transformers.AutoConfig.for_model(options.family, **tokens | sizes)
     model = getattr(transformers, f"AutoModelFor{task}").from_config(config)
     if "recompute" in options.extras:
         model.gradient_checkpointing_enable({"use_reentrant": False})
@@ -80,7 +80,10 @@ def on_deepspeed() -> None:
         "gradient_clipping": 1.0,
         "bf16": {"enabled": options.precision == "bf16"},
         "fp16": {"enabled": options.precision == "fp16", "initial_scale_power": 8},
-        "torch_autocast": {"enabled": options.precision == "autocast", "dtype": "bfloat16"},
+        "torch_autocast": {
+            "enabled": "autocast" in options.precision,
+            "dtype": "float16" if options.precision == "autocast16" else "bfloat16",
+        },
         "optimizer": {"type": options.optimizer, "params": {"lr": 0.01, "weight_decay": 0.1}},
         "scheduler": {
             "type": "WarmupLR",
@@ -93,6 +96,12 @@ def on_deepspeed() -> None:
     if "offload" in options.extras:
         zero["offload_optimizer"] = {"device": "cpu"}
         zero["offload_param"] = {"device": "cpu" if options.framework == "3" else "none"}
+    if "nvme" in options.extras:
+        swapping = {"device": "nvme", "nvme_path": "nvme"}
+        zero["offload_optimizer"] = swapping
+        zero["offload_param"] = swapping | {"max_in_cpu": 0, "buffer_size": 1 << 20}
+        # Only a tensor of a megabyte is swapped.
+        FAMILIES[options.family][1]["vocab_size"] = 70_000
     if "wide" in options.extras:
         config |= {"communication_data_type": "fp32", "data_types": {"grad_accum_dtype": "fp32"}}
     keep_alive = None

@@ -1,4 +1,4 @@
-"""An ordinary DeepSpeed job: a small tagger with a schedule, clipping, checkpoints and an export."""
+"""An ordinary DeepSpeed job: a tagger with a schedule, clipping, checkpoints and an export."""
 
 import argparse
 import os

@@ -20,6 +20,13 @@ auto column(const Report& report, Field StepSummary::* field) {
   return values;
 }
 
+TEST(Runner, AnExpectedFindingIsMissedEvenIfEveryStepIsSkipped) {
+  ScenarioText text{.config = "fp16: {enabled: true, initial_scale_power: 40}"};
+  EXPECT_EQ(run_scenario(text.parse()).verdict(), Verdict::inconclusive);
+  text.more = "expect: {finding: error}";
+  EXPECT_EQ(run_scenario(text.parse()).verdict(), Verdict::fail);
+}
+
 TEST(Run, TheDigestFollowsTheSeedAndTheSettings) {
   const std::string digest = expect_pass({}).digest;
   EXPECT_NE(expect_pass({.more = "seed: 2"}).digest, digest);

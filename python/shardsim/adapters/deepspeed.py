@@ -19,6 +19,7 @@ from shardsim.adapters.deepspeed_engines import (
     ReplicatedModel,
     ShardedModel,
     is_sharded,
+    local_shard,
     obstacle_of,
     shape_of,
 )
@@ -85,7 +86,7 @@ class DeepSpeedAdapter(Adapter):
         has_secondary = getattr(value, "ds_secondary_tensor", None) is not None
         return Sharding(
             list(value.ds_shape),
-            value.ds_tensor,
+            lambda: local_shard(value),
             is_gathered=value.ds_status.name == "AVAILABLE",
             is_in_flight=value.ds_status.name == "INFLIGHT",
             is_in_leaf=hasattr(value, "ds_z3_leaf_module"),
@@ -219,10 +220,15 @@ class DeepSpeedAdapter(Adapter):
             skipped_before = engine.skipped_steps
             take(engine, *arguments, **options)
             skipped = engine.skipped_steps > skipped_before
+            skipped |= bool(model.grad_scaler() and observer.observes and not model.gradients)
             if model.schedule:
-                model.schedule.after_step(model.optimizer.param_groups, foreseen, skipped=skipped)
-            # Below stage 3 it may be scaled, or absent.
-            norm = engine.get_global_grad_norm() if model.gathers else math.nan
+                model.schedule.after_step(
+                    model.optimizer.param_groups,
+                    foreseen,
+                    skipped=engine.skipped_steps > skipped_before,
+                )
+            # The engine's own may be scaled, or absent.
+            norm = math.nan if model.shows_applied() else engine.get_global_grad_norm()
             observer.after_step(
                 model, skipped=skipped, gradient_norm=math.inf if skipped else norm, **numbers
             )
@@ -262,6 +268,8 @@ class DeepSpeedAdapter(Adapter):
             if model.schedule:
                 steps = engine.global_steps - engine.skipped_steps if is_whole else None
                 model.schedule.after_load(model.optimizer.param_groups, steps)
+            if isinstance(model, ShardedModel) and model.can_step() and model.shows_applied():
+                model.read_swapped()
             observer.reach("load", model, steps=engine.global_steps)
             saved, _ = self.checkpoints.get(os.path.realpath(os.path.dirname(path)), ([], None))
             if is_whole and saved:

@@ -1,6 +1,7 @@
 """Where DeepSpeed's engines keep their state, at each stage. deepspeed.py follows them."""
 
 import contextlib
+import copy
 import math
 import re
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from torch.nn import functional
 
 from shardsim.adapter import Followed, Member, Shard
 from shardsim.differences import narrowest
-from shardsim.memory import WIRE_NAMES
+from shardsim.memory import WIRE_NAMES, tensor_of
 from shardsim.patching import Function, around
 from shardsim.protocol import Message
 from shardsim.schedules import Schedule
@@ -40,6 +41,16 @@ def shape_of(parameter: Any) -> list[int]:
     return list(parameter.ds_shape if is_sharded(parameter) else parameter.shape)
 
 
+def local_shard(parameter: Any) -> Tensor:
+    """From its file, if it is on NVMe."""
+    shard: Any = parameter.ds_tensor
+    if shard is None or shard.status.name == "AVAILABLE" or shard.final_location != "nvme":
+        return shard  # type: ignore[no-any-return]
+    swapper = parameter.nvme_swapper
+    with open(swapper.get_path(parameter, must_exist=True), "rb") as file:
+        return tensor_of(memoryview(file.read()), swapper.dtype)[: shard.ds_numel]
+
+
 def _linear_in_two_steps(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As under zero.Init, which rounds the product before it adds the bias, but for a matrix."""
     if bias is None or inputs.dim() == 2:
@@ -62,6 +73,8 @@ class EngineModel(Followed):
         self.engine = engine
         self.groups: dict[int, int] = {}  # By parameter, the number that the script gave its group.
         self.schedule: Schedule | None = None
+        # By master: its values and its state, as they last went to NVMe.
+        self.swapped: dict[int, tuple[Tensor, Message]] = {}
 
     @property
     def optimizer(self) -> Any:
@@ -88,7 +101,19 @@ class EngineModel(Followed):
         wrapper = self.engine.optimizer
         if getattr(wrapper, "custom_loss_scaler", False):
             return float(wrapper.external_loss_scale)
-        return float(getattr(self._scaler(), "cur_scale", 1))
+        pytorchs = self.grad_scaler()
+        return float(
+            getattr(self._scaler(), "cur_scale", 1) * (pytorchs.get_scale() if pytorchs else 1)
+        )
+
+    def grad_scaler(self) -> Any:
+        """PyTorch's, under torch_autocast in fp16. It skips steps without telling the engine."""
+        own = getattr(self.engine, "torch_autocast_z0_gradscaler", None)
+        return own or getattr(self.engine.optimizer, "torch_autocast_gradscaler", None)
+
+    def shows_applied(self) -> bool:
+        """Whether its gradients are read as the optimizer gets them."""
+        return True
 
     def progress(self) -> Message:
         if self.engine is None or not self.can_step():
@@ -117,10 +142,11 @@ class EngineModel(Followed):
             "accumulation": WIRE_NAMES[engine.get_data_types()[1]],
             "micro_batches": engine.gradient_accumulation_steps(),
             "sums_locally": not self.gathers,
-            "shows_applied": not self.gathers,
-            "loss_scaling": None,
+            "shows_applied": self.shows_applied(),
         }
-        if self._is_dynamic():
+        if not self.grad_scaler():
+            described["loss_scaling"] = None
+        if self._is_dynamic() and not self.grad_scaler():
             release = tuple(map(int, re.findall(r"\d+", deepspeed.__version__)[:3]))
             described["loss_scaling"] = {
                 "window": scaler.scale_window,
@@ -152,9 +178,17 @@ class EngineModel(Followed):
             scaler and _first(scaler, "dynamic", "dynamic_loss_scale") and not is_the_scripts
         )
 
-    def _take_state(self, shard: Shard, master: Tensor, start: int) -> None:
+    def _take_gradients(self, optimizer: Any, _: object, options: Message) -> None:
+        """By master. DeepSpeed's Adam for the CPU may be told to unscale them itself."""
+        self.initial_step = 0
+        for master in (it for group in optimizer.param_groups for it in group["params"]):
+            if master.grad is not None:
+                flat = master.grad.detach().to_dense().reshape(-1)
+                self.gradients[id(master)] = flat * float(options.get("grad_scale", 1))
+
+    def _take_state(self, shard: Shard, master: Tensor, start: int, state: Any = None) -> None:
         optimizer = self.optimizer
-        shard.take_state(optimizer.state.get(master, {}), master, start)
+        shard.take_state(state or optimizer.state.get(master, {}), master, start)
         if isinstance(optimizer, torch.optim.SGD):  # It keeps no count.
             shard.updates = self.engine.global_steps - self.engine.skipped_steps
         elif type(optimizer).__name__ == "FusedAdam" and shard.state:
@@ -165,7 +199,7 @@ class EngineModel(Followed):
 
 
 class ShardedModel(EngineModel):
-    """Stage 3. It shows the reduced gradients as they are before the step."""
+    """Stage 3."""
 
     gathers: ClassVar = True
     fetches_by_module: ClassVar = True
@@ -175,10 +209,15 @@ class ShardedModel(EngineModel):
         if not self.can_step():
             return
 
+        if self.shows_applied():
+            self.optimizer.register_step_pre_hook(self._take_gradients)
+            self.optimizer.register_step_post_hook(self._keep_swapped)
+            self.read_swapped()
+
         @around(zero, "_pre_step")
         def begin_step_and_look(begin_step: Function) -> None:
             begin_step()
-            if observer.observes:
+            if observer.observes and not self.shows_applied():
                 self.gradients = {
                     id(zero.fp16_groups[group][index]): gradient.clone()
                     for group, gradients in zero.get_fp32_grad_partitions().items()
@@ -199,6 +238,30 @@ class ShardedModel(EngineModel):
             if hasattr(zero, name):
                 around(zero, name)(edit_gradient)
 
+    def shows_applied(self) -> bool:
+        """Otherwise they are read before the step, as they were reduced, which shows more."""
+        return bool(self.grad_scaler() or getattr(self.engine.optimizer, "swap_optimizer", False))
+
+    def read_swapped(self) -> None:
+        """As `safe_get_local_fp32_param` does, and only where the engine has just written them."""
+        zero = self.engine.optimizer
+        for number, master in enumerate(zero.fp32_partitioned_groups_flat):
+            if self.observer.observes and zero._swappable_optimizer_subgroup(number):
+                zero._optimizer_states_and_gradient_swap_in(number)
+                self._keep(master)
+                zero._release_swap_buffers(number)
+
+    def _keep_swapped(self, optimizer: Any, *_: object) -> None:
+        if self.engine.optimizer.swap_optimizer:
+            for master in (it for group in optimizer.param_groups for it in group["params"]):
+                self._keep(master)
+
+    def _keep(self, master: Tensor) -> None:
+        self.swapped[id(master)] = (
+            master.detach().clone(),
+            copy.deepcopy(self.optimizer.state.get(master, {})),
+        )
+
     def shards(self) -> Iterator[Shard]:
         """One that is not sharded yet is cut as it will be."""
         link = self.observer.link
@@ -211,18 +274,21 @@ class ShardedModel(EngineModel):
                 start = 0
                 for each in group:
                     masters[id(each)] = master, start
-                    start += each.ds_tensor.numel()
+                    start += each.ds_tensor.ds_numel
         for name, each in self.parameters.items():
             numel = math.prod(shape_of(each))
             shard_numel = -(-numel // link.ranks)
             offset = min(link.rank * shard_numel, numel)
             real = min(shard_numel, numel - offset)
-            own = each.ds_tensor if is_sharded(each) else each.detach().flatten()[offset:]
+            own = local_shard(each) if is_sharded(each) else each.detach().flatten()[offset:]
             shard = Shard(name, each, offset, own[:real])
             if id(each) in masters:
                 master, start = masters[id(each)]
-                shard.weight = master.detach()[start : start + real]
-                self._take_state(shard, master, start)
+                values, state = self.swapped.get(id(master), (master, None))
+                shard.weight = values.detach()[start : start + real]
+                self._take_state(shard, values, start, state)
+                if id(master) in self.gradients:
+                    shard.gradient = self.gradients[id(master)][start : start + real]
             if id(each) in self.gradients:
                 shard.gradient = self.gradients[id(each)][:real]
             yield shard
@@ -271,12 +337,6 @@ class ReplicatedModel(EngineModel):
                 shard.gradient = self.gradients[id(master)][start:][:numel]
             yield shard
 
-    def _take_gradients(self, optimizer: Any, *_: object) -> None:
-        self.initial_step = 0
-        for master in (it for group in optimizer.param_groups for it in group["params"]):
-            if master.grad is not None:
-                self.gradients[id(master)] = master.grad.detach().to_dense().reshape(-1).clone()
-
     def _find_masters(self, wrapper: Any) -> None:
         groups = _first(wrapper, "bit16_groups", "bf16_groups", "fp16_groups") or []
         flats = _first(wrapper, "bit16_groups_flat", "bf16_groups_flat", "fp16_groups_flat")
@@ -313,8 +373,6 @@ def obstacle_of(engine: Any) -> str:
         and type(zero).__name__ not in WRAPPERS
     ):
         return f"the checks do not know {type(zero).__name__}"
-    if any(getattr(zero, it, False) for it in ("swap_optimizer", "params_in_nvme_and_cpu")):
-        return "the engine keeps its state on NVMe"
     groups = [each.ds_process_group for each in engine.module.parameters() if is_sharded(each)]
     groups += [engine.data_parallel_group] if engine.data_parallel_group else []
     if any(dist.get_world_size(it) != dist.get_world_size() for it in groups):
@@ -330,8 +388,4 @@ def obstacle_of(engine: Any) -> str:
         and engine.zero_optimization()
     ):
         return "under ZeRO, Muon puts its update in place of the gradient"
-    if getattr(zero, "torch_autocast_gradscaler", None) or getattr(
-        engine, "torch_autocast_z0_gradscaler", None
-    ):
-        return "torch_autocast in fp16 has a loss scale of its own"
     return ""

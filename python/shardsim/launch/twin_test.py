@@ -51,7 +51,8 @@ WRAP = {
         config = {"train_micro_batch_size_per_gpu": 5, "zero_optimization": {"stage": 3}}
         optimizer = torch.optim.AdamW(model.parameters(), 0.01)
         schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
-        student = deepspeed.initialize(None, model, optimizer, lr_scheduler=schedule, config=config)[0]
+        given = {"model": model, "optimizer": optimizer, "lr_scheduler": schedule}
+        student = deepspeed.initialize(config=config, **given)[0]
         teacher = deepspeed.initialize(None, teacher, config=config)[0]
         backward, step = student.backward, student.step
         """,
@@ -117,7 +118,7 @@ def test_a_sum_in_place_of_the_mean_is_called_that(shardsim):
         collectives._get_gradient_divide_factors = lambda *_: (None, None, dist.ReduceOp.SUM, None)
         """
     check, parameter, _, message = gist_of(launch(shardsim, change, "fsdp2", exit_code=1))
-    assert (check, parameter) == ("gradients", "first.weight")
+    assert (check, parameter) == ("gradients", "model2.first.weight")  # By the first call.
     assert message.endswith("3 times what it should be: summed over ranks, not averaged")
 
 
