@@ -57,6 +57,7 @@ class BackwardPass:
         self.hooks: list[Any] = []
         self.seeds: dict[Call, dict[int, Tensor]] = defaultdict(dict)
         self.direct: dict[str, Tensor] = {}  # Of the script's own arithmetic on parameters.
+        self.loss: Tensor | None
         self.loss, self.due = calls.asked or (
             None,
             {it: it.loss_share() for it in self.observer.models},

@@ -67,6 +67,12 @@ class Calls:
                 lambda: run(module, *arguments, **options), module, (arguments, options)
             )
 
+    def drop_twins(self, model: Followed) -> None:
+        """After its step. A script may keep its losses, and with them their graphs."""
+        for call in self.with_graphs:
+            if call.twin and call.twin.model is model:
+                call.twin = None
+
     def _call(self, run: Callable[[], Any], module: nn.Module, inputs: tuple[Any, Any]) -> Any:
         observer = self.observer
         if observer.link.is_replaying:
@@ -81,9 +87,10 @@ class Calls:
             output = run()
             add_to(self.trace, name, output)
             return output
-        if observer.gather_scopes > 0:
+        if observer.uses.gather_scopes > 0:
             return run()
 
+        observer.watch_gradients(model)  # The script may have unfrozen some.
         call = Call(name)
         self._attempt(call, lambda: setattr(call, "twin", Twin(model, module, inputs)))
         first = next_node()
@@ -98,7 +105,8 @@ class Calls:
             if (edge := edge_of(tensor)) and edge[0] in call.nodes:
                 call.outputs.setdefault(edge, place)
                 call.tensors.append(weakref.ref(tensor))
-                tensor.grad_fn.metadata["shardsim"] = call  # type: ignore[union-attr]
+                node: Any = tensor.grad_fn
+                node.metadata["shardsim"] = call
                 self.with_graphs.add(call)
         add_to(trace, name, output)
         if twin := call.twin:

@@ -8,9 +8,10 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from shardsim import failures, variables
 from shardsim.adapters import ADAPTERS
-from shardsim.observer import BORROWED, OWNED, Observer
+from shardsim.observer import Observer
 from shardsim.protocol import Message
 from shardsim.sharded import is_hollow, is_wrapper, own_parameters, shape_of, sharding_of
+from shardsim.uses import BORROWED, OWNED
 
 # How the errors of PyTorch and Python speak of a tensor of shape [0].
 OF_AN_EMPTY_TENSOR = re.compile(
@@ -56,7 +57,7 @@ def explain(error: BaseException, observer: Observer) -> Message:
         missed = _hollow_parameter(frames, [each for _, each in named.values()])
         # What the last pass needed says nothing once that is over.
         if in_backward or any(frame.f_code.co_name == "forward" for frame, _ in frames):
-            missed = observer.missed() or missed
+            missed = observer.uses.missed() or missed
     if missed is not None:
         parameter, role = missed
         when = " in the backward pass" if in_backward else ""

@@ -53,6 +53,8 @@ class Exports:
             def save(write: Function, model: Any, *arguments: Any, **options: Any) -> Any:
                 by_trainer = failures.is_called_by("_save", "transformers/")
                 is_own = options.get("state_dict") is None or by_trainer
+                # The files of several adapters have the same keys.
+                is_own &= len(getattr(model, "peft_config", ())) <= 1
                 with self.of("save_pretrained", self.live(model) if is_own else None, "trainable"):
                     return write(model, *arguments, **options)
 
@@ -114,6 +116,9 @@ def _differences(export: Export) -> Iterator[Difference]:
         if live_key is None or found.shape == (0,) or hasattr(found, "_local_tensor"):
             continue
         entry = export.live[live_key]
+        is_rearranged = found.shape != entry.value.shape and found.numel() == entry.value.numel()
+        if is_rearranged and export.needs == "trainable":  # As transformers does for older formats.
+            continue
         due = [entry.value]
         if entry.dtype is not None and not export.has_masters and found.is_floating_point():
             due = [entry.value.to(entry.dtype).to(found.dtype), entry.value.to(found.dtype)]

@@ -8,7 +8,6 @@ adapter asks for one only where its framework has every rank take part anyway.
 import math
 import sys
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -16,30 +15,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shardsim import failures, update, variables
+from shardsim import update, variables
 from shardsim.adapter import Followed, Member, Shard, local
 from shardsim.adapters import ADAPTERS
 from shardsim.calls import Calls
 from shardsim.differences import Difference
 from shardsim.exports import Exports
 from shardsim.link import Link
-from shardsim.memory import WIRE_NAMES, Region, bytes_of, checksum, tensor_of
+from shardsim.memory import WIRE_NAMES, bytes_of, checksum, tensor_of
 from shardsim.own_gradients import OwnGradients
 from shardsim.protocol import Message
-from shardsim.sharded import is_hollow, is_whole, own_parameters, shape_of, sharding_of
+from shardsim.sharded import is_whole, shape_of, sharding_of
+from shardsim.uses import Uses
 
 STARTERS = {name: use for adapter in ADAPTERS for name, use in adapter.starters.items()}
 SEARCHED_FRAMES = 28
-OWNED = "of a module"
-BORROWED = "that a module borrows"
-
-
-def tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
 
 
 class Observer:
@@ -51,6 +41,7 @@ class Observer:
         self.is_script = "script" in settings
         self.facts: Message = {}
         self.adapters = {kind: kind(self) for kind in ADAPTERS}
+        self.uses = Uses(self)
         self.calls = Calls(self)
         self.gradients = OwnGradients(self)
         self.exports = Exports(self)
@@ -66,15 +57,7 @@ class Observer:
         self.modules: dict[int, tuple[Followed, str]] = {}
         self.shown: dict[str, list[int]] = {}  # Checksums of this rank's weights, as last shown.
         self.replay: update.Replay | None = None
-        self.is_attached = False
-        self.gather_scopes = 0  # Nothing that happens inside one is shown.
-        # How often each parameter may have been edited since its state was shown.
-        self.edits: Counter[int] = Counter()
-        self.uses_after_edits: set[tuple[int, int, int]] = set()
-        # The parameters that the code now running needs, and how.
-        self.needed: tuple[list[Any], str] = ([], "")
         self.hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self.traced: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
     def tell(self, action: str, /, *parts: bytes, **fields: Any) -> None:
         self.link.tell({"do": action, **fields}, *parts)
@@ -86,8 +69,7 @@ class Observer:
     def pause(self, event: str, **facts: Any) -> Message:
         """Returns the command with which the simulator lets the rank go on."""
         if event != "call":
-            self.edits.clear()
-            self.uses_after_edits.clear()
+            self.uses.forget_edits()
         while True:
             progress = self.current.progress() if self.current is not None else {}
             command, _ = self.link.ask({"do": "done", "event": event, "progress": progress} | facts)
@@ -138,7 +120,8 @@ class Observer:
         self.current = model
         self.name_parameters()
         for each in self.models:
-            self._hook_model(each)
+            self.uses.hook(each)
+            self.watch_gradients(each)
         if not self.is_script:
             self.facts |= facts
             return
@@ -148,13 +131,7 @@ class Observer:
             facts["checksums"] = self.checksums(model)
         self.pause(event, **facts)
         if event != "update":
-            self.show_copies()
-
-    def show_copies(self) -> None:
-        """Where a rank keeps a whole copy beside the masters, for when that should be current."""
-        for name, parameter in self.parameters.items():
-            if self.owners[name] is self.current and self.current.has_master(parameter):
-                self.show_use(parameter, is_copy=True)
+            self.uses.show_copies()
 
     def before_gather(self, model: Followed) -> None:
         """For a framework whose shards the script may write to at any time."""
@@ -172,6 +149,7 @@ class Observer:
         as_text = {key: float(it).hex() for key, it in numbers.items()}
         self.reach("step", model, None, skipped=skipped, **as_text)
         self.replay = None
+        self.calls.drop_twins(model)
         self.gradients.mark()
 
     def shards(self) -> Iterator[Shard]:
@@ -233,13 +211,6 @@ class Observer:
                 ]
         self.pause("plain_step", checksums=checksums)
 
-    def note_edit(self, parameters: list[Any], changed: list[Any]) -> None:
-        """Every rank counts a chance to edit `parameters`. Only the writer knows the result."""
-        self.edits.update(set(map(id, parameters)))
-        for each in changed:
-            if id(each) in self.names:
-                self.tell("edited", name=self.names[id(each)], edit=self.edits[id(each)])
-
     def name_parameters(self) -> None:
         for model in self.models:
             found = (self.find_parameters or model.find_parameters)()
@@ -256,11 +227,22 @@ class Observer:
             for name, module in model.module.named_modules()
         }
 
+    def watch_gradients(self, model: Followed) -> None:
+        for name, parameter in (
+            model.parameters.items() if self.observes and model.can_step() else ()
+        ):
+            if (
+                parameter.requires_grad
+                and not hasattr(parameter, "_local_tensor")
+                and self.is_new(parameter)
+            ):
+                self.gradients.watch(parameter, name)
+
     def add_alias(self, alias: Any, parameter: Any) -> None:
         """The modules now hold `alias` in place of the parameter."""
         if (name := self.names.get(id(parameter))) is not None:
             self.aliases[id(alias)], self.names[id(alias)] = (alias, parameter), name
-            if alias.requires_grad and is_whole(alias) and self._is_new(alias):
+            if alias.requires_grad and is_whole(alias) and self.is_new(alias):
                 self.gradients.watch(alias, name)
 
     def label(self) -> tuple[str, list[str]]:
@@ -279,54 +261,6 @@ class Observer:
     def show_loss(self, loss: object, *, is_divided: bool = False) -> None:
         if isinstance(loss, Tensor) and loss.numel() == 1:
             self.tell("loss", value=float(loss.item()).hex(), is_divided=is_divided)
-
-    def missed(self) -> tuple[Any, str] | None:
-        """A parameter that is needed now and is not there, and how it is needed."""
-        parameters, role = self.needed
-        for parameter in filter(is_hollow, parameters):
-            sharding = sharding_of(parameter)
-            return parameter, "in a leaf" if sharding and sharding.is_in_leaf else role
-        return None
-
-    def show_use(self, parameter: Any, *, is_copy: bool = False) -> None:
-        """One that is not there is either not read after all, or about to raise an error."""
-        if (name := self.names.get(id(parameter))) is None or not is_whole(parameter):
-            return
-        # A whole copy changes only in a step, or by the script's own hand.
-        if not (self.owners[name].gathers or is_copy or self.link.has_faults):
-            return
-        if not self.is_attached or self.gather_scopes > 0:
-            return
-        sharding = sharding_of(parameter)
-        secondary_ranks = sharding.secondary_ranks if sharding else 0
-        owner, edits = self.owners[name], self.edits[id(parameter)]
-        value = parameter.detach().to(
-            owner.dtype_of(self.parameters[name]) if sharding else parameter.dtype
-        )
-        is_cast = value.dtype != parameter.dtype
-        use = {
-            "do": "use",
-            "name": name,
-            "dtype": WIRE_NAMES[value.dtype],
-            "secondary": secondary_ranks > 0,
-            "group_size": secondary_ranks or self.link.ranks,
-            "wants_it_back": self.link.has_faults and not is_cast,
-        }
-        if self.calls.trace is not None and (edits or is_cast or owner.quantizes_weights()):
-            self.calls.used[name] = parameter.detach().clone()
-        if edits:
-            # Such a use is kept until the state is known, so one copy of each value must do.
-            if (key := (id(parameter), edits, checksum(parameter))) not in self.uses_after_edits:
-                self.uses_after_edits.add(key)
-                self.link.tell(use | {"do": "use_after_edit", "edits": edits}, bytes_of(value))
-        elif use["wants_it_back"]:  # A fault may flip a bit of it.
-            Region([parameter]).write(self.link.ask(use, bytes_of(parameter))[1])
-        else:
-            self.link.tell(use, bytes_of(value))
-
-    def show_borrowing(self, parameter: Any) -> None:
-        self.needed = [parameter], BORROWED
-        self.show_use(parameter)
 
     def show_shards(self) -> None:
         """With the gradients of the step just taken, if there was one."""
@@ -401,66 +335,10 @@ class Observer:
             if not torch.allclose(own, shard.weight.to(own.dtype), rtol=0, atol=0, equal_nan=True):
                 yield shard.name
 
-    def _hook_model(self, model: Followed) -> None:
-        """To tell of each call that needs parameters, of each use, and of each own gradient."""
-        if model.fetches_by_module:
-            if model.module not in self.traced:
-                model.module.register_forward_hook(lambda *_: self._request([]))
-            self._trace(model.module)
-        if not self.observes:
-            return
-        self.is_attached = True
-        for module in model.module.modules() if model.gathers or self.link.has_faults else ():
-            if own_parameters(module) and self._is_new(module):
-                # After the framework has fetched them, and before it wraps the output.
-                module.register_forward_pre_hook(self._before_forward)
-                module.register_forward_hook(self._after_forward, prepend=True)
-        for name, parameter in model.parameters.items() if model.can_step() else ():
-            if (
-                parameter.requires_grad
-                and not hasattr(parameter, "_local_tensor")
-                and self._is_new(parameter)
-            ):
-                self.gradients.watch(parameter, name)
-
-    def _trace(self, module: nn.Module) -> None:
-        is_leaf = any(adapter.is_leaf(module) for adapter in ADAPTERS)
-        needed = list(module.parameters()) if is_leaf else own_parameters(module)
-        if needed and module not in self.traced:
-            module.register_forward_pre_hook(lambda *_: self._request(needed), prepend=True)
-        self.traced.add(module)
-        for child in [] if is_leaf else module.children():
-            self._trace(child)
-
-    def _request(self, parameters: list[nn.Parameter]) -> None:
-        names = [self.names[id(each)] for each in parameters if id(each) in self.names]
-        if self.gather_scopes == 0 and len(names) == len(parameters):
-            self.tell("request", names=names, place=failures.current_call())
-
-    def _is_new(self, value: object) -> bool:
+    def is_new(self, value: object) -> bool:
         is_new = id(value) not in self.hooked
         self.hooked[id(value)] = value
         return is_new
-
-    def _before_forward(self, module: nn.Module, _: object) -> None:
-        self.needed = own_parameters(module), OWNED
-        for parameter in own_parameters(module):
-            self.show_use(parameter)
-
-    def _after_forward(self, module: nn.Module, _: object, output: object) -> None:
-        def before_backward(_: object) -> None:
-            self.needed = own_parameters(module), OWNED
-            # One that is in flight is being fetched for a later use.
-            for parameter in own_parameters(module):
-                sharding = sharding_of(parameter)
-                if sharding is None or sharding.is_gathered or parameter.numel() == 0:
-                    self.show_use(parameter)
-
-        self.needed = [], ""
-        for tensor in tensors_in(output):
-            if tensor.grad_fn is not None:
-                tensor.grad_fn.register_prehook(before_backward)
-                return
 
 
 def _weights_of(shard: Shard) -> list[int]:

@@ -87,7 +87,8 @@ class OwnGradients:
             self.reduced = {name: held[name].clone() for name in by_script}
 
     def notice_changes(self, *, is_last: bool) -> None:
-        zeroed, edited = [], []
+        zeroed: list[str] = []
+        edited: list[str] = []
         for name in self.marks.keys() & self.observer.parameters.keys():
             grad = self._grad(name)
             if grad is None or checksum(grad) != self.marks[name]:

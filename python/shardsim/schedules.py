@@ -18,12 +18,13 @@ def warmup_rate(kind: str, settings: Message, group: int, base: float, steps: in
     def of_group(value: Any) -> float:
         return float(value[group] if isinstance(value, list | tuple) else value)
 
+    first: float
     if kind == "WarmupCosineLR":
         first, peak = base * settings["warmup_min_ratio"], base
     else:
         first = of_group(settings["warmup_min_lr"])
         peak = base if settings["warmup_max_lr"] is None else of_group(settings["warmup_max_lr"])
-    warmup = max(2, settings["warmup_num_steps"])
+    warmup: int = max(2, settings["warmup_num_steps"])
     if steps == 0:
         return 0 if kind == "WarmupCosineLR" else first
     if steps <= warmup:
@@ -78,7 +79,7 @@ class Schedule:
         optimizer = getattr(self.scheduler, "optimizer", None)
         if self.settings is not None or optimizer is None:
             return None
-        own = [copy.deepcopy(it | {"params": []}) for it in groups]
+        own: list[Message] = [copy.deepcopy(it | {"params": []}) for it in groups]
         stand_in = types.SimpleNamespace(
             param_groups=own,
             step=lambda: None,

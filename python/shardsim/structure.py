@@ -125,7 +125,7 @@ class Copier:
     @staticmethod
     def _may_change(value: Any) -> bool:
         """Others, such as configurations, tokenizers and trainers, are shared."""
-        kind = type(value)
+        kind: Any = type(value)
         if isinstance(value, type) or not hasattr(value, "__dict__") or is_a_frameworks(kind):
             return False
         if kind.__name__.endswith("Config") or hasattr(kind, "__del__"):
@@ -145,11 +145,11 @@ class Copier:
             return value
         self._remember(value, twin)
         vars(twin).update({key: self(it) for key, it in vars(value).items()})
-        for method in _methods_of(type(value)):
+        for method in _methods_of(value.__class__):
             self._note_variables(method)
         return twin
 
-    def _module(self, module: nn.Module) -> nn.Module:
+    def _module(self, module: Any) -> nn.Module:
         # FSDP2's classes have a __new__ of their own.
         twin = self._remember(module, object.__new__(type(module)))
         for key, value in vars(module).items():
@@ -163,7 +163,7 @@ class Copier:
             else:
                 value = self(value)
             vars(twin)[key] = value
-        for method in _methods_of(type(module)):
+        for method in _methods_of(module.__class__):
             self._note_variables(method)
         self.modules.append((module, twin))
         return twin  # type: ignore[no-any-return]

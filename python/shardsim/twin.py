@@ -96,6 +96,7 @@ class Twin:
         self.awaited: list[str] = []  # Those whose values the rank does not have.
         self.copier = Copier(self._stand_in)
         self.module, self.inputs = self.copier((module, inputs))
+        self.copier.copies.clear()  # The originals may hold earlier graphs, with their twins.
         self.names: dict[int, str] = {}
         for live, twin in self.copier.modules:
             if id(live) in self.observer.modules:

@@ -57,7 +57,7 @@ class Replay:
         self.fields = {key: it for key, it in vars(self.optimizer).items() if key != "step"}
         self.groups: dict[int, tuple[dict[str, Any], list[str]]] = {}
         for name, member in members.items():
-            settings = copy.deepcopy(member.group | {"params": []})
+            settings: Message = copy.deepcopy(member.group | {"params": []})
             self.groups.setdefault(id(member.group), (settings, []))[1].append(name)
         self.before = {
             it.name: (_dtypes(it), {key: _copied(value) for key, value in it.other_state.items()})
@@ -107,7 +107,9 @@ class Replay:
         optimizer: Any = object.__new__(
             type("Replayed", (type(self.optimizer),), {"__del__": lambda _: None})
         )
-        hooks = {key: collections.OrderedDict() for key in self.fields if key.endswith("_hooks")}
+        hooks: Message = {
+            key: collections.OrderedDict() for key in self.fields if key.endswith("_hooks")
+        }
         vars(optimizer).update(self.fields | hooks, param_groups=[])
         optimizer.state = collections.defaultdict(dict)
         parameters = {}

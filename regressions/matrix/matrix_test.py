@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-JOB = Path(__file__).with_name("job.py")
+JOB = Path(__file__).with_name("healthy_job.py")
 FRAMEWORKS = ["0", "1", "2", "3", "fsdp2", "hsdp", "ddp"]
 FAMILIES = ["llama", "qwen2", "gemma2", "mixtral", "gpt2", "gpt_neox", "opt", "bert", "t5", "vit"]
+RARE = [f"{stage} llama autocast16 AdamW 1" for stage in "0123"]
+RARE += ["3 llama fp32 AdamW 1 nvme", "3 llama bf16 AdamW 2 nvme init"]
 
 
 def draw(number, framework, family):
@@ -34,11 +36,26 @@ def jobs():
     pairs = list(itertools.product(FRAMEWORKS, FAMILIES)) * 3
     for number, pair in enumerate(pairs):
         dp, settings = draw(number, *pair)
-        marks = () if number < 70 and number % 11 == 0 else pytest.mark.nightly
+        marks = () if number in (1, 11, 22, 33, 44, 55, 66) else pytest.mark.nightly
         yield pytest.param(dp, settings, marks=marks, id="-".join([str(number), *settings]))
+    for job in RARE:
+        yield pytest.param(2, job.split(), marks=pytest.mark.nightly, id=job.replace(" ", "-"))
+
+
+def known_bug_of(framework, _, precision, optimizer, *rest):
+    """The words of its finding. Each has a script in regressions/gloo/."""
+    if framework == "0" and precision == "fp16":
+        return "the loss scale was taken out twice"  # stage0_loss_not_scaled
+    if framework == "0" and precision == "bf16" and optimizer == "Adagrad":
+        return "KeyError in state_dict"  # stage0_adagrad_saved
+    if framework != "0" and precision == "autocast16":
+        return "the loss scale was taken out twice"  # autocast_clipped_while_scaled
+    return ""
 
 
 @pytest.mark.parametrize(("dp", "settings"), list(jobs()))
-def test_a_healthy_job_passes_with_its_values_checked(shardsim, dp, settings):
+def test_a_healthy_job_passes_unless_its_framework_has_a_bug(shardsim, dp, settings):
     result = shardsim("launch", "--dp", dp, shardsim.newest, JOB, *settings)
-    assert result.returncode == 0, result.stdout[result.stdout.find("\n  checks") :]
+    summary = result.stdout[result.stdout.find("\n  checks") :]
+    bug = known_bug_of(*settings)
+    assert (result.returncode, bug in summary) == (int(bool(bug)), True), summary

@@ -155,7 +155,8 @@ class DeepSpeedAdapter(Adapter):
                     id(it): number
                     for number, (held, _) in enumerate(given)
                     for it in held
-                    if it.requires_grad
+                    # Any wrapper leaves out those that are frozen now.
+                    if it.requires_grad or engine.optimizer is engine.basic_optimizer
                 }
                 if given and engine.lr_scheduler is not None:
                     configured = None if engine.client_lr_scheduler else engine.scheduler_params()
@@ -216,7 +217,7 @@ class DeepSpeedAdapter(Adapter):
             observer.gradients.notice_changes(is_last=False)
             observer.before_update(model, model.members())
             numbers = {"learning_rate": rates_of(groups)[0], "loss_scale": model.loss_scale()}
-            foreseen = model.schedule and model.schedule.foresee(groups)
+            foreseen = model.schedule.foresee(groups) if model.schedule else None
             skipped_before = engine.skipped_steps
             take(engine, *arguments, **options)
             skipped = engine.skipped_steps > skipped_before
@@ -335,17 +336,19 @@ class DeepSpeedAdapter(Adapter):
         @around(deepspeed.zero.GatheredParameters, "__enter__")
         def enter_scope(enter: Function, scope: Any) -> Any:
             result = enter(scope)
-            observer.gather_scopes += bool(scope.enabled)
+            observer.uses.gather_scopes += bool(scope.enabled)
             if scope.enabled and scope.src_rank == observer.link.rank and observer.observes:
                 checksums[id(scope)] = [checksum(each) for each in scope.params]
             return result
 
         @around(deepspeed.zero.GatheredParameters, "__exit__")
         def leave_scope(leave: Function, scope: Any, *error: object) -> Any:
-            observer.gather_scopes -= bool(scope.enabled)
+            observer.uses.gather_scopes -= bool(scope.enabled)
             if scope.enabled and scope.src_rank is not None:
                 before = zip(scope.params, checksums.pop(id(scope), []), strict=False)
-                observer.note_edit(scope.params, [it for it, old in before if checksum(it) != old])
+                observer.uses.note_edit(
+                    scope.params, [it for it, old in before if checksum(it) != old]
+                )
             elif scope.enabled and observer.observes and any(map(_was_written, scope.params)):
                 text = (
                     f"a write inside GatheredParameters at {failures.current_call()} was not kept"
@@ -358,7 +361,7 @@ def show_quantized(observer: "Observer", numel: int, groups: int) -> None:
     """Says whose shards make up the message that the caller, in a gather, has quantized."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     gathers = [it for it in frames if it.f_code.co_name == "all_gather_coalesced"]
-    if not gathers or not observer.is_attached:
+    if not gathers or not observer.uses.is_attached:
         return
     together = gathers[0].f_locals["params"]
     alone = [it.f_locals["param"] for it in frames if it.f_code.co_name == "_all_gather_sequential"]

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -87,7 +87,8 @@ class EngineModel(Followed):
     def members(self) -> dict[int, Member]:
         optimizer = self.optimizer
         groups = optimizer.param_groups
-        rates = (self.schedule and self.schedule.due(groups)) or [None] * len(groups)
+        due = self.schedule.due(groups) if self.schedule else None
+        rates: Sequence[float | None] = due or [None] * len(groups)
         return {
             key: Member(optimizer, groups[at], rates[at])
             for key, at in self.groups.items()
@@ -178,6 +179,10 @@ class EngineModel(Followed):
             scaler and _first(scaler, "dynamic", "dynamic_loss_scale") and not is_the_scripts
         )
 
+    def _edit_gradient(self, write: Function, *arguments: Any, **options: Any) -> None:
+        self.observer.tell("edited_gradients", names=list(self.parameters), is_last=False)
+        write(*arguments, **options)
+
     def _take_gradients(self, optimizer: Any, _: object, options: Message) -> None:
         """By master. DeepSpeed's Adam for the CPU may be told to unscale them itself."""
         self.initial_step = 0
@@ -225,18 +230,14 @@ class ShardedModel(EngineModel):
                 }
 
         def edit(write: Function, value: Any, parameter: Any, *key: Any, **options: Any) -> None:
-            observer.note_edit([parameter], [parameter])
+            observer.uses.note_edit([parameter], [parameter])
             write(value, parameter, *key, **options)
-
-        def edit_gradient(write: Function, *arguments: Any, **options: Any) -> None:
-            observer.tell("edited_gradients", names=list(self.parameters), is_last=False)
-            write(*arguments, **options)
 
         for name in ("set_full_hp_param", "set_local_hp_param"):
             around(zero, name)(edit)
         for name in ("set_fp32_grad_for_param", "set_local_grad_for_param"):
             if hasattr(zero, name):
-                around(zero, name)(edit_gradient)
+                around(zero, name)(self._edit_gradient)
 
     def shows_applied(self) -> bool:
         """Otherwise they are read before the step, as they were reduced, which shows more."""
@@ -320,6 +321,9 @@ class ReplicatedModel(EngineModel):
         self.is_partitioned = False
         if self.can_step():
             self._find_masters(self.engine.optimizer)
+            for parameter in self.module.parameters():
+                if hasattr(parameter, "set_full_hp_grad"):
+                    around(parameter, "set_full_hp_grad")(self._edit_gradient)
             self.optimizer.register_step_pre_hook(self._take_gradients)
 
     def has_master(self, parameter: Any) -> bool:

@@ -23,9 +23,8 @@ INTERNALS = "torch.distributed.fsdp._fully_shard"
 
 def groups_of(module: nn.Module) -> list[Any]:
     """FSDP2's groups of parameters, in it and below it."""
-    states = [
-        it._get_fsdp_state() for it in module.modules() if hasattr(type(it), "_get_fsdp_state")
-    ]  # type: ignore[operator]
+    modules: Any = module.modules()
+    states = [it._get_fsdp_state() for it in modules if hasattr(type(it), "_get_fsdp_state")]
     return [
         group
         for state in states

@@ -26,7 +26,7 @@ class Script(BaseScript):
 
     def train(self, command: Message) -> None:
         self.engine.train()
-        self.observer.show_copies()
+        self.observer.uses.show_copies()
         for self.observer.gradients.micro_batch, batch in enumerate(command["batches"]):
             self.engine.backward(self._training_loss(batch))
             self.engine.step()

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -49,7 +49,7 @@ class Script(BaseScript):
         self.observer.find_parameters = lambda: self.parameters
         self.followed = CountedModel(self.observer, self.model)
         self.followed.find_parameters()
-        self.steps: Any = self.observer.adapters[OptimizerAdapter]
+        self.steps = cast(OptimizerAdapter, self.observer.adapters[OptimizerAdapter])
         self.steps.optimizers |= dict.fromkeys(map(id, self.parameters.values()), self.optimizer)
         self.observer.follow(self.followed)
 
@@ -71,7 +71,7 @@ class Script(BaseScript):
 
     def save(self, command: Message) -> None:
         folder = os.path.join(command["folder"], command["tag"])
-        dcp.save(self._state(), checkpoint_id=folder)  # type: ignore[attr-defined]
+        dcp.save(self._state(), checkpoint_id=folder)
         counts = {name: self.steps.updates[id(it)] for name, it in self.parameters.items()}
         keys = {
             name: list(self.optimizer.state.get(it, {})) for name, it in self.parameters.items()
@@ -87,7 +87,7 @@ class Script(BaseScript):
             for key in keys[name]:
                 empty = torch.zeros(()) if key == "step" else torch.zeros_like(parameter)
                 self.optimizer.state[parameter][key] = empty
-        dcp.load(self._state(), checkpoint_id=folder)  # type: ignore[attr-defined]
+        dcp.load(self._state(), checkpoint_id=folder)
         self.followed.steps = position[0]
         return {"position": position}
 

@@ -86,7 +86,7 @@ class BaseScript:
         if self.language is not None:
             return self.language.build(self.job, dtype)
         model = probe.Probe(self.job, dtype)
-        model.context.on_borrowing = self.observer.show_borrowing
+        model.context.on_borrowing = self.observer.uses.show_borrowing
         return model
 
     def _trainable(self) -> list[Any]:
