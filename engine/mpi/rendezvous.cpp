@@ -104,11 +104,13 @@ void Rendezvous::fail(const std::string& what) {
   stop({.culprits = {rank()}, .message = concat("rank ", rank(), " ", what)});
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): cereal throws on a short write, which ours never is.
 void Rendezvous::leave() noexcept {
   leave({.culprits = {rank()}, .message = concat("rank ", rank(), " has left the job")});
 }
 
 // A rank that still waits for this one need not wait for its time-out.
+// NOLINTNEXTLINE(bugprone-exception-escape): cereal throws on a short write, which ours never is.
 void Rendezvous::end() noexcept {
   leave({Stop::Cause::end, {rank()}, concat("rank ", rank(), " has ended")});
 }

@@ -46,6 +46,7 @@ void judge_comparisons(const CheckInput& input, Results& results) {
 }
 
 std::string meaning_of_ratio(double ratio, const Job& job, double loss_scale) {
+  if (within(ratio, 1, 0.005)) return "";
   const double ranks = job.dp();
   const double passes = job.config.accumulation_steps;
   std::vector<std::string> meanings;

@@ -42,14 +42,17 @@ def jobs():
         yield pytest.param(2, job.split(), marks=pytest.mark.nightly, id=job.replace(" ", "-"))
 
 
-def known_bug_of(framework, _, precision, optimizer, *rest):
+def known_bug_of(dp, framework, _, precision, optimizer, *rest):
     """The words of its finding. Each has a script in regressions/gloo/."""
     if framework == "0" and precision == "fp16":
         return "the loss scale was taken out twice"  # stage0_loss_not_scaled
-    if framework == "0" and precision == "bf16" and optimizer == "Adagrad":
+    is_bf16_wrapper = framework == "1" and "wide" in rest and "offload" not in rest
+    if (framework == "0" or is_bf16_wrapper) and precision == "bf16" and optimizer == "Adagrad":
         return "KeyError in state_dict"  # stage0_adagrad_saved
     if framework != "0" and precision == "autocast16":
         return "the loss scale was taken out twice"  # autocast_clipped_while_scaled
+    if framework == "2" and "wide" in rest and dp == 3:
+        return "FAIL gradients  step 0"  # stage2_divided_in_bf16
     return ""
 
 
@@ -57,5 +60,5 @@ def known_bug_of(framework, _, precision, optimizer, *rest):
 def test_a_healthy_job_passes_unless_its_framework_has_a_bug(shardsim, dp, settings):
     result = shardsim("launch", "--dp", dp, shardsim.newest, JOB, *settings)
     summary = result.stdout[result.stdout.find("\n  checks") :]
-    bug = known_bug_of(*settings)
+    bug = known_bug_of(dp, *settings)
     assert (result.returncode, bug in summary) == (int(bool(bug)), True), summary
