@@ -22,7 +22,7 @@ double bound_of(const Difference& difference) {
 }  // namespace
 
 void judge_comparisons(const CheckInput& input, Results& results) {
-  if (!results.is_clean()) return;
+  if (!input.job.is_script || !results.is_clean()) return;
   const Difference* first = nullptr;
   const std::vector<int> wrong = ranks_where(input.job, [&](int rank) {
     const auto& all = input.observed.ranks[rank].comparisons;
