@@ -13,6 +13,7 @@ import functools
 import random
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -60,6 +61,13 @@ def _names_in(code: types.CodeType) -> list[str]:
     own = [it.argval for it in dis.get_instructions(code) if it.opname.endswith("_GLOBAL")]
     inner = (it for it in code.co_consts if isinstance(it, types.CodeType))
     return own + [name for it in inner for name in _names_in(it)]
+
+
+_copied_modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+
+
+def is_a_copy(module: nn.Module) -> bool:
+    return id(module) in _copied_modules
 
 
 class Copier:
@@ -152,6 +160,7 @@ class Copier:
     def _module(self, module: Any) -> nn.Module:
         # FSDP2's classes have a __new__ of their own.
         twin = self._remember(module, object.__new__(type(module)))
+        _copied_modules[id(twin)] = twin
         for key, value in vars(module).items():
             if key in HOOKS:
                 kept = {id_: self(it) for id_, it in value.items() if not is_a_frameworks(it)}

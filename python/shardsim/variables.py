@@ -13,6 +13,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from shardsim.sharded import is_wrapper, sharding_of
+from shardsim.structure import is_a_copy
 
 
 def name_everything(scope: dict[str, Any] | None = None) -> dict[int, tuple[str, Any]]:
@@ -23,7 +24,8 @@ def name_everything(scope: dict[str, Any] | None = None) -> dict[int, tuple[str,
     modules = [
         each
         for each in gc.get_objects()
-        if issubclass(type(each), nn.Module) and "_modules" in vars(each) and not is_wrapper(each)
+        if issubclass(type(each), nn.Module) and "_modules" in vars(each)
+        if not is_wrapper(each) and not is_a_copy(each)
     ]
     holders = {id(value): name for name, value in (scope or {}).items()}
     named: dict[int, tuple[str, Any]] = {}
