@@ -179,9 +179,9 @@ class DeepSpeedAdapter(Adapter):
         def backward(run: Function, engine: Any, loss: Any, *arguments: Any, **options: Any) -> Any:
             if (model := self._model_of(engine)) is None:
                 return run(engine, loss, *arguments, **options)
-            bound = inspect.signature(run).bind(engine, loss, *arguments, **options).arguments
-            # Trainer and accelerate divide by the number of micro-batches themselves.
-            divides = bound.get("scale_wrt_gas", True)
+            # Trainer and accelerate divide by the number of micro-batches themselves. A decorator
+            # hides the signature, which is (loss, retain_graph, scale_wrt_gas).
+            divides = arguments[1] if len(arguments) > 1 else options.get("scale_wrt_gas", True)
             observer.show_loss(loss, is_divided=not divides)
             passes = engine.gradient_accumulation_steps() if divides else 1
             observer.calls.asked = loss, {model: model.loss_scale() / passes}
