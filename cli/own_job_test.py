@@ -167,6 +167,16 @@ def test_what_is_not_modelled_is_named(shardsim, setting, named):
         ("a.json", '{"zero_optimization":\n{"stage": 2}}', "a.json:2: the ZeRO stage is 2, and"),
         ("a.json", '{"bf16": {"enabled": true}}', "the ZeRO stage is 0"),
         ("a.yaml", ACCELERATE % "zero_stage: 2", "the ZeRO stage is 2"),
+    ],
+)
+def test_our_engine_refuses_a_file_of_another_stage(shardsim, name, text, message):
+    assert message in shardsim.refusal("run", "--target=engine", *own(write(shardsim, text, name)))
+    assert not (shardsim.folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
         ("a.yaml", "distributed_type: FSDP", "must be DEEPSPEED"),
         ("a.yaml", "deepspeed_config: {deepspeed_config_file: absent.json}", "absent.json"),
         (
