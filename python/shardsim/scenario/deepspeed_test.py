@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 FAILING, PASSING = "--target=deepspeed==0.18.0", "--target=deepspeed==0.19.5"
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 16, "num_hidden_layers": 1}
 LLAMA = {"kind": "causal_lm", "config": SIZES | {"model_type": "llama", "num_attention_heads": 2}}
@@ -160,6 +162,7 @@ def test_a_new_bug_with_an_old_message_fails_a_campaign(shardsim, checkout):
     assert (finding["known"], finding["new"]) == (None, True)
 
 
+@pytest.mark.nightly  # Three campaigns, each with its shrinking.
 def test_a_campaign_labels_known_findings_and_fails_only_on_those_beyond_its_baseline(shardsim):
     campaign = ["fuzz", PASSING, "--cases", 12, "--seed", 0]
     first = shardsim.outcome(*campaign, "--out", "first", exit_code=1)
