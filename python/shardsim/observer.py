@@ -265,15 +265,12 @@ class Observer:
     def show_shards(self) -> None:
         """With the gradients of the step just taken, if there was one."""
         for shard in self.shards():
-            parameter, parts = shard.parameter, shard.parts()
+            parts = shard.parts()
             gradients = {"gradient": shard.gradient, "reduced_gradient": shard.reduced_gradient}
             parts |= {key: it for key, it in gradients.items() if it is not None}
             message = {
                 "do": "shard",
-                "name": shard.name,
-                "shape": shape_of(parameter),
-                "dtype": WIRE_NAMES[self.owners[shard.name].dtype_of(parameter)],
-                "trainable": parameter.requires_grad,
+                **self._parameter_of(shard),
                 "offset": shard.offset,
                 "updates": shard.updates,
                 "parts": list(parts),
@@ -284,16 +281,19 @@ class Observer:
             if self.is_script:
                 self.shown[shard.name] = _weights_of(shard)
 
+    def _parameter_of(self, shard: Shard) -> Message:
+        return {
+            "name": shard.name,
+            "shape": shape_of(shard.parameter),
+            "dtype": WIRE_NAMES[self.owners[shard.name].dtype_of(shard.parameter)],
+            "trainable": shard.parameter.requires_grad,
+        }
+
     def _describe(self, model: Followed, members: dict[int, Member]) -> Message:
         described, replayed = [], {}
         for shard in self.shards():
             name, parameter, owner = shard.name, shard.parameter, self.owners[shard.name]
-            entry = owner.describe_parameter(parameter) | {
-                "name": name,
-                "shape": shape_of(parameter),
-                "dtype": WIRE_NAMES[owner.dtype_of(parameter)],
-                "trainable": parameter.requires_grad,
-            }
+            entry = owner.describe_parameter(parameter) | self._parameter_of(shard)
             if member := members.get(id(parameter)):
                 entry["optimizer"] = update.describe(member, shard)
                 if "is_replayed" in entry["optimizer"]:
