@@ -30,7 +30,7 @@ harness::Report run_with_progress(const Task& task, int threads, Device* gpu,
     const std::string& file = task.scenario.file;
     harness::Report report =
         fuzz::run_written_script(fuzz::script_of(*task.script_case, {file}, *server),
-                                 task.scenario.job.dp(), selection, threads, *server);
+                                 *task.script_case, selection, threads, *server);
     report.scenario = file;
     return report;
   }

@@ -48,6 +48,9 @@ void EngineConfig::validate(int ranks) const {
   require(scale.window >= 1, "the loss scale's window", scale.window, "be at least 1");
   require(scale.hysteresis >= 1, "hysteresis", scale.hysteresis, "be at least 1");
   require(timeout_seconds > 0, "timeout_seconds", timeout_seconds, "be above 0");
+  require(limits.broadcast_bytes > 0, "broadcast_bytes", limits.broadcast_bytes, "be above 0");
+  require(limits.chunk_bytes > 0 && limits.chunk_bytes % 4 == 0, "chunk_bytes", limits.chunk_bytes,
+          "be a positive multiple of 4");
   not_negative("warmup_steps", schedule.warmup_steps);
   not_negative("total_steps", schedule.total_steps);
   not_negative("initial_rate", schedule.initial_rate);

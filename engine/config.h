@@ -87,6 +87,14 @@ struct ScheduleConfig {
   double final_rate = 0;
 };
 
+// A test scales these down, so that a small model crosses them.
+struct SizeLimits {
+  int64_t broadcast_bytes = int64_t{16} << 20;  // A longer one is sent in pieces.
+  // A checkpoint has a checksum for each chunk of this size. The default is part of its format, so
+  // one saved with another can only be loaded with that.
+  int64_t chunk_bytes = int64_t{64} << 10;
+};
+
 struct EngineConfig {
   ZeroConfig zero;
   OptimizerConfig optimizer;
@@ -96,6 +104,7 @@ struct EngineConfig {
   QuantizationConfig quantization;
   ScheduleConfig schedule;
   double timeout_seconds = 600;  // For each collective.
+  SizeLimits limits;
 
   // Throws std::invalid_argument, naming the setting.
   void validate(int ranks) const;

@@ -8,8 +8,6 @@
 namespace shardsim::engine {
 namespace {
 
-constexpr int64_t max_message_bytes = int64_t{16} << 20;
-
 void broadcast_together(const Context& context, std::span<const NamedBytes> pieces,
                         int64_t size_bytes, int root, std::string_view purpose) {
   const Buffer<std::byte> message(context.memory, size_bytes, MemoryKind::communication);
@@ -40,6 +38,7 @@ void broadcast_together(const Context& context, std::span<const NamedBytes> piec
 
 void broadcast(const Context& context, std::span<const NamedBytes> tensors, int root,
                std::string_view purpose) {
+  const int64_t max_message_bytes = context.config.limits.broadcast_bytes;
   std::vector<NamedBytes> pieces;
   int64_t size_bytes = 0;
   for (auto [name, rest] : tensors) {

@@ -5,6 +5,8 @@ shardsim_register(KIND check TYPE CheckKind HEADER harness/checks/check.h FOLDER
   collectives
   replicas
   weights
+  reads
+  module_buffers
   outputs
   recovery
   gradients

@@ -76,6 +76,12 @@ const std::map<Activity, Table>& situations() {
       {"gradient larger than the bucket",
        [](S s) { return s.had(Event::gradient_larger_than_bucket); }},
       {"gradient missing on some rank", [](S s) { return s.had(Event::gradient_missing); }},
+      {"call between micro-batches",
+       [](S s) { return s.job.config.accumulation_steps > 1 && !s.job.after_micro_batch.empty(); }},
+      {"parameter broadcast in pieces",
+       [](S s) {
+         return s.numel * element_bytes(s.p.dtype) > s.job.config.limits.broadcast_bytes;
+       }},
       {"read while in flight", [](S s) { return s.had(Event::read_in_flight); }}};
   static const Table of_changes{
       {"resize after an update",
@@ -90,6 +96,9 @@ const std::map<Activity, Table>& situations() {
                 s.p.dtype != DType::f32 && s.was_updated();
        }}};
   static const Table of_loads{
+      {"restart with buffers", [](S s) { return !s.job.buffers.empty(); }},
+      {"restart from a shard of several chunks",
+       [](S s) { return s.shard * element_bytes(s.p.dtype) > s.job.config.limits.chunk_bytes; }},
       {"restart right after surgery", [](S s) { return s.was_saved_after_surgery; }},
       {"restart on more ranks", [](S s) { return s.job.dp() > s.expected.checkpoint->job.dp(); }},
       {"restart on fewer ranks", [](S s) { return s.job.dp() < s.expected.checkpoint->job.dp(); }},

@@ -1,8 +1,8 @@
 shardsim_layer(fuzz
   SOURCES
     campaign.cpp cause.cpp draw_config.cpp draw_model.cpp draw_program.cpp draw_script.cpp
-    generator.cpp guide.cpp known.cpp script_case.cpp script_run.cpp shrinker.cpp simplify.cpp
-    sweep.cpp triage.cpp trial.cpp worker.cpp
+    fit_script.cpp generator.cpp guide.cpp known.cpp script_case.cpp script_run.cpp shrinker.cpp
+    simplify.cpp sweep.cpp triage.cpp trial.cpp worker.cpp
   LAYERS python
   PUBLIC rapidcheck)
 shardsim_test(properties_test

@@ -34,6 +34,8 @@ void add_settings(const scenarios::Scenario& scenario, FeatureSet& features) {
           {"a schedule", config.schedule.kind != ScheduleConfig::Kind::constant},
           {"SGD", config.optimizer.kind == OptimizerKind::sgd},
           {"sharded_init", scenario.job.sharded_init},
+          {"buffers", !scenario.job.buffers.empty()},
+          {"after_micro_batch", !scenario.job.after_micro_batch.empty()},
           {"recompute", scenario.job.recompute}});
   if (const int stage = scenario.written_config.stage; stage < 3)
     features.insert(concat("stage ", stage));

@@ -74,5 +74,8 @@ void draw_program(const Draft& draft, Json& scenario);
 Json draw_script(const std::string& framework);
 // Another, with a few of its parts drawn again.
 Json draw_mutation(Json script);
+int stage_of(const Json& script);
+// Without what its framework rules out.
+Json fitted(Json script);
 
 }  // namespace shardsim::fuzz

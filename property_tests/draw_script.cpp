@@ -10,10 +10,6 @@ void perhaps(Json& section, const char* key, int64_t one_of_so_many, const Json&
   if (one_in(one_of_so_many)) section[key] = value;
 }
 
-int stage_of(const Json& script) {
-  return script.value(Pointer("/config/zero_optimization/stage"), 3);
-}
-
 // Stock modules and buffers, beside the probe's own parameters.
 void add_modules(Json& parent) {
   for (Json& layer : parent["layers"]) {
@@ -24,10 +20,11 @@ void add_modules(Json& parent) {
   }
 }
 
-Json script_model(Draft& draft) {
+Json script_model(Draft& draft, bool has_experts) {
   Json model = draw_model(draft);
   model.erase("kind");
   add_modules(model);
+  if (has_experts) model["layers"].push_back({{"name", "experts"}, {"module", "MoE"}});
   // It always runs, so that each loss has a backward pass.
   model["layers"].push_back({{"name", "head"}, {"module", "Linear"}});
   if (model.contains("recompute")) perhaps(model, "reentrant", 3, true);
@@ -45,45 +42,89 @@ Json pytorch_optimizer() {
   return {{"type", type}, {"params", params}};
 }
 
+Json offload_target(int stage) {
+  if (stage == 3 && one_in(3)) return {{"device", "nvme"}, {"nvme_path", "nvme"}};
+  return {{"device", "cpu"}, {"pin_memory", one_in(2)}};
+}
+
+void add_offload(const Draft& draft, int stage, Json& zero) {
+  zero.erase("offload_optimizer");
+  if (stage > 0 && one_in(4)) {
+    Json offload = offload_target(stage);
+    if (offload["device"] == "nvme") {
+      for (const char* key : {"pipeline_read", "pipeline_write"}) perhaps(offload, key, 4, true);
+    } else if (stage == 3) {
+      perhaps(offload, "ratio", 4, 0.5);
+    }
+    zero["offload_optimizer"] = offload;
+    if (stage == 2) perhaps(zero, "retain_gpu_grad_partition_until_step", 4, true);
+  }
+  if (stage < 3 || !one_in(zero.contains("offload_optimizer") ? 2 : 10)) return;
+  Json offload = offload_target(stage);
+  if (offload["device"] == "nvme") {
+    offload.update(Json{{"max_in_cpu", one_in(2) ? 0 : one_of(draft.sizes)},
+                        {"buffer_count", 30},
+                        {"buffer_size", 1 << 13}});
+  }
+  zero["offload_param"] = offload;
+}
+
 void add_zero_settings(const Draft& draft, int stage, Json& config) {
   Json& zero = config["zero_optimization"];
   zero["stage"] = stage;
-  zero.erase("offload_optimizer");
   if (stage < 3) {
     for (const Json all = zero; const auto& [key, value] : all.items()) {
       if (key.starts_with("stage3_") || key.starts_with("zero_") || key == "sub_group_size")
         zero.erase(key);
     }
-    perhaps(zero, "round_robin_gradients", 6, true);
-    perhaps(zero, "use_multi_rank_bucket_allreduce", 6, false);
+  }
+  if (stage == 1 || stage == 2) {
+    for (const char* key : {"round_robin_gradients", "parameter_alignment"})
+      perhaps(zero, key, 6, true);
+    for (const char* key : {"use_multi_rank_bucket_allreduce", "compute_grad_norm"})
+      perhaps(zero, key, 6, false);
     perhaps(zero, "allgather_bucket_size", 8, 2 * between(1, 20));
     perhaps(zero, "elastic_checkpoint", 10, true);
   }
-  if (zero.value("reduce_bucket_size", 0) == 0) zero["reduce_bucket_size"] = one_of({1, 20, 5000});
-  perhaps(zero, "overlap_comm", 3, one_in(2));
-  if (stage > 0 && one_in(4)) {
-    zero["offload_optimizer"] = {{"device", "cpu"}, {"pin_memory", one_in(2)}};
-  }
   if (stage == 3) {
-    perhaps(zero, "offload_param", 8, Json{{"device", "cpu"}});
     perhaps(zero, "stage3_module_granularity_threshold", 12, one_of(draft.sizes));
+    perhaps(zero, "stage3_allgather_sequential", 10, true);
+    perhaps(zero, "memory_efficient_linear", 10, false);
+    perhaps(zero, "save_muon_momentum_buffer_in_memory", 10, true);
   }
+  if (zero.value("reduce_bucket_size", 0) == 0) zero["reduce_bucket_size"] = one_of({1, 20, 5000});
+  perhaps(zero, "overlap_comm", 2, !one_in(3));
+  add_offload(draft, stage, zero);
   perhaps(config, "prescale_gradients", 12, true);
   perhaps(config, "gradient_predivide_factor", 12, one_of({2.0, 0.5}));
+}
+
+void add_precision_settings(Json& config) {
+  if (one_in(4)) {
+    Json autocast{{"enabled", true}, {"dtype", one_of({"bfloat16", "bfloat16", "float16"})}};
+    perhaps(autocast, "lower_precision_safe_modules", 4,
+            Json::array({"torch.nn.Linear", "torch.nn.Embedding"}));
+    config["torch_autocast"] = autocast;
+  }
+  if (config.contains("bf16")) {
+    Json& bf16 = config["bf16"];
+    perhaps(bf16, "immediate_grad_update", 4, true);
+    if (one_in(4))
+      bf16.update(Json{{"bf16_master_weights_and_grads", true}, {"bf16_optimizer_states", true}});
+  }
+  if (!config.contains("fp16")) return;
+  Json& fp16 = config["fp16"];
+  fp16.erase("min_loss_scale");
+  perhaps(fp16, "auto_cast", 8, true);
+  if (!fp16.contains("initial_scale_power")) return;
+  fp16["initial_scale_power"] = one_of({4, 8, 8, 17});
+  if (!one_in(4)) fp16.erase("loss_scale_window");
 }
 
 void add_deepspeed(const Draft& draft, int stage, Json& script) {
   Json& config = script["config"];
   add_zero_settings(draft, stage, config);
-  if (!config.contains("fp16") && !config.contains("bf16") && one_in(4)) {
-    config["torch_autocast"] = {{"enabled", true},
-                                {"dtype", one_of({"bfloat16", "bfloat16", "float16"})}};
-  }
-  if (config.contains("fp16")) config["fp16"].erase("min_loss_scale");
-  if (config.contains(Pointer("/fp16/initial_scale_power"))) {
-    config["fp16"]["initial_scale_power"] = one_of({4, 8, 8, 17});
-    if (!one_in(4)) config["fp16"].erase("loss_scale_window");
-  }
+  add_precision_settings(config);
   config.erase("optimizer");
   if (one_in(2)) {
     config["optimizer"] = {{"type", one_of({"Adam", "AdamW", "AdamW", "Lion", "Adagrad", "Muon"})},
@@ -92,10 +133,11 @@ void add_deepspeed(const Draft& draft, int stage, Json& script) {
   Json loop = Json::object();
   perhaps(loop, "no_sync", 5, true);
   perhaps(loop, "backward", 4, one_of({"bare", "divided"}));
-  perhaps(loop, "sets_boundary", 8, true);
+  perhaps(loop, "accumulation", 4, one_of({"marked", "unmanaged", "coalesced"}));
   perhaps(loop, "own_loss_scale", 10, 4);
   perhaps(loop, "between_micro_batches", 6, one_of({"evaluate", "inspect", "gather"}));
   perhaps(loop, "two_passes", 8, true);
+  perhaps(loop, "batch_is_on_gpu", 6, true);
   script["loop"] = loop;
   if (one_in(10)) {
     script["faults"].push_back(
@@ -127,7 +169,15 @@ void add_fsdp2(const Draft& draft, Json& script) {
   perhaps(loop, "between_micro_batches", 6, one_of({"evaluate", "gather"}));
   perhaps(loop, "two_passes", 6, true);
   perhaps(loop, "autocast", 8, true);
+  perhaps(loop, "batch_is_on_gpu", 2, true);
   script["loop"] = loop;
+}
+
+// The rest of the model is then frozen, and under zero.Init the adapters are in fp32 beside it.
+Json adapters() {
+  Json lora{{"r", 2}, {"init_lora_weights", false}, {"target_modules", Json::array({"body"})}};
+  if (one_in(2)) lora[one_of({"target_modules", "modules_to_save"})].push_back("head");
+  return lora;
 }
 
 Json script_operations(bool is_deepspeed) {
@@ -136,6 +186,7 @@ Json script_operations(bool is_deepspeed) {
   const auto add = [&](const char* name, const Json& argument) {
     operations.push_back({{name, argument}});
   };
+  if (one_in(6)) add("add_lora", adapters());
   for (int64_t left = between(0, 3); left > 0; --left) {
     if (!one_in(4)) add("train", between(1, 2));
     switch (between(0, is_deepspeed ? 9 : 5)) {
@@ -146,8 +197,9 @@ Json script_operations(bool is_deepspeed) {
       case 2:
         add("save", "a");
         if (one_in(2)) add("train", 1);
-        add(is_deepspeed ? one_of({"load", "restart", "restart", "universal_restart"})
-                         : one_of({"load", "restart"}),
+        add(is_deepspeed
+                ? one_of({"load", "load_weights", "restart", "restart", "universal_restart"})
+                : one_of({"load", "restart"}),
             nothing);
         break;
       case 3:
@@ -174,92 +226,15 @@ Json script_operations(bool is_deepspeed) {
   return operations;
 }
 
-void erase_operations(Json& script, std::string_view name) {
-  std::erase_if(script["operations"].get_ref<Json::array_t&>(),
-                [&](const Json& it) { return it.contains(name); });
-}
-
-// What its documentation or its own checks rule out.
-void fit_to_deepspeed(Json& script) {
-  // Copies, since an ordered object moves its values when a key comes or goes.
-  Json config = script["config"];
-  Json zero = config["zero_optimization"];
-  Json loop = script["loop"];
-  const int stage = stage_of(script);
-  const bool is_muon = config.value(Pointer("/optimizer/type"), "") == "Muon";
-  if (config.contains("optimizer")) script.erase("optimizer");
-  if (is_muon) script.erase("groups");
-  if (is_muon && stage == 3) zero["reduce_scatter"] = false;
-  if (stage >= 2 &&
-      (config.contains("prescale_gradients") || config.contains("gradient_predivide_factor")))
-    zero["reduce_scatter"] = false;
-  if (config.contains("scheduler")) script.erase("scheduler");
-  if (config.contains("fp16")) config.erase("bf16");
-  if (config.contains("fp16") || config.contains("bf16")) config.erase("torch_autocast");
-  if (!config.contains("fp16")) script.erase("faults");
-  if (stage >= 2) loop.erase("no_sync");
-  if (stage == 0 || !config.contains("fp16")) loop.erase("own_loss_scale");
-  if (stage == 0 && loop.value("between_micro_batches", "") == "inspect")
-    loop.erase("between_micro_batches");
-  if (stage == 0 && loop.value("backward", "") == "bare") loop.erase("backward");
-  if (stage < 3) script["model"].erase("sharded_init");
-  config["zero_optimization"] = zero;
-  script.update(Json{{"config", config}, {"loop", loop}});
-}
-
-void fit_operations_to_deepspeed(Json& script) {
-  const Json config = script["config"];
-  const int stage = stage_of(script);
-  const std::string optimizer =
-      config.value(Pointer("/optimizer/type"), script.value(Pointer("/optimizer/type"), ""));
-  const bool is_adam =
-      optimizer.starts_with("Adam") && !script.contains(Pointer("/optimizer/params/amsgrad"));
-  const bool is_offloaded = config.contains(Pointer("/zero_optimization/offload_optimizer")) ||
-                            config.contains(Pointer("/zero_optimization/offload_param"));
-  const bool has_movable_state =
-      is_adam && !is_offloaded && (stage < 3 || config.contains("optimizer"));
-  for (const auto& [name, is_offered] : {std::pair("edit", stage == 3),
-                                         {"empty_partition_cache", stage == 3},
-                                         {"export", stage > 0},
-                                         {"universal_restart", stage > 0 && is_adam},
-                                         {"offload_states", stage > 0 && has_movable_state}}) {
-    if (!is_offered) erase_operations(script, name);
-  }
-}
-
-// FSDP2 refuses scalars, and needs all ranks to use the same parameters of a unit.
-void fit_layers_to_fsdp2(Json& parent) {
-  for (Json& layer : parent["layers"]) {
-    layer.erase("leaf");
-    if (layer.contains(Pointer("/when/ranks"))) layer.erase("when");
-    if (layer.contains("layers")) fit_layers_to_fsdp2(layer);
-    if (!layer.contains("params")) continue;
-    for (Json& shape : layer["params"]) {
-      if (shape.empty()) shape.push_back(1);
-    }
-  }
-}
-
-Json fitted(Json script) {
-  if (script["framework"] == "fsdp2") {
-    fit_layers_to_fsdp2(script["model"]);
-  } else {
-    fit_to_deepspeed(script);
-    fit_operations_to_deepspeed(script);
-  }
-  if (!script.contains("optimizer") && !script["config"].contains("optimizer"))
-    script["optimizer"] = pytorch_optimizer();
-  return script;
-}
-
 // Each part suits the number of ranks and the stage, but they need not suit one another yet.
 Json loose_script(const std::string& framework, int dp, int stage) {
   Draft draft{.dp = dp, .is_short = dp > 16, .for_deepspeed = true};
   draft.features.quantized_weights = draft.features.quantized_gradients = false;
-  if (stage < 3) draft.features.leaves = false;
+  // Within a leaf, ranks may use different layers. Stage 0 allows that anywhere.
+  if (stage == 1 || stage == 2) draft.features.leaves = false;
   if (draft.features.hpz && stage == 3) draft.hpz = draw_hpz(dp);
   Json script{{"format", 1}, {"framework", framework}, {"dp", dp}};
-  const Json model = script_model(draft);
+  const Json model = script_model(draft, /*has_experts=*/stage < 3 && one_in(10));
   script["config"] = draw_config(draft);
   script["config"].erase("train_micro_batch_size_per_gpu");
   perhaps(script["config"], "gradient_clipping", 3, 1.0);
@@ -270,7 +245,17 @@ Json loose_script(const std::string& framework, int dp, int stage) {
   script["model"] = model;
   framework == "fsdp2" ? add_fsdp2(draft, script) : add_deepspeed(draft, stage, script);
   script["operations"] = script_operations(framework == "deepspeed");
+  if (dp <= 4) perhaps(script, "resume_dp", 8, between(1, 4));
   return script;
+}
+
+// With what one part needs of another.
+Json completed(Json script) {
+  Json& layers = script["model"]["layers"];
+  if (script["operations"][0].contains("add_lora") && layers[0]["name"] != "body")
+    layers.insert(layers.begin(), Json{{"name", "body"}, {"module", "Linear"}});
+  if (!script.contains("optimizer")) script["optimizer"] = pytorch_optimizer();
+  return fitted(std::move(script));
 }
 
 // The parts that one script case may take from another.
@@ -288,7 +273,7 @@ void add_parts(const Json& script, std::vector<Pointer>& parts) {
 Json draw_script(const std::string& framework) {
   // Stand-ins take the place of most of the ranks.
   const int dp = one_in(200) ? one_of({65, 256, 2048}) : one_of({1, 2, 2, 2, 2, 2, 3, 3, 4, 4});
-  return fitted(loose_script(framework, dp, framework == "fsdp2" ? 3 : one_of({0, 1, 2, 3, 3})));
+  return completed(loose_script(framework, dp, framework == "fsdp2" ? 3 : one_of({0, 1, 2, 3, 3})));
 }
 
 Json draw_mutation(Json script) {
@@ -307,7 +292,7 @@ Json draw_mutation(Json script) {
       script[part.parent_pointer()].erase(part.back());
     }
   }
-  return fitted(std::move(script));
+  return completed(std::move(script));
 }
 
 }  // namespace shardsim::fuzz

@@ -6,6 +6,7 @@
 #include "property_tests/shrinker.h"
 #include "scenarios/deepspeed_writer.h"
 #include "support/random.h"
+#include "support/text.h"
 
 namespace shardsim::fuzz {
 namespace {
@@ -39,6 +40,30 @@ void hold_to(const scenarios::TrainingConfig& training, Draft& draft) {
   draft.survives_overflows = !scale.dynamic || scale.initial > 4 * scale.minimum;
 }
 
+Json draw_buffers() {
+  Json buffers = Json::array();
+  for (int64_t i = between(1, 3); i > 0; --i) {
+    buffers.push_back({{"name", concat("buffer", i)},
+                       {"shape", one_of({Shape{}, Shape{0}, Shape{2, 3}, Shape{between(1, 40)}})},
+                       {"dtype", one_of({"fp32", "bf16", "fp64", "int64", "bool"})}});
+  }
+  return buffers;
+}
+
+// What only our own engine runs.
+void draw_engine_paths(const Draft& draft, Json& scenario) {
+  if (one_in(4)) scenario["model"]["buffers"] = draw_buffers();
+  const bool accumulates = scenario["config"].contains("gradient_accumulation_steps");
+  for (int64_t left = one_in(accumulates ? 2 : 10) ? between(1, 2) : 0; left > 0; --left)
+    scenario["after_micro_batch"].push_back(one_of({"evaluate", "gather", "read_masters"}));
+  // Each piece is a collective or a read of its own, so some sizes are crossed only a few times.
+  const int64_t size =
+      draft.sizes.empty() ? 1 : std::max<int64_t>(std::ranges::max(draft.sizes), 1);
+  if (draft.is_short || !one_in(3)) return;
+  scenario["limits"] = {{"broadcast_bytes", one_of({size, 2 * size, 4 * size}) + between(0, 1)},
+                        {"chunk_bytes", 4 * (between(1, 3) + size / 64)}};
+}
+
 Json draw_scenario(const CaseConstraints& constraints) {
   const bool for_deepspeed = constraints.for_deepspeed;
   Draft draft{.dp = for_deepspeed ? draw_few_ranks() : draw_dp(), .for_deepspeed = for_deepspeed};
@@ -65,6 +90,7 @@ Json draw_scenario(const CaseConstraints& constraints) {
   scenario["model"] = model;
   if (draft.is_language_model) scenario["data"] = {{"sequence_length", between(2, 4)}};
   draw_program(draft, scenario);
+  if (!for_deepspeed) draw_engine_paths(draft, scenario);
   return scenario;
 }
 

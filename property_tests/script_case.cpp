@@ -53,6 +53,9 @@ void add_layers(const Json& parent, int64_t persistent_numel, FeatureSet& featur
 void add_config(const Json& config, FeatureSet& features) {
   const auto has = [&](const char* place) { return config.contains(Json::json_pointer(place)); };
   Json zero = section_of(config, "zero_optimization");
+  const auto is_on_nvme = [&](const char* key) {
+    return section_of(zero, key).value("device", "") == "nvme";
+  };
   if (const int stage = zero.value("stage", 0); stage < 3 && has("/zero_optimization"))
     features.insert(concat("stage ", stage));
   for (const auto& [name, holds] :
@@ -67,6 +70,10 @@ void add_config(const Json& config, FeatureSet& features) {
         {"a type for gradients", has("/communication_data_type") || has("/data_types")},
         {"prescale_gradients", has("/prescale_gradients")},
         {"gradient_predivide_factor", has("/gradient_predivide_factor")},
+        {"NVMe", is_on_nvme("offload_optimizer") || is_on_nvme("offload_param")},
+        {"partial offload", has("/zero_optimization/offload_optimizer/ratio")},
+        {"masters in 16 bits", has("/bf16/bf16_master_weights_and_grads")},
+        {"immediate_grad_update", has("/bf16/immediate_grad_update")},
         {"a schedule", has("/scheduler")}}) {
     if (holds) features.insert(name);
   }
@@ -117,7 +124,7 @@ FeatureSet features_of_script_case(const Json& script) {
     if (!type.empty() && type != "SGD")
       features.insert(owner == &config ? "DeepSpeed's " + type : type);
   }
-  for (const char* key : {"groups", "scheduler", "second_model", "faults"}) {
+  for (const char* key : {"groups", "scheduler", "second_model", "faults", "resume_dp"}) {
     if (script.contains(key)) features.insert(key);
   }
   for (const char* key : {"sharded_init", "recompute", "reentrant", "returns"}) {

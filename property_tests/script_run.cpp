@@ -32,20 +32,34 @@ std::string script_of(const nlohmann::ordered_json& script_case, const formats::
   return written.at("script");
 }
 
-harness::Report run_written_script(const std::string& source, int dp,
+harness::Report run_written_script(const std::string& source,
+                                   const nlohmann::ordered_json& script_case,
                                    const RankSelection& selection, int jobs,
                                    harness::python::ForkServer& server) {
+  const int dp = script_case.at("dp");
   const TemporaryFolder folder;
   harness::python::Launch launch = plain_launch(folder.write("job.py", source), dp, folder);
   launch.jobs = jobs;
   launch.working_folder = folder.path();
   launch.selection = selection;
+  if (script_case.contains("resume_dp")) {
+    launch.resume_at = 0;
+    launch.resumes_after_its_end = true;
+    launch.resume_dp = script_case["resume_dp"];
+  }
   if (dp > most_real_ranks && selection.kind == RankSelection().kind)
     launch.selection.kind = RankSelection::Kind::edges;
-  harness::Report report = run_script(server, launch);
-  report.scenario.clear();
-  report.script.value().logs.clear();
-  return report;
+  try {
+    harness::Report report = run_script(server, launch);
+    report.scenario.clear();
+    report.script.value().logs.clear();
+    return report;
+  } catch (const formats::InputError& refusal) {
+    harness::Report report{.dp = dp, .target = server.describe()};
+    report.is_config_refused = true;
+    report.results.undecided = std::string(refusal.what()).substr(launch.script.size() + 2);
+    return report;
+  }
 }
 
 harness::Report run_for_errors(const std::string& file, const std::vector<std::string>& arguments,

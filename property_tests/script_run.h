@@ -10,8 +10,9 @@ namespace shardsim::fuzz {
 std::string script_of(const nlohmann::ordered_json& script_case, const formats::Location& where,
                       harness::python::ForkServer& server);
 
-// Such a source, in a folder of its own. Throws InputError if its configuration is refused.
-harness::Report run_written_script(const std::string& source, int dp,
+// Such a source, in a folder of its own.
+harness::Report run_written_script(const std::string& source,
+                                   const nlohmann::ordered_json& script_case,
                                    const harness::python::RankSelection& selection, int jobs,
                                    harness::python::ForkServer& server);
 

@@ -70,16 +70,10 @@ Trial judge_runs(const std::function<Report(int jobs)>& run, bool twice) {
 Trial judge_script_case(const nlohmann::ordered_json& document, bool twice,
                         harness::python::ForkServer& server) {
   const std::string script = script_of(document, {"the case"}, server);
-  try {
-    Trial trial = judge_runs(
-        [&](int jobs) { return run_written_script(script, document.at("dp"), {}, jobs, server); },
-        twice);
-    if (trial.verdict == Verdict::fail) trial.script = script;
-    return trial;
-  } catch (const formats::InputError& refusal) {  // Of the configuration, after the script's path.
-    const std::string message = refusal.what();
-    return {.message = message.substr(message.find(": ") + 2)};
-  }
+  Trial trial = judge_runs(
+      [&](int jobs) { return run_written_script(script, document, {}, jobs, server); }, twice);
+  if (trial.verdict == Verdict::fail) trial.script = script;
+  return trial;
 }
 
 }  // namespace

@@ -8,9 +8,13 @@
 #include "scenarios/conventions.h"
 #include "scenarios/dataset.h"
 #include "scenarios/models/batch.h"
+#include "scenarios/models/buffer_spec.h"
 #include "scenarios/models/model_spec.h"
 
 namespace shardsim::scenarios {
+
+// What an engine allows inside a step.
+enum class MidStepCall { evaluate, gather, read_masters };
 
 // A training job as it stands at one point of a scenario's program.
 struct Job {
@@ -22,6 +26,8 @@ struct Job {
   bool sharded_init = false;
   bool recompute = false;
   Dataset data;
+  std::vector<models::BufferSpec> buffers;
+  std::vector<MidStepCall> after_micro_batch;
 
   std::string device = "cpu";     // As LibTorch names it. The reference computes there too.
   bool sums_on_the_wire = false;  // As NCCL does: in any order, and each sum rounded to its type.

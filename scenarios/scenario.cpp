@@ -95,6 +95,26 @@ void parse_model(const Value& model, DType dtype, Job& job) {
   job.model = models::parse_model(model, dtype);
   if (const Value* sharded = model.find("sharded_init")) job.sharded_init = sharded->boolean();
   if (const Value* recompute = model.find("recompute")) job.recompute = recompute->boolean();
+  if (const Value* buffers = model.find("buffers")) job.buffers = models::parse_buffers(*buffers);
+}
+
+std::vector<MidStepCall> parse_mid_step_calls(const Value& list) {
+  std::vector<MidStepCall> calls;
+  for (const Value& item : list.items())
+    calls.push_back(static_cast<MidStepCall>(item.one_of({"evaluate", "gather", "read_masters"})));
+  return calls;
+}
+
+SizeLimits parse_limits(const Value& given) {
+  given.allow_only({"broadcast_bytes", "chunk_bytes"});
+  SizeLimits limits;
+  if (const Value* size = given.find("broadcast_bytes"))
+    limits.broadcast_bytes = size->integer(1, limits.broadcast_bytes);
+  if (const Value* size = given.find("chunk_bytes")) {
+    limits.chunk_bytes = size->integer(4, limits.chunk_bytes);
+    if (limits.chunk_bytes % 4 != 0) size->fail_expecting("a multiple of 4");
+  }
+  return limits;
 }
 
 Dataset parse_data(const Value* data, const Job& job) {
@@ -151,7 +171,7 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
   }
   document.allow_only({"format", "about", "seed", "topology", "config", "config_from", "auto",
                        "model", "data", "program", "faults", "expect", "deepspeed", "hazard",
-                       "$schema"});
+                       "after_micro_batch", "limits", "$schema"});
   document.at("format");
 
   Scenario scenario{.file = document.location().file};
@@ -174,6 +194,10 @@ Scenario parse_scenario(const Value& document, const Overrides& overrides) {
 
   parse_model(document.at("model"), scenario.dtype, scenario.job);
   fit_named_ranks(overrides, scenario);
+  if (const Value* calls = document.find("after_micro_batch"))
+    scenario.job.after_micro_batch = parse_mid_step_calls(*calls);
+  if (const Value* limits = document.find("limits"))
+    scenario.job.config.limits = parse_limits(*limits);
   scenario.job.data = parse_data(document.find("data"), scenario.job);
   scenario.program =
       parse_program(document.at("program"), scenario.job,

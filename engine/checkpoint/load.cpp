@@ -62,7 +62,8 @@ class Staging {
     // One at a time: a small job may need more files than it can have open.
     for (const auto& [rank, pieces] : reads) {
       const ShardFile file(storage, folder / shard_file_name(manifest.generation, rank),
-                           nth_checksum(manifest.header_checksums, rank));
+                           nth_checksum(manifest.header_checksums, rank),
+                           context_.config.limits.chunk_bytes);
       for (const auto& [name, offset, into] : pieces) {
         file.read(name, offset, into, context_.device);
       }

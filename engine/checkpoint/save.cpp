@@ -80,8 +80,8 @@ void save_checkpoint(const Context& context, Storage& storage, const fs::path& f
   std::string checksum;
   try {
     succeed_together(context, [&] {
-      checksum =
-          write_shard_file(storage, own_file, own_tensors(live, context.rank()), context.device);
+      checksum = write_shard_file(storage, own_file, own_tensors(live, context.rank()),
+                                  context.config.limits.chunk_bytes, context.device);
     });
   } catch (const CheckpointError&) {
     try_to_remove(storage, own_file);

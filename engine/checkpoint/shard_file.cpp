@@ -7,14 +7,9 @@
 #include "support/text.h"
 
 namespace shardsim::engine {
-namespace {
-
-constexpr int64_t chunk_bytes = int64_t{64} << 10;
-
-}  // namespace
 
 std::string write_shard_file(Storage& storage, const std::filesystem::path& path,
-                             std::vector<FlatTensor> tensors, Device* device) {
+                             std::vector<FlatTensor> tensors, int64_t chunk_bytes, Device* device) {
   // The widest first, so that every tensor is aligned for programs that map the file.
   std::ranges::stable_sort(tensors, std::greater(), [](const FlatTensor& tensor) {
     return element_bytes(tensor.values.dtype);
@@ -40,8 +35,9 @@ std::string write_shard_file(Storage& storage, const std::filesystem::path& path
   return checksum_of(header);
 }
 
-ShardFile::ShardFile(Storage& storage, std::filesystem::path path, std::string_view header_checksum)
-    : path_(std::move(path)), file_(storage.open(path_)) {
+ShardFile::ShardFile(Storage& storage, std::filesystem::path path, std::string_view header_checksum,
+                     int64_t chunk_bytes)
+    : path_(std::move(path)), file_(storage.open(path_)), chunk_bytes_(chunk_bytes) {
   const int64_t size_bytes = file_->size_bytes();
   const std::string header =
       formats::read_header(path_, size_bytes, [&](int64_t offset, std::span<char> into) {
@@ -68,9 +64,9 @@ void ShardFile::read(const std::string& name, int64_t offset, Elements into, Dev
   }
   const formats::StoredTensor& tensor = found->second;
   std::vector<std::byte> chunk;
-  for (int64_t index = at / chunk_bytes; !rest.empty(); ++index) {
-    const int64_t begin = index * chunk_bytes;
-    chunk.resize(std::min(chunk_bytes, tensor.size_bytes - begin));
+  for (int64_t index = at / chunk_bytes_; !rest.empty(); ++index) {
+    const int64_t begin = index * chunk_bytes_;
+    chunk.resize(std::min(chunk_bytes_, tensor.size_bytes - begin));
     file_->read(tensor.offset_bytes + begin, chunk);
     if (checksum_of(chunk) != nth_checksum(checksums_.at(name), index)) {
       throw StorageError(path_,

@@ -19,13 +19,14 @@ struct FlatTensor {
 
 // Durably. Returns the checksum of the header, which holds the others.
 std::string write_shard_file(Storage& storage, const std::filesystem::path& path,
-                             std::vector<FlatTensor> tensors, Device* device = nullptr);
+                             std::vector<FlatTensor> tensors, int64_t chunk_bytes, Device* device);
 
 // Throws StorageError or InputError.
 class ShardFile {
  public:
   // Verifies the header and the file's size.
-  ShardFile(Storage& storage, std::filesystem::path path, std::string_view header_checksum);
+  ShardFile(Storage& storage, std::filesystem::path path, std::string_view header_checksum,
+            int64_t chunk_bytes);
 
   // Fills `into` from element `offset` on, of a tensor that must have its type.
   void read(const std::string& name, int64_t offset, Elements into, Device* device = nullptr) const;
@@ -33,6 +34,7 @@ class ShardFile {
  private:
   std::filesystem::path path_;
   std::unique_ptr<ReadableFile> file_;
+  int64_t chunk_bytes_;
   std::map<std::string, formats::StoredTensor> tensors_;
   formats::Metadata checksums_;
 };

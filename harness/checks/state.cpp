@@ -66,6 +66,21 @@ void compare_optimizer_state(size_t parameter, std::string_view adjective,
                         expected.second_moment);
 }
 
+void check_buffers(const Job& job, const State& state, std::string_view what,
+                   const std::function<models::BufferBytes(int rank)>& expected_of,
+                   Results& results) {
+  if (state.buffers.empty()) return;
+  results.count(job.dp() * std::ssize(job.buffers));
+  std::vector<int> wrong =
+      ranks_where(job, [&](int rank) { return state.buffers[rank] != expected_of(rank); });
+  if (wrong.empty()) return;
+  const models::BufferBytes& found = state.buffers[wrong[0]];
+  const models::BufferBytes expected = expected_of(wrong[0]);
+  const std::string& name =
+      job.buffers[std::ranges::mismatch(found, expected).in1 - found.begin()].name;
+  results.add(std::move(wrong), name, concat("a module's buffer is not ", what));
+}
+
 void check_same_state(const Job& job, const State& expected, const Observation& observed,
                       std::string_view adjective, Results& results) {
   results.count(std::ssize(expected.weights));
@@ -79,6 +94,10 @@ void check_same_state(const Job& job, const State& expected, const Observation& 
   }
   wrong.report(results);
   check_position(job, observed, expected.progress, expected.cursor, results);
+  // On more ranks, the saved ones are dealt out in turn.
+  check_buffers(
+      job, observed.state, concat("the ", adjective, " one"),
+      [&](int rank) { return expected.buffers[rank % expected.buffers.size()]; }, results);
   if (observed.state.structure != expected.structure) {
     results.add(all_ranks(job), "",
                 concat("the model's structure is ", observed.state.structure, "\nexpected ",

@@ -22,4 +22,9 @@ void compare_optimizer_state(size_t parameter, std::string_view adjective,
 void check_same_state(const Job& job, const State& expected, const Observation& observed,
                       std::string_view adjective, Results& results);
 
+// `what` ends the sentence "a module's buffer is not".
+void check_buffers(const Job& job, const State& state, std::string_view what,
+                   const std::function<models::BufferBytes(int rank)>& expected_of,
+                   Results& results);
+
 }  // namespace shardsim::harness

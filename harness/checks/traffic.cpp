@@ -200,7 +200,8 @@ class TrafficCheck final : public Check {
   void judge(const CheckInput& input, Results& results) override {
     const Observation& observed = input.observed;
     for (const StepTraffic& step : observed.reported_traffic) take(step, input.job, results);
-    if (input.is(Activity::step) && !input.job.conventions.own_operators && observed.journals)
+    const bool is_plain_step = input.is(Activity::step) && input.job.after_micro_batch.empty();
+    if (is_plain_step && !input.job.conventions.own_operators && observed.journals)
       take(traffic_of_engine(input.job, observed, last_order_), input.job, results);
     if (input.is(Activity::end) && input.expected.is_last && results.findings.empty())
       results.findings = std::exchange(first_excess_, {});

@@ -9,6 +9,10 @@
 
 namespace shardsim::harness {
 
+uint64_t checksum_of(std::span<const float> values) {
+  return XXH3_64bits(values.data(), values.size_bytes());
+}
+
 template <typename Range>
 void Digest::mix(const Range& values) {
   hash_ = XXH3_64bits_withSeed(values.data(), std::span(values).size_bytes(), hash_);

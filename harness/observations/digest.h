@@ -7,6 +7,8 @@
 
 namespace shardsim::harness {
 
+uint64_t checksum_of(std::span<const float> values);
+
 // A fingerprint of a run's values: losses, norms, gradients, weights and optimizer state.
 class Digest {
  public:

@@ -51,7 +51,8 @@ struct State {
   models::Weights weights;  // The masters, where there are any.
   std::vector<OptimizerState> optimizer;
   std::vector<std::optional<Declaration>> declared;
-  std::set<std::string> surplus;  // Parameters that the job should not have.
+  std::set<std::string> surplus;             // Parameters that the job should not have.
+  std::vector<models::BufferBytes> buffers;  // By rank. Empty if the job has none.
 
   Progress progress;  // Rank 0's.
   uint64_t cursor = 0;
@@ -148,18 +149,27 @@ struct NormTerm {
   DType dtype = DType::f32;
 };
 
+// A whole parameter, as a rank has read it inside a step.
+struct WholeRead {
+  int parameter = 0;
+  bool is_master = false;
+  uint64_t checksum = 0;  // Of its values in fp32.
+};
+
 struct RankObservation {
   std::vector<double> losses;        // Of its micro-batches.
   std::vector<Gradients> gradients;  // Of the same, before their reduction. See Conventions.
   std::vector<NormTerm> norm_terms;  // Only beside stand-ins.
   StepSummary summary;
   std::vector<Request> requests;
+  std::vector<WholeRead> reads;
   std::vector<Started> trace;  // Only if it was asked for.
   CachePeak cache_peak;
   std::bitset<32> events;  // By Event.
   // Afterwards.
   Progress progress;
   sim::MemoryUsage memory;
+  models::BufferBytes buffers;
 
   // Of a script.
   int64_t saved_files = 0;

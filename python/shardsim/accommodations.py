@@ -53,6 +53,16 @@ def before_imports(scratch: str) -> None:
     )
     tempfile.tempdir = scratch
     around_import("deepspeed", without_triton)
+    around_import("filelock", without_audit_hook)
+
+
+def without_audit_hook(execute: Function, module: object) -> None:
+    """It only guards forks, and Python would call it for each `id` and each look at a frame."""
+    add, sys.addaudithook = sys.addaudithook, lambda hook: None
+    try:
+        execute(module)
+    finally:
+        sys.addaudithook = add
 
 
 def without_triton(execute: Function, module: object) -> None:
@@ -110,7 +120,7 @@ def for_script(observer: "Observer", seed: int, speaks_of_gpus: bool, note: Note
     note("the generators of Python, NumPy and PyTorch start from the seed and the rank")
     own_seed = (seed * link.ranks + link.rank) % 2**32
     random.seed(own_seed)
-    torch.manual_seed(own_seed)
+    torch.default_generator.manual_seed(own_seed)
     when_imported("numpy", lambda numpy: numpy.random.seed(own_seed))
     # Workers' sockets go where they are sure to be removed, and the script's files where they stay.
     settings: Any = multiprocessing.current_process()

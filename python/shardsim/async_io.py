@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from shardsim import failures
 from shardsim.memory import Region, bytes_of
 from shardsim.operator_stand_in import StandIn
 
@@ -52,6 +53,9 @@ class Handle:
 
     def wait(self) -> int:
         """Returns how many transfers it has completed."""
+        if not self.pending:
+            reason = "AsyncIO's wait aborts the process, since no transfer is pending"
+            raise failures.as_the_real_one(AssertionError(reason))
         pending, self.pending = self.pending, []
         return sum(transfer() for transfer in pending)
 

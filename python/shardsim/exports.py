@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from shardsim import failures
-from shardsim.differences import Difference
+from shardsim.differences import Difference, narrowest
 from shardsim.patching import Function, around, when_imported
 
 if TYPE_CHECKING:
@@ -107,6 +107,17 @@ class Exports:
     def add(self, saved: object) -> None:
         if self.open is not None and isinstance(saved, Mapping):
             self.open.tensors |= {key: it for key, it in saved.items() if isinstance(it, Tensor)}
+
+
+def unrestored(saved: dict[str, Entry], now: dict[str, Entry]) -> Iterator[Difference]:
+    """After any load, the model is the saved one, in the narrower of the types of the two."""
+    for key in (it for it in saved if it in now):
+        dtypes = [it for it in (saved[key].dtype, now[key].dtype) if it]
+        dtype = narrowest(dtypes) if dtypes else now[key].value.dtype
+        found, due = (it[key].value.to(dtype) for it in (now, saved))
+        what = "the load did not restore what was saved"
+        if difference := Difference.between(found, due, what, parameter=now[key].name):
+            yield difference
 
 
 def _differences(export: Export) -> Iterator[Difference]:

@@ -200,7 +200,8 @@ class Observer:
         found = (
             [("", "loss scale", hash(float.fromhex(progress["loss_scale"])))] if progress else []
         )
-        for shard in model.shards():
+        # A rank need not keep any state for a shard without elements.
+        for shard in (it for it in model.shards() if len(it.weight)):
             found += [
                 (shard.name, key.replace("_", " "), checksum(it))
                 for key, it in shard.parts().items()

@@ -15,6 +15,7 @@ class OwnGradients:
     def __init__(self, observer: "Observer") -> None:
         self.observer = observer
         self.micro_batch = 0  # A script's backward passes are numbered through its whole run.
+        self.shown: set[str] = set()  # Under that number.
         self.watched: set[str] = set()
         self.of_this_pass: dict[str, Tensor] = {}
         # The parameters' `grad` as the framework left it: checksums, and copies where the script
@@ -39,6 +40,10 @@ class OwnGradients:
             own = gradient.detach().to_dense()
             if observer.is_script:
                 self.of_this_pass[name] = own + self.of_this_pass.get(name, 0)
+                # Reentrant checkpoints have it reduced, and so rounded, once for each.
+                if name in self.shown:
+                    self._next_micro_batch()
+                self.shown.add(name)
             share = observer.owners[name].gradient_share(observer.parameters[name])
             message = {"do": "gradient", "name": name, "micro_batch": self.micro_batch}
             observer.link.tell(message, bytes_of(asked := own.float() * share))
@@ -69,7 +74,7 @@ class OwnGradients:
             reason = f"the script did not zero the gradient of {kept[0]} after a step"
             self.observer.tell("unchecked", name="gradients", reason=reason)
             self.observer.tell("edited_gradients", names=kept, is_last=False)
-        self.micro_batch += 1
+        self._next_micro_batch()
         self.mark(is_reduced=True)
         return own
 
@@ -105,6 +110,10 @@ class OwnGradients:
         """Whether the script has left this rank's shards of them alone since its backward pass."""
         kept = [it for it in names if it in self.reduced]
         return all(checksum(self._grad(it)) == checksum(self.reduced[it]) for it in kept)
+
+    def _next_micro_batch(self) -> None:
+        self.micro_batch += 1
+        self.shown = set()
 
     def _grad(self, name: str) -> Any:
         grad = self.observer.parameters[name].grad

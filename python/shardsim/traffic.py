@@ -147,5 +147,6 @@ class Traffic:
             "gathers_in_passes": model.gathers,
             "quantizes_weights": model.quantizes_weights(),
             "forward_passes": max(self.forward[id(model)], self.backward[id(model)]),
-            "backward_passes": self.backward[id(model)],
+            # A step may do the reduction itself.
+            "backward_passes": max(self.backward[id(model)], 0 if model.gathers else 1),
         }

@@ -89,6 +89,7 @@ void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor
   for (const std::string& name : model.module->named_children().keys()) {
     model.module->unregister_module(name);
   }
+  if (model.buffers) model.module->register_module(buffers_module, model.buffers);
   model.parameters = std::move(parameters);
   const std::vector<ParameterSpec>& declared = parameters_of(spec);
   ModuleTree tree(model.module);

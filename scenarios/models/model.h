@@ -22,7 +22,10 @@ struct Model {
   at::Device device = at::kCPU;
   // Small models on the CPU otherwise run on fused operators, which round differently.
   bool stock_operators = false;
+  std::shared_ptr<torch::nn::Module> buffers;  // The child that holds them, if there are any.
 };
+
+inline constexpr const char* buffers_module = "(buffers)";
 
 // Without weights, every value is NaN.
 Model build_model(const ModelSpec& spec, const Weights* weights, at::Device device = at::kCPU);

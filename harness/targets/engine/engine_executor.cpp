@@ -33,6 +33,9 @@ class EngineExecutor final : public Executor {
     if (activity == Activity::evaluation) return observed;
     observed.state.progress = observed.ranks[0].progress;
     observed.state.cursor = job_.cursor;
+    for (RankObservation& own : observed.ranks) {
+      if (!job_.buffers.empty()) observed.state.buffers.push_back(std::move(own.buffers));
+    }
     observed.state.structure = models::structure_of(job_.model);
     return observed;
   }

@@ -1,17 +1,24 @@
 #include "harness/targets/engine/rank.h"
 
+#include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 
 #include <optional>
 
 #include "engine/platform/staged_communicator.h"
+#include "engine/tensor_elements.h"
+#include "harness/observations/digest.h"
 #include "harness/observations/recorder.h"
 #include "harness/targets/engine/on_device.h"
 #include "harness/targets/engine/tracer.h"
+#include "kernels/kernels.h"
+#include "scenarios/models/buffers.h"
 #include "scenarios/models/surgery.h"
 #include "sim/faults/faulty_platform.h"
 
 namespace shardsim::harness {
+
+using scenarios::MidStepCall;
 
 struct Rank::State {
   // From the pool's platform up to the engine's.
@@ -33,8 +40,11 @@ struct Rank::State {
     models::compute_on_this_thread_only();
     model = job.sharded_init ? models::empty_model(job.device)
                              : models::build_model(job.model, weights, job.device);
+    const int rank = platform.communicator.rank();
+    if (!job.sharded_init) models::add_buffers(model, job.buffers, rank);
     engine.emplace(model.module, job.config, platform);
     if (job.sharded_init) {
+      models::add_buffers(model, job.buffers, rank);
       models::grow_model(model, job.model, weights, [&] { engine->synchronise(); });
     }
   }
@@ -45,11 +55,42 @@ struct Rank::State {
     return loss;
   }
 
+  // A read takes every other parameter, so that some of those that are cached stay so.
+  void call_inside_step(MidStepCall call, const Job& job, int micro_batch, int rank,
+                        RankObservation& own) {
+    if (call == MidStepCall::evaluate) {
+      const models::Batch batch = job.evaluation_batch(micro_batch, rank);
+      return engine->evaluate([&] { models::loss_of(job.model, model, batch, job.recompute); });
+    }
+    for (int p = static_cast<int>((job.step + micro_batch) % 2); p < std::ssize(model.parameters);
+         p += 2) {
+      const bool is_master = call == MidStepCall::read_masters;
+      const at::Tensor whole =
+          is_master ? engine->master_weights(model.parameters[p]) : copy_of(model.parameters[p]);
+      const at::Tensor values = whole.cpu().to(at::kFloat);
+      own.reads.push_back(
+          {p, is_master, checksum_of(std::span(values.const_data_ptr<float>(), values.numel()))});
+    }
+  }
+
+  // Through its address, since the checks take an operator's use for that of a pass.
+  at::Tensor copy_of(const at::Tensor& parameter) {
+    const at::Tensor copy = at::empty(parameter.sizes(), parameter.options());
+    const kernels::Kernels& kernels =
+        options.device != nullptr ? options.device->kernels() : kernels::cpu();
+    engine->with_gathered({parameter},
+                          [&] { kernels.copy({{{elements_of(parameter), elements_of(copy)}}}); });
+    return copy;
+  }
+
   void train(const Job& job, int rank, RankObservation& own) {
     for (int i = 0; i < job.config.accumulation_steps; ++i) {
       const models::Batch batch = job.batch(i, rank);
       own.losses.push_back(engine->forward_backward([&] { return loss_of(job, batch); }));
+      for (const MidStepCall call : job.after_micro_batch)
+        call_inside_step(call, job, i, rank, own);
     }
+    models::write_buffers(model, updated_buffers(job.buffers, read_buffers(model), rank, job.step));
     const StepResult result = engine->step();
     own.summary = {result.loss, result.gradient_norm, result.skipped, result.learning_rate,
                    result.loss_scale};
@@ -136,6 +177,7 @@ void Rank::carry_out(const Command& command, const Job& job, const CommandData& 
   noting_errors(own, [&] { state_->carry_out(command, job, data, platform, trigger, own); });
   own.finished = true;
   if (state_->engine) own.progress = state_->engine->progress();
+  own.buffers = read_buffers(state_->model);
 }
 
 const sim::MemoryUsage& Rank::usage() const {

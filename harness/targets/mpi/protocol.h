@@ -76,8 +76,8 @@ struct RankResult {
   std::string misuse;                  // Of a buffer.
 
   void serialize(auto& archive) {
-    archive(own.losses, own.summary, own.trace, own.progress, own.memory, own.finished, own.error,
-            fired, stop, misuse);
+    archive(own.losses, own.summary, own.trace, own.progress, own.memory, own.reads, own.buffers,
+            own.finished, own.error, fired, stop, misuse);
   }
 };
 

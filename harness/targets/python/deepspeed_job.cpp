@@ -180,6 +180,11 @@ void require_supported(const Scenario& scenario) {
 }
 
 Json describe_job(const Scenario& scenario, const Job& job) {
+  if (!job.buffers.empty() || !job.after_micro_batch.empty()) {
+    throw Unsupported(
+        "a scenario's buffers and after_micro_batch run only on shardsim's engine; on a framework, "
+        "a script case has both");
+  }
   Json described{{"seed", job.seed},
                  {"dtype", name_of(scenario.dtype)},
                  {"sharded_init", job.sharded_init},

@@ -25,7 +25,9 @@ Restart restart_of(const Launch& launch, PythonJobOptions processes) {
   processes.topology.ranks = launch.resume_dp.value_or(processes.topology.ranks);
   for (const std::string& word : launch.resume_arguments)
     processes.settings["arguments"].push_back(word);
-  return {launch.resume_at.value(), std::move(processes)};
+  return {.at = launch.resume_at.value(),
+          .processes = std::move(processes),
+          .awaits_end = launch.resumes_after_its_end};
 }
 
 // With its restart, if it has one. `real` is null if all ranks are.
@@ -54,7 +56,8 @@ Report run_job(ForkServer& server, const Launch& launch, Json settings, RealRank
   ScriptOptions main{processes, options, launch.faults, launch.logs, {}, name};
   main.progress = progress.on_step;
   if (launch.resume_at) main.restart = restart_of(launch, processes);
-  if (const Json spare = launch.resume_at ? server.isolate() : Json(); !spare.is_null()) {
+  const bool is_killed = launch.resume_at && !launch.resumes_after_its_end;
+  if (const Json spare = is_killed ? server.isolate() : Json(); !spare.is_null()) {
     // First, and with files of its own, so that it and the other two cannot disturb one another.
     ScriptOptions alone{processes, options, {}, launch.logs, {}, name, "undisturbed-"};
     alone.processes.settings.update(Json{{"isolation", spare}, {"is_quiet", true}});

@@ -18,6 +18,8 @@ struct Launch {
   uint64_t seed = 0;
   scenarios::Faults faults;
   std::optional<int64_t> resume_at;  // Kills the job after its first save from this step on.
+  // It is not killed, but ends after its last save, and so has no undisturbed run to be held to.
+  bool resumes_after_its_end = false;
   std::optional<int> resume_dp;
   std::vector<std::string> resume_arguments;  // After the others, once it is started again.
   RankSelection selection;

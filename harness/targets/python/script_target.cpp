@@ -370,7 +370,7 @@ Snapshot ScriptTarget::snapshot() {
 
 bool ScriptTarget::is_restart_due(const Report& report) const {
   return options_.restart && report.results.is_clean() && report.unfired_faults.empty() &&
-         (is_over_ || saves_.last() >= options_.restart->at);
+         (is_over_ || (!options_.restart->awaits_end && saves_.last() >= options_.restart->at));
 }
 
 void ScriptTarget::resume(RunContext& run) {

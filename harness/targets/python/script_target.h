@@ -12,6 +12,7 @@ namespace shardsim::harness::python {
 struct Restart {
   int64_t at = 0;
   PythonJobOptions processes;
+  bool awaits_end = false;  // The job is not killed at that save.
   std::optional<std::vector<Snapshot>> undisturbed;
 };
 

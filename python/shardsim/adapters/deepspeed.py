@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 import re
 import sys
 import traceback
@@ -15,10 +14,12 @@ from torch import nn
 from shardsim import failures
 from shardsim.adapter import Adapter, Sharding
 from shardsim.adapters import deepspeed_messages
+from shardsim.adapters.deepspeed_checkpoints import Checkpoints
 from shardsim.adapters.deepspeed_engines import (
     EngineModel,
     is_sharded,
     local_shard,
+    model_of,
     obstacle_of,
     shape_of,
     shard_ranks_of,
@@ -27,7 +28,7 @@ from shardsim.adapters.deepspeed_replicated import ReplicatedModel
 from shardsim.adapters.deepspeed_sharded import ShardedModel
 from shardsim.adapters.deepspeed_traffic import count_fetches
 from shardsim.adapters.muon import Muon, is_muon
-from shardsim.differences import Difference
+from shardsim.calls import in_backward
 from shardsim.gradient_quantizer import require_fit_of_gradient
 from shardsim.memory import checksum
 from shardsim.patching import Function, around, when_imported
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 READS_CONFIG = re.compile(
     r"deepspeed/runtime/(config|config_utils|lr_schedules)\.py:__init__"
     r"|deepspeed/runtime/engine\.py:(_do_(optimizer_)?sanity_check|_configure_basic_optimizer)"
+    r"|deepspeed/runtime/torch_autocast\.py:_validate_auto_cast_settings"
 )
 
 
@@ -88,17 +90,10 @@ class DeepSpeedAdapter(Adapter):
 
     contents_of = staticmethod(deepspeed_messages.contents_of)
 
-    def __init__(self, observer: "Observer") -> None:
-        super().__init__(observer)
-        # By folder and tag: this rank's checksums, and on rank 0 the model, as they were saved.
-        self.checkpoints: dict[str, tuple[list[tuple[str, str, int]], Any]] = {}
-
     def install(self) -> None:
         when_imported("deepspeed", self._hook_engines)
-        when_imported("deepspeed", self._hook_checkpoints)
+        Checkpoints(self.observer).install()
         when_imported("deepspeed", self._hook_scopes)
-        when_imported("deepspeed", self._hook_exports)
-        when_imported("deepspeed.utils.zero_to_fp32", self._hook_conversion)
         when_imported("accelerate.utils.deepspeed", self._hook_accelerate)
         if self.observer.traffic.is_counting:
             coordinators = "deepspeed.runtime.zero.partitioned_param_coordinator"
@@ -139,10 +134,6 @@ class DeepSpeedAdapter(Adapter):
             return next((it.f_locals[n] for it in near for n in names if n in it.f_locals), None)
 
         return variable("param", "p"), variable("sub_module", "module")
-
-    def _model_of(self, engine: Any) -> EngineModel | None:
-        models = (it for it in self.observer.models if isinstance(it, EngineModel))
-        return next((it for it in models if it.engine is engine), None)
 
     def _hook_accelerate(self, module: Any) -> None:
         @around(module.HfDeepSpeedConfig, "set_stage_and_offload")
@@ -200,13 +191,13 @@ class DeepSpeedAdapter(Adapter):
 
         @around(deepspeed.DeepSpeedEngine, "destroy")
         def destroy(end: Function, engine: Any) -> None:
-            if model := self._model_of(engine):
+            if model := model_of(observer, engine):
                 observer.unfollow(model)
             end(engine)
 
         @around(deepspeed.DeepSpeedEngine, "backward")
         def backward(run: Function, engine: Any, loss: Any, *arguments: Any, **options: Any) -> Any:
-            if (model := self._model_of(engine)) is None:
+            if (model := model_of(observer, engine)) is None:
                 return run(engine, loss, *arguments, **options)
             # Trainer and accelerate divide by the number of micro-batches themselves. A decorator
             # hides the signature, which is (loss, retain_graph, scale_wrt_gas).
@@ -234,16 +225,30 @@ class DeepSpeedAdapter(Adapter):
                 observer.show_loss(loss)
             return run(loss, *arguments, **options)
 
+        # A reduction that is put off takes the gradients away after the last backward pass.
+        def reduce(run: Function, *arguments: Any, **options: Any) -> None:
+            run(*arguments, **options)
+            if observer.calls.asked is None and not in_backward():
+                observer.gradients.mark()
+
+        for name in ("allreduce_gradients", "_flush_coalesced_reduction_zero12"):
+            if hasattr(deepspeed.DeepSpeedEngine, name):
+                around(deepspeed.DeepSpeedEngine, name)(reduce)
+
+        @around(deepspeed.DeepSpeedEngine, "step")
+        def begin_step(run: Function, *arguments: Any, **options: Any) -> None:
+            observer.gradients.notice_changes(is_last=False)
+            run(*arguments, **options)
+
         @around(deepspeed.DeepSpeedEngine, "_take_model_step")
         def step(take: Function, engine: Any, *arguments: Any, **options: Any) -> None:
-            if (model := self._model_of(engine)) is None:
+            if (model := model_of(observer, engine)) is None:
                 observer.tell("phase", name="optimizer")
                 take(engine, *arguments, **options)
                 observer.after_plain_step(list(engine.module.parameters()), {})
                 return
             groups = model.optimizer.param_groups
             model.gradients = {}
-            observer.gradients.notice_changes(is_last=False)
             observer.before_update(model, model.members())
             numbers = {"learning_rate": rates_of(groups)[0], "loss_scale": model.loss_scale()}
             foreseen = model.schedule.foresee(groups) if model.schedule else None
@@ -266,96 +271,6 @@ class DeepSpeedAdapter(Adapter):
             )
             if observer.is_script:
                 model.gradients = {}
-
-    def _hook_checkpoints(self, deepspeed: Any) -> None:
-        observer = self.observer
-
-        @around(deepspeed.DeepSpeedEngine, "save_checkpoint")
-        def save(write: Function, engine: Any, *arguments: Any, **options: Any) -> Any:
-            observer.before_save()
-            bound = inspect.signature(write).bind(engine, *arguments, **options).arguments
-            if (model := self._model_of(engine)) and observer.is_script and observer.observes:
-                tag = bound.get("tag") or f"global_step{engine.global_steps}"
-                place = os.path.realpath(os.path.join(bound["save_dir"], str(tag)))
-                is_whole = not bound.get("exclude_frozen_parameters")
-                self.checkpoints[place] = (
-                    (observer.checksums(model), observer.exports.live(model.module))
-                    if is_whole
-                    else ([], None)
-                )
-            return write(engine, *arguments, **options)
-
-        @around(deepspeed.DeepSpeedEngine, "load_checkpoint")
-        def load(read: Function, engine: Any, *arguments: Any, **options: Any) -> Any:
-            observer.tell("phase", name="load")
-            bound = inspect.signature(read).bind(engine, *arguments, **options).arguments
-            if os.path.exists(os.path.join(bound["load_dir"], str(bound.get("tag") or "latest"))):
-                observer.stand_ins_messages.require_every_rank("a load")
-            path, state = read(engine, *arguments, **options)
-            if (model := self._model_of(engine)) is None or path is None:
-                return path, state
-            parts = ("load_optimizer_states", "load_lr_scheduler_states")
-            is_whole = all(bound.get(it, True) for it in parts) and not bound.get(
-                "load_module_only"
-            )
-            if model.muon:
-                model.muon.after_load()
-            if model.schedule:
-                steps = engine.global_steps - engine.skipped_steps if is_whole else None
-                model.schedule.after_load(model.optimizer.param_groups, steps)
-            if isinstance(model, ShardedModel) and model.can_step() and model.shows_applied():
-                model.read_swapped()
-            observer.reach("load", model, steps=engine.global_steps)
-            saved, _ = self.checkpoints.get(os.path.realpath(os.path.dirname(path)), ([], None))
-            if is_whole and saved:
-                # Another engine of the same model names its parameters otherwise.
-                pairs = zip(saved, now := observer.checksums(model), strict=False)
-                what = "the load did not restore what was saved"
-                lost = [
-                    Difference(f"{what}\nits {new[1]} differs", new[0])
-                    for old, new in pairs
-                    if old[1:] != new[1:]
-                ]
-                observer.compared("resume", len(now), lost[:1])
-            return path, state
-
-    def _hook_exports(self, deepspeed: Any) -> None:
-        exports = self.observer.exports
-
-        def export(run: Function, engine: Any, *arguments: Any, **options: Any) -> Any:
-            bound = inspect.signature(run).bind(engine, *arguments, **options).arguments
-            needs = "unfrozen" if bound.get("exclude_frozen_parameters") else "all"
-            with exports.of("DeepSpeed's 16-bit export", exports.live(engine.module), needs):
-                exports.add(result := run(engine, *arguments, **options))
-            return result
-
-        for name in ("save_16bit_model", "_zero3_consolidated_16bit_state_dict"):
-            around(deepspeed.DeepSpeedEngine, name)(export)
-
-    def _hook_conversion(self, zero_to_fp32: Any) -> None:
-        def convert(run: Function, *arguments: Any, **options: Any) -> Any:
-            self.observer.stand_ins_messages.require_every_rank("zero_to_fp32")
-            bound = inspect.signature(run).bind(*arguments, **options).arguments
-            folder, tag = bound["checkpoint_dir"], bound.get("tag")
-            if tag is None and os.path.isfile(latest := os.path.join(folder, "latest")):
-                with open(latest) as file:
-                    tag = file.read().strip()
-            _, live = self.checkpoints.get(
-                os.path.realpath(os.path.join(folder, str(tag))), ([], None)
-            )
-            needs = "unfrozen" if bound.get("exclude_frozen_parameters") else "all"
-            exports = self.observer.exports
-            with exports.of(
-                "zero_to_fp32", None if bound.get("lazy_mode") else live, needs, has_masters=True
-            ):
-                exports.add(result := run(*arguments, **options))
-            return result
-
-        for name in (
-            "get_fp32_state_dict_from_zero_checkpoint",
-            "convert_zero_checkpoint_to_fp32_state_dict",
-        ):
-            around(zero_to_fp32, name)(convert)
 
     def _hook_scopes(self, deepspeed: Any) -> None:
         """Inside one, a script may change a weight for a while, or compute on one rank alone."""

@@ -254,6 +254,11 @@ class EngineModel(Followed):
             shard.updates = max(it.get("step", 0) for it in states)
 
 
+def model_of(observer: "Observer", engine: Any) -> EngineModel | None:
+    models = (it for it in observer.models if isinstance(it, EngineModel))
+    return next((it for it in models if it.engine is engine), None)
+
+
 def obstacle_of(engine: Any, has_stand_ins: bool) -> str:
     """Why its values cannot be checked. Empty if they can."""
     zero = engine.optimizer

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # Each of its two hops sends codes and scales.
 MESSAGES_OF_QGZ = 4
+ALIGNMENT_BYTES = 16
 
 
 def count_fetches(coordinators: Any, traffic: "Traffic") -> None:
@@ -27,6 +28,7 @@ def count_fetches(coordinators: Any, traffic: "Traffic") -> None:
 def demand_of(engine: Any, parameters: list[Any], ranks: int) -> Demand:
     stage, zero = engine.zero_optimization_stage(), engine._config.zero_config
     has_16_bits = engine.fp16_enabled() or engine.bfloat16_enabled()
+    is_aligned = getattr(zero, "parameter_alignment", False)
 
     def unit_of(parameter: Any) -> Unit:
         # One that is kept in fp32 beside 16-bit ones may be reduced so too.
@@ -36,7 +38,8 @@ def demand_of(engine: Any, parameters: list[Any], ranks: int) -> Demand:
             shard_numel, is_regathered = parameter.ds_tensor.ds_numel, parameter.ds_persist
         else:
             # Each rank's range of a flat buffer has an even length.
-            shard_numel = -(-parameter.numel() // (2 * ranks)) * 2
+            padding = ALIGNMENT_BYTES // parameter.itemsize * is_aligned
+            shard_numel = -(-(parameter.numel() + padding) // (2 * ranks)) * 2
             is_regathered = stage > 0 and parameter.requires_grad
         reduced_as = wire if parameter.requires_grad else None
         return Unit(parameter, shard_numel, parameter.dtype, reduced_as, is_regathered)

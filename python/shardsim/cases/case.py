@@ -8,8 +8,9 @@ from shardsim.protocol import Message
 
 DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 OPTIMIZERS = ("Adagrad", "Adam", "AdamW", "RMSprop", "SGD")
+CHANGES = ("add_lora", "freeze", "unfreeze", "resize_embeddings", "rebuild_head", "merge_lora")
 KEYS = "format framework dp config optimizer groups scheduler second_model model loop fsdp2 faults"
-KEYS += " operations about deepspeed"
+KEYS += " operations resume_dp about deepspeed"
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Case:
     document: Message
     is_standalone: bool = False  # It starts its own ranks, on GPUs if there are enough.
     is_judged: bool = False  # By plain PyTorch, beside it.
+    is_poisoned: bool = False  # torch.empty returns NaN.
 
     def __post_init__(self) -> None:
         document = self.document
@@ -25,11 +27,19 @@ class Case:
         one_of(document.get("format"), [1], "format")
         self.framework = one_of(document.get("framework"), ["deepspeed", "fsdp2"], "framework")
         self.dp = count_of(document.get("dp"), "dp")
+        self.resume_dp = document.get("resume_dp")
+        if self.resume_dp is not None and count_of(self.resume_dp, "resume_dp") == self.dp:
+            raise CaseError("resume_dp equals dp; at the same dp, use `save` and `restart`")
+        if self.resume_dp and "second_model" in document:
+            raise CaseError("resume_dp restores one model, and it has a second_model")
         self.config: Message = document.get("config", {})
         self.zero: Message = self.config.get("zero_optimization", {})
         self.model: Message = document["model"]
         self.loop: Message = document.get("loop", {})
-        self.operations = [next(iter(it.items())) for it in document["operations"]]
+        operations = [next(iter(it.items())) for it in document["operations"]]
+        # What changes the model's structure comes before the framework gets it.
+        last = max((at for at, (it, _) in enumerate(operations, 1) if it in CHANGES), default=0)
+        self.changes, self.program = operations[:last], operations[last:]
         accumulation = self.config.get("gradient_accumulation_steps", 1)
         self.micro_batches = count_of(accumulation, "gradient_accumulation_steps")
         self.clipping = float(self.config.get("gradient_clipping", 0))
@@ -39,8 +49,18 @@ class Case:
             self.config.get("communication_data_type") or self.dtype, DTYPES, "the type on the wire"
         )
 
+    def has_muon(self) -> bool:
+        return bool(self.config.get("optimizer", {}).get("type") == "Muon")
+
+    def uses_nvme(self) -> bool:
+        targets = (self.zero.get(it, {}) for it in ("offload_optimizer", "offload_param"))
+        return any(it.get("device") == "nvme" for it in targets)
+
     def on_device(self, expression: str) -> str:
-        return f"{expression}.to(DEVICE)" if self.is_standalone else expression
+        """The copy of a batch makes the host wait, which hides some races."""
+        if self.is_standalone:
+            return f"{expression}.to(DEVICE)"
+        return expression if self.loop.get("batch_is_on_gpu") else f"{expression}.to('cpu')"
 
     def groups_of(self, model: str) -> str:
         """The parameters to train, dealt out to groups with rates of their own."""

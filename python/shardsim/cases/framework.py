@@ -23,12 +23,19 @@ class Framework:
     def constants(self) -> list[str]:
         return []
 
+    def shards_in_build(self) -> bool:
+        """Whether `build` takes a scope to create its probe in, before it changes that."""
+        return False
+
     def start(self) -> list[str]:
         """The body of that function. A judged script's is given `plain`."""
         raise NotImplementedError
 
     def start_second(self) -> list[str]:
         return ["second = start()"]
+
+    def end_second(self) -> list[str]:
+        return []
 
     def step(self) -> list[str]:
         raise NotImplementedError
@@ -41,6 +48,10 @@ class Framework:
             self.case.document.get("second_model") == "frozen" and self.evaluation("second"),
         )
 
+    def shown_norm(self) -> str | None:
+        """Of the last step's gradients, if the framework gives it."""
+        return None
+
     def whole(self, parameter: str) -> str:
         """Its fp32 value, on every rank."""
         raise NotImplementedError
@@ -48,6 +59,12 @@ class Framework:
     def operation(self, name: str, argument: Any) -> list[str]:
         """An export leaves its tensors in `exported`, on rank 0."""
         raise NotImplementedError
+
+    def save_for_another_dp(self) -> list[str]:
+        return self.operation("save", "last")
+
+    def start_on_another_dp(self) -> list[str]:
+        return ["model = start()", *self.operation("load", "last")]
 
     def edited(self, model: str, argument: Any) -> str:
         if "parameter" in argument:

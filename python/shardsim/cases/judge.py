@@ -7,7 +7,7 @@ from typing import Any
 
 from shardsim.cases.case import DTYPES
 from shardsim.cases.framework import Framework
-from shardsim.cases.source import block, lines
+from shardsim.cases.source import CaseError, block, keywords, lines
 
 VERDICT = "plain PyTorch has"
 ROUNDING = {"fp32": 2**-17, "fp16": 2**-10, "bf16": 2**-7}
@@ -22,7 +22,24 @@ class Judge:
         is_narrowed = self.framework.updates_unused and self.case.dtype != "fp32"
         return [
             f"plain = build(){'.to(DTYPE).float()' * is_narrowed}.to(DEVICE)",
-            f"optimizer = {self.case.optimizer_for('plain')}",
+            *(self._muon() if self.case.has_muon() else [self._optimizer()]),
+        ]
+
+    def _optimizer(self) -> str:
+        return f"optimizer = {self.case.optimizer_for('plain')}"
+
+    def _muon(self) -> list[str]:
+        """DeepSpeed's gives all but matrices to AdamW."""
+        case, params = self.case, self.case.config["optimizer"].get("params", {})
+        is_plain = not case.clipping and "scheduler" not in repr(case.document)
+        if not is_plain or "lr" not in params or case.resume_dp or "save" in dict(case.program):
+            raise CaseError("plain PyTorch has no counterpart of its Muon")
+        settings = keywords({"weight_decay": 0} | params)
+        held = "[p for p in plain.parameters() if p.requires_grad and p.dim() {} 2]"
+        return [
+            f"muon = torch.optim.Muon({held.format('==')}, {settings})",
+            f"optimizer = torch.optim.AdamW({held.format('<')}, betas=(0.9, 0.95), {settings})",
+            "optimizer.register_step_post_hook(lambda *_: muon.step())",
         ]
 
     def before_step(self) -> list[str]:
@@ -43,21 +60,27 @@ class Judge:
         total = "p.grad = 0 * p.data" if self.framework.updates_unused else "p.grad = None"
         call = "loss_of(each, step, micro, other)"
         narrow = f"copy.deepcopy(plain){'.to(DTYPE)' * (case.dtype != 'fp32')}"
+        clip = f"nn.utils.clip_grad_norm_(plain.parameters(), {case.clipping})"
+        shown = self.framework.shown_norm()
+        norms = [
+            f"found, due = {shown}, {clip}",
+            f"assert abs(found / due - 1) < 0.25, f'the norm is {{found}}; {VERDICT} {{due}}'",
+        ]
         take = lines(
-            case.clipping > 0 and f"nn.utils.clip_grad_norm_(plain.parameters(), {case.clipping})",
+            case.clipping > 0 and (norms if shown else clip),
             "optimizer.step()",
         )
         pairs = f"zip(plain.named_parameters(), {self.framework.module}.parameters(), before)"
         return lines(
-            "before = [p.detach().clone() for p in plain.parameters()]",
+            "ranks, before = dist.get_world_size(), [p.data.clone() for p in plain.parameters()]",
             block("for p in plain.parameters():", total),
             block(
-                f"for other, micro in itertools.product(range(RANKS), range({count})):",
+                f"for other, micro in itertools.product(range(ranks), range({count})):",
                 f"each = {narrow}",
                 f"({call} / {count}).backward()" if count > 1 else f"{call}.backward()",
                 block(
                     "for p, q in zip(plain.parameters(), each.parameters()):",
-                    "p.grad = p.grad if q.grad is None else q.grad.float() / RANKS + "
+                    "p.grad = p.grad if q.grad is None else q.grad.float() / ranks + "
                     + (
                         "p.grad"
                         if self.framework.updates_unused
@@ -77,11 +100,20 @@ class Judge:
             ),
         )
 
+    def write(self) -> list[str]:
+        return ["rank or torch.save((plain.state_dict(), optimizer.state_dict()), 'plain.pt')"]
+
+    def read(self) -> list[str]:
+        pairs = "zip((plain, optimizer), torch.load('plain.pt'))"
+        return [f"[it.load_state_dict(state) for it, state in {pairs}]"]
+
     def operation(self, name: str, argument: Any) -> list[str]:
         if name == "save":
             return [f"saved_{argument} = copy.deepcopy((plain, optimizer))"]
         if name in ("load", "restart", "universal_restart"):
             return [f"plain, optimizer = copy.deepcopy(saved_{argument})"]
+        if name == "load_weights":
+            return [f"plain.load_state_dict(saved_{argument}[0].state_dict())"]
         if name == "edit":
             return [
                 f"{self.framework.edited('plain', argument)}.data.fill_({float(argument['fill'])})"
@@ -105,8 +137,10 @@ class Judge:
             types.append("bf16")
         tolerance = 8 * max(ROUNDING[it] for it in types)
         # Adam and its kin make as much of a small gradient's error as of a large one's.
-        is_linear = "SGD" in case.optimizer_for("plain")
+        is_linear = not case.has_muon() and "SGD" in case.optimizer_for("plain")
         is_exact = is_linear and not case.zero.get("zero_quantized_weights")
+        if case.has_muon():  # It orthogonalizes in 16 bits, and by an approximation.
+            return 0.25
         return tolerance if is_exact else min(0.25, max(0.01, 30 * tolerance))
 
     def _floor(self) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from shardsim.cases.source import CaseError, block, constant, count_of, keywords, lines
+from shardsim.cases.source import CaseError, block, constant, count_of, lines
 from shardsim.protocol import Message
 
 
@@ -27,8 +27,6 @@ class LanguageModel:
         if name == "resize_embeddings":
             self.vocabulary = min(self.vocabulary, rows := count_of(argument, name))
             return [f"model.resize_token_embeddings({rows}, mean_resizing=False)"]
-        if name == "add_lora" and isinstance(argument, dict):
-            return [f"model = peft.get_peft_model(model, peft.LoraConfig({keywords(argument)}))"]
         if name != "rebuild_head":
             raise CaseError(f"a script has no way to do this {name}")
         return [

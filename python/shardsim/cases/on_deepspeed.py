@@ -5,7 +5,7 @@ from typing import Any
 
 from shardsim.cases.framework import Framework
 from shardsim.cases.language_model import LanguageModel
-from shardsim.cases.source import CaseError, block, constant, count_of, lines
+from shardsim.cases.source import CaseError, block, constant, count_of, lines, one_of
 
 # Without a GPU, DeepSpeed would compile an all-reduce, and refuse fp16.
 FOR_THE_CPU = [
@@ -25,7 +25,8 @@ QUANTIZER = [
         block(
             "def dequantize(self, codes, steps, groups, *_):",
             "group = torch.arange(codes.numel()) // 8 * 8 // (codes.numel() // groups)",
-            "return (codes.flatten() * steps.flatten()[group]).half().view(codes.shape)",
+            "steps = nn.functional.pad(steps.flatten(), (0, 8), value=torch.nan)  # Past the end.",
+            "return (codes.flatten() * steps[group]).half().view(codes.shape)",
         ),
     ),
     *block("if DEVICE == 'cpu':", "deepspeed.ops.op_builder.QuantizerBuilder = Quantizer"),
@@ -37,11 +38,45 @@ TO_UNIVERSAL = [
     "shutil.rmtree('saved/{0}')",
     "os.rename('saved/new', 'saved/{0}')",
 ]
+# Otherwise only a tensor of a megabyte is swapped.
+SMALL_SWAPS = [
+    "CONFIG['aio'] = {'block_size': 16}",
+    *block(
+        "for it in (optimizer_utils, partitioned_param_swapper):",
+        "it.MIN_AIO_BYTES, it.AIO_ALIGNED_BYTES = 16, 8",
+    ),
+]
+UNIVERSAL = "CONFIG['checkpoint'] = {'load_universal': True}"
+ACCUMULATIONS = {
+    "coalesced": "coalesce_grad_reduction",
+    "marked": "set_gradient_accumulation_boundary",
+    "unmanaged": "managed_gradient_accumulation",
+}
+# Settings that older releases would refuse, with the engine's methods that came with them.
+NEWER = {
+    "bf16_master_weights_and_grads": "bf16_master_weights_and_gradients",
+    "bf16_optimizer_states": "bf16_optimizer_states",
+    "compute_grad_norm": "zero_compute_grad_norm",
+    "parameter_alignment": "zero_parameter_alignment",
+    "retain_gpu_grad_partition_until_step": "zero_retain_gpu_grad_partition_until_step",
+    "save_muon_momentum_buffer_in_memory": "zero_save_muon_momentum_buffer_in_memory",
+    "stage3_allgather_sequential": "zero_allgather_sequential",
+}
 
 
 def has(module: str, owner: str, name: str) -> bool:
     """A script leaves out what its release does not offer."""
     return hasattr(getattr(importlib.import_module(f"deepspeed.runtime.{module}"), owner), name)
+
+
+def engine_has(name: str) -> bool:
+    return has("engine", "DeepSpeedEngine", name)
+
+
+def offered(section: Any) -> Any:
+    if not isinstance(section, dict):
+        return section
+    return {k: offered(it) for k, it in section.items() if k not in NEWER or engine_has(NEWER[k])}
 
 
 class OnDeepSpeed(Framework):
@@ -54,14 +89,22 @@ class OnDeepSpeed(Framework):
         config |= {"zero_allow_untested_optimizer": True, "zero_force_ds_cpu_optimizer": False}
         # The default's buffer would take gigabytes.
         zero = {"zero_optimization": {"reduce_bucket_size": 5000} | case.zero}
+        if self._accumulation() == "unmanaged":
+            config["managed_gradient_accumulation"] = False
         return lines(
-            constant("CONFIG", config | case.config | zero),
+            constant("CONFIG", offered(config | case.config | zero)),
+            case.is_standalone and case.has_muon() and "torch.compiler.set_stance('force_eager')",
+            case.uses_nvme() and SMALL_SWAPS,
             case.is_standalone and FOR_THE_CPU[: 2 if "16" in repr(case.config) else 1],
             case.is_standalone and case.zero.get("zero_quantized_weights") and QUANTIZER,
         )
 
+    def shards_in_build(self) -> bool:
+        is_changed_probe = self.case.changes and not isinstance(self.model, LanguageModel)
+        return bool(is_changed_probe and self.case.model.get("sharded_init"))
+
     def start(self) -> list[str]:
-        document, leaves = self.case.document, self.model.leaf_classes()
+        document = self.case.document
         given = f"model_parameters={self.case.groups_of('model')}"
         if "optimizer" not in self.case.config:
             given = "optimizer=optimizer"
@@ -71,7 +114,7 @@ class OnDeepSpeed(Framework):
         started = f"deepspeed.initialize(model=model, config=CONFIG, {given})[0]"
         return lines(
             self._build(),
-            bool(leaves) and f"deepspeed.utils.set_z3_leaf_modules(model, [{', '.join(leaves)}])",
+            self._mark_leaves("model"),
             "optimizer" not in self.case.config
             and f"optimizer = {self.case.optimizer_for('model')}",
             f"return {started}"
@@ -86,42 +129,73 @@ class OnDeepSpeed(Framework):
     def start_second(self) -> list[str]:
         if self.case.document["second_model"] != "frozen":
             return super().start_second()
-        stage = 3 if self.case.zero.get("stage") == 3 else 0
-        return [
+        return lines(
             "config = {k: it for k, it in CONFIG.items() if k not in ('optimizer', 'scheduler')}",
-            *["config['zero_optimization'] = {'stage': 0}"] * (stage == 0),
-            "second = deepspeed.initialize(model=build().eval(), config=config)[0]",
-        ]
+            self.case.zero.get("stage") != 3 and "config['zero_optimization'] = {'stage': 0}",
+            "second = build().eval()",
+            self._mark_leaves("second"),
+            "second = deepspeed.initialize(model=second, config=config)[0]",
+        )
+
+    def _mark_leaves(self, model: str) -> list[str]:
+        leaves = ", ".join(self.model.leaf_classes())
+        return [f"deepspeed.utils.set_z3_leaf_modules({model}, [{leaves}])"] if leaves else []
+
+    def end_second(self) -> list[str]:
+        return ["second.destroy()"]
 
     def step(self) -> list[str]:
-        loop, count = self.case.loop, self.case.micro_batches
+        loop, count, accumulation = self.case.loop, self.case.micro_batches, self._accumulation()
         second, between = self.case.document.get("second_model"), loop.get("between_micro_batches")
         backward = [f"model.backward({self.loss()})"]
         if loop.get("backward") == "divided":
             backward = [f"model.backward({self.loss()} / {count}, scale_wrt_gas=False)"]
-        if loop.get("backward") == "bare" and has("engine", "DeepSpeedEngine", "scale"):
+        if loop.get("backward") == "bare" and engine_has("scale"):
             backward = [f"model.scale({self.loss()}).backward()"]
         if loop.get("no_sync"):
             scope = f"model.no_sync() if micro < {count - 1} else contextlib.nullcontext()"
             backward = block(f"with {scope}:", backward)
-        sets_boundary = loop.get("sets_boundary")
-        return lines(
-            block(
-                f"for micro in range({count}):",
-                self.before_micro_batch(),
-                sets_boundary and f"model.set_gradient_accumulation_boundary(micro == {count - 1})",
-                backward,
-                between == "inspect"
-                and block(
-                    "if model.is_gradient_accumulation_boundary():",
-                    f"deepspeed.utils.safe_get_full_grad({self.edited('model', {})})",
-                ),
-                second == "trained"
-                and ["second.backward(loss_of(second, step, micro, rank))", "second.step()"],
-                not sets_boundary and "model.step()",
+        boundary = "model.set_gradient_accumulation_boundary({})"
+        micro_batches = block(
+            f"for micro in range({count}):",
+            self.before_micro_batch(),
+            accumulation == "marked" and boundary.format(f"micro == {count - 1}"),
+            backward,
+            between == "inspect"
+            and block(
+                "if model.is_gradient_accumulation_boundary():",
+                f"deepspeed.utils.safe_get_full_grad({self.edited('model', {})})",
             ),
-            sets_boundary and "model.step()",
+            second == "trained"
+            and ["second.backward(loss_of(second, step, micro, rank))", "second.step()"],
+            not accumulation and "model.step()",
         )
+        if accumulation == "coalesced":
+            scope = "with model.coalesce_grad_reduction():"
+            micro_batches = [*block(scope, micro_batches), boundary.format(True)]
+        return lines(micro_batches, accumulation and "model.step()")
+
+    def _accumulation(self) -> str | None:
+        """None if the engine counts the micro-batches."""
+        if "accumulation" not in self.case.loop:
+            return None
+        way = one_of(self.case.loop["accumulation"], ACCUMULATIONS, "accumulation")
+        return way if engine_has(ACCUMULATIONS[way]) else None
+
+    def save_for_another_dp(self) -> list[str]:
+        converts = self._needs_universal() and self._to_universal("last")
+        return lines(super().save_for_another_dp(), converts)
+
+    def start_on_another_dp(self) -> list[str]:
+        return lines(self._needs_universal() and UNIVERSAL, super().start_on_another_dp())
+
+    def _needs_universal(self) -> bool:
+        return self.case.zero.get("stage", 0) > 0
+
+    def shown_norm(self) -> str | None:
+        """At the other stages it may be scaled."""
+        is_shown = self.case.zero.get("stage") == 3 and "torch_autocast" not in self.case.config
+        return "model.get_global_grad_norm()" if is_shown else None
 
     def whole(self, parameter: str) -> str:
         if self.case.zero.get("stage", 0) == 0:
@@ -133,11 +207,13 @@ class OnDeepSpeed(Framework):
             return [f"model.save_checkpoint('saved', '{argument}')"]
         if name in ("load", "restart", "universal_restart"):
             return lines(
-                name == "universal_restart" and self._to_universal(argument),
+                name == "universal_restart" and [self._to_universal(argument), UNIVERSAL],
                 name != "load" and ["model.destroy()", "model = start()"],
                 f"model.load_checkpoint('saved', '{argument}')",
                 name == "universal_restart" and "del CONFIG['checkpoint']",
             )
+        if name == "load_weights":
+            return [f"model.load_checkpoint('saved', '{argument}', load_module_only=True)"]
         if name == "export":
             read = "get_fp32_state_dict_from_zero_checkpoint('exported') if rank == 0 else {}"
             return ["model.save_checkpoint('exported')", f"exported = {read}"]
@@ -169,21 +245,19 @@ class OnDeepSpeed(Framework):
         return [f"model.offload_states({flags})", f"model.reload_states({flags})"]
 
     def _to_universal(self, tag: str) -> list[str]:
-        return lines(
-            block("if rank == 0:", [it.format(tag) for it in TO_UNIVERSAL]),
-            "dist.barrier()",
-            "CONFIG['checkpoint'] = {'load_universal': True}",
-        )
+        conversion = block("if rank == 0:", [it.format(tag) for it in TO_UNIVERSAL])
+        return [*conversion, "dist.barrier()"]
 
     def _build(self) -> list[str]:
         if not self.case.model.get("sharded_init"):
             return ["model = build()"]
+        scope = "deepspeed.zero.Init(config_dict_or_path=CONFIG)"
         if isinstance(self.model, LanguageModel):
             sharded = ["sharding = HfDeepSpeedConfig(CONFIG)", "model = build()", "del sharding"]
+        elif self.shards_in_build():
+            sharded = [f"model = build({scope})"]
         else:
-            sharded = block(
-                "with deepspeed.zero.Init(config_dict_or_path=CONFIG):", "model = build()"
-            )
+            sharded = block(f"with {scope}:", "model = build()")
         return lines(
             sharded,
             self.case.is_judged

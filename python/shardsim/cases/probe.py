@@ -11,6 +11,12 @@ MODULES = {
     "LayerNorm": "nn.LayerNorm(4)",
     "Dropout": "nn.Dropout(0.25)",
     "Embedding": "nn.Embedding(3, 4)",
+    "MoE": "MoE(4, nn.Linear(4, 4), 2, ep_size=2 - dist.get_world_size() % 2, min_capacity=0)",
+}
+# For those that do not take a matrix to a matrix.
+CALLS = {
+    "Embedding": "x + self.inner(torch.arange(2, device=x.device))",
+    "MoE": "x + self.inner(x)[0]",
 }
 # A narrower type would lose each but the flag.
 BUFFERS = {"float32": 1.001, "float64": 1 + 1e-12, "int64": 2**40 + 1, "bool": True}
@@ -69,7 +75,7 @@ class Layer:
         has_more = self.children or self.reads or self.spec.keys() & {"buffer", "leaf"}
         if not self.path or has_more or (self.module and (self.shapes or self.ties)):
             return "own"
-        return {None: "weights", "Embedding": "own"}.get(self.module, "stock")
+        return "weights" if not self.module else "own" if self.module in CALLS else "stock"
 
     def class_name(self) -> str:
         return "Layer_" + self.path.replace(".", "_") if self.path else "Model"
@@ -144,7 +150,6 @@ class Probe:
                 if is_own
                 else f"self.lenders[{lenders.index(owner)}].{key}"
             )
-        inner = "x + self.inner(torch.arange(2, device=x.device))"
         result = {"tuple": "x, x.sum()", "dict": "{'rows': x, 'sum': x.sum()}"}
         return block(
             f"class {layer.class_name()}(nn.Module):",
@@ -166,7 +171,7 @@ class Probe:
                 layer.needs_place() and "step, micro, rank = at",
                 [f"x = mix(x, {it})" for it in uses],
                 buffer and "x = x * (self.table != 0)",
-                layer.module and f"x = {inner if layer.module == 'Embedding' else 'self.inner(x)'}",
+                layer.module and f"x = {CALLS.get(layer.module, 'self.inner(x)')}",
                 map(self._call_of, layer.children),
                 f"return {'x' if layer.path else result.get(self.model.get('returns', ''), 'x')}",
             ),

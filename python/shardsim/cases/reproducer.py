@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardsim.cases import judge, script
-from shardsim.cases.source import CaseError
+from shardsim.cases.case import Case
+from shardsim.cases.source import WIDTH, CaseError
 from shardsim.protocol import Message
 
 MOST_RANKS = 16
@@ -20,6 +21,7 @@ MOST_LINES = 79
 SECONDS = 240
 HEADING = '"""Starts its own ranks, and exits with 1 if it meets the bug. See issue.md."""\n'
 RAISED = re.compile(r"(?m)^(?:\[rank\d+\]: )?(?:\w+\.)*(\w*(?:Error|Exception|Iteration)\b.*)")
+SHORT_BLOCK = re.compile(r"(?m)^( *)(\w.*:)\n\1    (\S.*[^:\n])\n(?!\1 )")
 LAUNCHERS = ("ProcessRaisedException", "ProcessExitedException")
 # What Gloo makes of ranks that have parted ways.
 PARTED = re.compile(r"[Tt]imed out|EnforceNotMet|Connection (closed|reset)|disagreement|SIGABRT")
@@ -30,16 +32,34 @@ UNSEEN = {
 }
 
 
-def variants(case: Message, check: str) -> Iterator[tuple[Message, bool]]:
-    """Each with whether it is judged, the plainest first. SGD shows a gradient as it is."""
+def variants(case: Message, check: str) -> Iterator[tuple[Message, dict[str, bool]]]:
+    """Each with its script's form, the plainest first. SGD shows a gradient as it is."""
     config = {
         k: it for k, it in case.get("config", {}).items() if k not in ("optimizer", "scheduler")
     }
     with_sgd = {key: it for key, it in case.items() if key != "scheduler"}
     with_sgd |= {"config": config, "optimizer": {"type": "SGD", "params": {"lr": 0.25}}}
-    for is_judged in (False, True) if check in ("error", "collectives") else (True,):
-        yield with_sgd, is_judged
-        yield case, is_judged
+    raises = check in ("error", "collectives")
+    for is_judged in (False, True) if raises else (True,):
+        yield with_sgd, {"is_judged": is_judged}
+        yield case, {"is_judged": is_judged}
+    # The checks see some bugs a step before they do harm, and others only through poison.
+    longer = case | {"operations": [*case["operations"], {"train": 1}]}
+    yield longer, {"is_judged": not raises, "is_poisoned": True}
+
+
+def compact(source: str) -> str:
+    """Without empty lines, and then with each block of one short statement on its head's line."""
+
+    def joined(block: re.Match[str]) -> str:
+        line = f"{block[1]}{block[2]} {block[3]}\n"
+        return line if len(line) <= WIDTH else block[0]
+
+    if source.count("\n") > MOST_LINES:
+        source = re.sub(r"\n\n+", "\n", source)
+    if source.count("\n") > MOST_LINES:
+        source = SHORT_BLOCK.sub(joined, source)
+    return source
 
 
 def run_alone(source: str) -> tuple[int, str]:
@@ -122,24 +142,25 @@ def reproduce(request: Message, versions: dict[str, str]) -> Message:
     case = request["case"]
     if request["check"] in UNSEEN:
         return {"obstacle": UNSEEN[request["check"]]}
-    if case["dp"] > MOST_RANKS:
+    if Case(case).uses_nvme():
+        return {"obstacle": "it needs DeepSpeed's compiled operator for NVMe", "is_too_large": True}
+    if max(case["dp"], case.get("resume_dp", 1)) > MOST_RANKS:
         return {"obstacle": f"it needs more than {MOST_RANKS} ranks", "is_too_large": True}
     failure: Message = {}
     tried = set()
-    for variant, is_judged in variants(case, request["check"]):
+    for variant, form in variants(case, request["check"]):
         try:
-            source = HEADING + script.write(variant, is_standalone=True, is_judged=is_judged)
+            source = compact(HEADING + script.write(variant, is_standalone=True, **form))
         except CaseError as error:
             failure.setdefault("obstacle", str(error))
             continue
-        if source.count("\n") > MOST_LINES:
-            source = re.sub(r"\n\n+", "\n", source)
         if source.count("\n") > MOST_LINES:
             failure = {"obstacle": "its script would be too long", "is_too_large": True} | failure
         elif source not in tried:
             tried.add(source)
             status, errors = run_alone(source)
-            if status == 1 and (symptom := symptom_in(errors, request, is_judged=is_judged)):
+            symptom = symptom_in(errors, request, is_judged=form["is_judged"])
+            if status == 1 and symptom:
                 issue = issue_for(request, source, errors, versions)
                 return {
                     "script": source,

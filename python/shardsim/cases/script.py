@@ -9,7 +9,7 @@ from shardsim.cases.language_model import LanguageModel
 from shardsim.cases.on_deepspeed import OnDeepSpeed
 from shardsim.cases.on_fsdp2 import OnFsdp2
 from shardsim.cases.probe import Probe
-from shardsim.cases.source import CaseError, block, count_of, lines
+from shardsim.cases.source import CaseError, block, count_of, keywords, lines
 from shardsim.protocol import Message
 
 # A script imports what it names.
@@ -23,25 +23,21 @@ NAMES = {
     "torch.distributed.checkpoint.state_dict": STATE_DICTS,
     "torch.distributed.device_mesh": ["init_device_mesh"],
     "torch.utils.checkpoint": ["checkpoint"],
+    "deepspeed.moe.layer": ["MoE"],
+    "deepspeed.runtime.swap_tensor": ["optimizer_utils", "partitioned_param_swapper"],
     "deepspeed.checkpoint": ["ds_to_universal"],
     "deepspeed.utils.zero_to_fp32": ["get_fp32_state_dict_from_zero_checkpoint"],
     "transformers.integrations": ["HfDeepSpeedConfig"],
 }
-CHANGES = ("add_lora", "freeze", "unfreeze", "resize_embeddings", "rebuild_head", "merge_lora")
-LOADS = ("load", "restart", "universal_restart")
+LOADS = ("load", "load_weights", "restart", "universal_restart")
 JOIN = [
     "os.chdir(folder)",
-    "os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS))",
-    "dist.init_process_group(BACKEND, f'file://{folder}/store', "
-    "datetime.timedelta(seconds=30), RANKS, rank)",
+    "os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))",
+    "dist.init_process_group(BACKEND, f'file://{folder}/store{ranks}', "
+    "datetime.timedelta(seconds=30), ranks, rank)",
 ]
-LAUNCHER = block(
-    "if __name__ == '__main__':",
-    block(
-        "with tempfile.TemporaryDirectory() as folder:",
-        "torch.multiprocessing.start_processes(main, (folder,), RANKS, start_method=START)",
-    ),
-)
+POISON = "torch.use_deterministic_algorithms(True, warn_only=True)  # torch.empty returns NaN."
+START = "torch.multiprocessing.start_processes(main, (folder, {0}), {0}, start_method=START)"
 
 
 class Script:
@@ -51,10 +47,6 @@ class Script:
         self.model = Probe(case.model) if is_probe else LanguageModel(case.model)
         self.framework = (OnFsdp2 if case.framework == "fsdp2" else OnDeepSpeed)(case, self.model)
         self.judge = Judge(self.framework) if case.is_judged else None
-        # What changes the model's structure comes before the framework gets it.
-        changes = [at for at, (name, _) in enumerate(case.operations, 1) if name in CHANGES]
-        self.changes = case.operations[: max(changes, default=0)]
-        self.program = case.operations[len(self.changes) :]
 
     def text(self) -> str:
         case = self.case
@@ -65,7 +57,7 @@ class Script:
         start = block(f"def start({'plain=None' * self._shows_plain()}):", self.framework.start())
         parts = [*self.model.definitions(), self._build(), self._groups(), start, self._loss()]
         parts += [self._train(), self._main()]
-        parts += [LAUNCHER if case.is_standalone else self._join_launch()]
+        parts += [self._launcher() if case.is_standalone else self._join_launch()]
         body = "\n\n".join("\n".join(it) for it in [constants, *parts] if it)
         return "\n".join(self._imports(body)) + "\n" + body + "\n"
 
@@ -79,33 +71,39 @@ class Script:
                 it for it in names if re.search(rf"(?<![\w.']){it.split()[-1]}{then}", body)
             )
 
+        most_ranks = max(self.case.dp, self.case.resume_dp or 1)
         return lines(
             f"import {used(MODULES)}",
             # DeepSpeed reads this as it is imported.
             self.case.is_standalone
             and [
-                f"RANKS = {self.case.dp}",
                 "DEVICE, BACKEND, START = ('cuda', 'nccl', 'spawn') "
-                "if torch.cuda.device_count() >= RANKS else ('cpu', 'gloo', 'fork')",
+                f"if torch.cuda.device_count() >= {most_ranks} else ('cpu', 'gloo', 'fork')",
                 "os.environ.update(DS_ACCELERATOR=DEVICE, GLOO_SOCKET_IFNAME='lo')",
             ],
             [f"import {names}"] if (names := used(LIBRARIES)) else [],
             [
                 f"from {module} import {names}"
                 for module, offered in NAMES.items()
-                if (names := used(offered, r"[.(]"))
+                if (names := used(offered, r"[.(,)]"))
             ],
             "",
         )
 
     def _build(self) -> list[str]:
-        changes = [self._change(*it) for it in self.changes]
+        changes = [self._change(*it) for it in self.case.changes]
         *creation, last = self.model.creation()
+        seed = f"{self._generators()}.manual_seed(0)"
+        if self.framework.shards_in_build():
+            head = "def build(scope=contextlib.nullcontext()):"
+            return block(head, seed, block("with scope:", last), changes, "return model")
         if not changes and not creation:
-            return block("def build():", "torch.manual_seed(0)", last.replace("model =", "return"))
-        return block(
-            "def build():", "torch.manual_seed(0)", creation, last, changes, "return model"
-        )
+            return block("def build():", seed, last.replace("model =", "return"))
+        return block("def build():", seed, creation, last, changes, "return model")
+
+    def _generators(self) -> str:
+        """To seed devices that are not there takes a tenth of a case's time."""
+        return "torch" if self.case.is_standalone else "torch.default_generator"
 
     def _change(self, name: str, argument: Any) -> list[str]:
         if name in ("freeze", "unfreeze"):
@@ -116,6 +114,8 @@ class Script:
                 it.replace("model.module", "model")
                 for it in self.framework.operation(name, argument)
             ]
+        if name == "add_lora" and isinstance(argument, dict):
+            return [f"model = peft.get_peft_model(model, peft.LoraConfig({keywords(argument)}))"]
         if isinstance(self.model, Probe):
             raise CaseError(f"a script has no way to do this {name}")
         return self.model.change(name, argument)
@@ -131,11 +131,9 @@ class Script:
 
     def _loss(self) -> list[str]:
         loss = self.model.loss(self.case.on_device, "DTYPE" if self.case.dtype != "fp32" else "")
-        # To seed devices that are not there takes a tenth of a case's time.
-        generators = "torch" if self.case.is_standalone else "torch.default_generator"
         return block(
             "def loss_of(model, step, micro, rank):",
-            f"{generators}.manual_seed(1000 * rank + 10 * step + micro)",
+            f"{self._generators()}.manual_seed(1000 * rank + 10 * step + micro)",
             f"return sum({loss} for _ in range(2))"
             if self.case.loop.get("two_passes")
             else f"return {loss}",
@@ -146,7 +144,7 @@ class Script:
         return f"model{second}{', plain, optimizer' * bool(self.judge)}, rank"
 
     def _train(self) -> list[str]:
-        if all(name != "train" for name, _ in self.program):
+        if all(name != "train" for name, _ in self.case.program) and not self.case.resume_dp:
             return []
         return block(
             f"def train({self._train_arguments()}, step):",
@@ -156,24 +154,36 @@ class Script:
         )
 
     def _main(self) -> list[str]:
-        is_standalone = self.case.is_standalone
+        case, framework, judge = self.case, self.framework, self.judge
+        operations, steps = self._operations()
+        resumed = block(
+            f"if dist.get_world_size() == {case.resume_dp}:  # The second job.",
+            framework.start_on_another_dp(),
+            judge and judge.read(),
+            f"return train({self._train_arguments()}, {steps})",
+        )
         return block(
-            "def main(rank, folder):" if is_standalone else "def main(rank):",
-            is_standalone and JOIN,
-            is_standalone
-            and self.case.framework == "fsdp2"
+            "def main(rank, folder, ranks):" if case.is_standalone else "def main(rank):",
+            case.is_standalone and JOIN,
+            case.is_poisoned and POISON,
+            case.is_standalone
+            and case.framework == "fsdp2"
             and block("if DEVICE == 'cuda':", "torch.cuda.set_device(rank)"),
-            self.judge and self.judge.start(),
+            judge and judge.start(),
+            case.resume_dp and resumed,
             f"model = start({'plain' * self._shows_plain()})",
-            "second_model" in self.case.document and self.framework.start_second(),
-            self._operations(),
+            "second_model" in case.document and framework.start_second(),
+            operations,
+            case.resume_dp and [framework.save_for_another_dp(), judge and judge.write()],
+            "second_model" in case.document and framework.end_second(),
         )
 
-    def _operations(self) -> list[str]:
+    def _operations(self) -> tuple[list[str], int]:
+        """With the number of steps at their end."""
         written: list[Any] = []
         step, newest, is_universal = 0, "", False
         saves: dict[str, tuple[str, int]] = {}  # By the case's tag, the script's and its step.
-        for name, argument in self.program:
+        for name, argument in self.case.program:
             if name == "train":
                 first, step = step, step + count_of(argument, name)
                 call = f"train({self._train_arguments()}, "
@@ -190,17 +200,23 @@ class Script:
                 argument, _ = saves[newest] = tag, step
             if name in LOADS:
                 # An engine that has been told to load a universal checkpoint takes no other.
-                name = "restart" if name == "load" and is_universal else name
+                name = "restart" if name.startswith("load") and is_universal else name
                 is_universal = name == "universal_restart"
                 if argument.get("dp", self.case.dp) != self.case.dp:
-                    raise CaseError("a script cannot restart on another number of ranks")
+                    raise CaseError("a script changes its number of ranks only by resume_dp")
                 if (tag := str(argument.get("from", newest))) not in saves:
                     raise CaseError(f"it has a {name} before its save")
                 # A universal checkpoint takes the place of the other.
-                argument, step = saves.pop(tag) if name == "universal_restart" else saves[tag]
+                argument, saved = saves.pop(tag) if name == "universal_restart" else saves[tag]
+                step = step if name == "load_weights" else saved
             written.append(self.framework.operation(name, argument))
             written.append(self.judge and self.judge.operation(name, argument))
-        return lines(written)
+        return lines(written), step
+
+    def _launcher(self) -> list[str]:
+        starts = [START.format(it) for it in (self.case.dp, self.case.resume_dp) if it]
+        scope = "with tempfile.TemporaryDirectory() as folder:"
+        return block("if __name__ == '__main__':", block(scope, starts))
 
     def _join_launch(self) -> list[str]:
         is_fsdp2 = self.case.framework == "fsdp2"
@@ -208,10 +224,10 @@ class Script:
         return [join, "main(dist.get_rank())"]
 
 
-def write(document: Message, *, is_standalone: bool = False, is_judged: bool = False) -> str:
-    """Raises CaseError."""
+def write(document: Message, **form: bool) -> str:
+    """`form` has the other fields of a Case. Raises CaseError."""
     try:
-        return Script(Case(document, is_standalone, is_judged)).text()
+        return Script(Case(document, **form)).text()
     except KeyError as error:
         raise CaseError(f"it lacks {error}") from None
     except (AttributeError, StopIteration, TypeError, ValueError) as error:

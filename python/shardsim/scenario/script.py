@@ -41,7 +41,7 @@ class BaseScript:
 
     def build(self, command: Message) -> None:
         job = self.job = command["job"]
-        torch.manual_seed(job["seed"])
+        torch.default_generator.manual_seed(job["seed"])
         if "layers" not in job:
             self.language = importlib.import_module("shardsim.scenario.language_model")
         self.model = self._create()
@@ -121,7 +121,9 @@ class BaseScript:
     def _loss_of(self, batch: Message) -> Any:
         if self.language is None:
             return self.engine(batch)
-        torch.manual_seed(batch["seed"])  # A resumed step must drop out what it did before.
+        torch.default_generator.manual_seed(
+            batch["seed"]
+        )  # A resumed step must drop out what it did before.
         return self.engine(**self.language.inputs_of(batch)).loss
 
     def _find_parameters(self) -> dict[str, Any]:
