@@ -1,7 +1,8 @@
 """Runs a campaign on an instrumented engine, and lists the branches that it never takes.
 
 A branch is an outcome of a condition in the source, as Clang counts them. Error paths are left out:
-the conditions of an `if` that only throws. The exit code is 1 if under 95% are taken.
+the conditions of an `if` that only throws, and those within what is thrown. The exit code is 1 if
+under 95% are taken.
 """
 
 import argparse
@@ -19,7 +20,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = 0.95
-INSTRUMENTED = ["-fprofile-instr-generate", "-fcoverage-mapping"]
+# A campaign kills its workers, so their counts go straight to their files.
+INSTRUMENTED = ["-fprofile-instr-generate", "-fprofile-continuous", "-fcoverage-mapping"]
 # The simulator has a disk of its own, and scenarios are validated before they reach the engine.
 NOT_SIMULATED = ("engine/checkpoint/local_storage.cpp", "engine/config.cpp")
 ONLY_THROWS = re.compile(
@@ -73,10 +75,12 @@ def count_branches(program: Path, profiles: Path) -> Counter[Branch]:
     return counts
 
 
-def guards_an_error(branch: Branch) -> bool:
+def is_of_an_error(branch: Branch) -> bool:
     name, line, column, _ = branch
     lines = (ROOT / name).read_text().splitlines(keepends=True)
     text, place = "".join(lines), len("".join(lines[: line - 1])) + column - 1
+    if re.search(r"\bthrow ", text[:place].rpartition(";\n")[2]):
+        return True
     if (end := text.rfind("if (", 0, place) + len("if (")) < len("if ("):
         return False
     depth = 1
@@ -99,19 +103,19 @@ def main() -> int:
     (folder / "share").symlink_to(arguments.build / "share")
     link(arguments.build, compile_engine(arguments.build, folder), program)
     campaign = ["fuzz", "--time", arguments.time, "--seed", arguments.seed, "--out", folder / "out"]
-    variables = os.environ | {"LLVM_PROFILE_FILE": str(folder / "%p.profraw")}
+    variables = os.environ | {"LLVM_PROFILE_FILE": str(folder / "%p%c.profraw")}
     if subprocess.run([program, *campaign], env=variables).returncode != 0:
         return 1
 
     counts = count_branches(program, folder)
-    wanted = [it for it in sorted(counts) if not guards_an_error(it)]
+    wanted = [it for it in sorted(counts) if not is_of_an_error(it)]
     missed = [it for it in wanted if counts[it] == 0]
     for name, line, column, outcome in missed:
         source = (ROOT / name).read_text().splitlines()[line - 1][column - 1 :]
         print(f"{name}:{line}: never {str(outcome).lower()}: {source}")
     share = 1 - len(missed) / len(wanted)
     print(f"{len(wanted) - len(missed)} of {len(wanted)} branches were taken ({share:.1%})")
-    print(f"{len(counts) - len(wanted)} more guard errors")
+    print(f"{len(counts) - len(wanted)} more are of errors")
     return 0 if share >= TARGET else 1
 
 

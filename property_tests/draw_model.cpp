@@ -42,6 +42,7 @@ class ProbeDrawer {
     }
     if (odd(6)) layer["frozen"] = true;
     if (odd(6)) layer["repeat"] = 2;
+    if (!draft_.for_deepspeed && odd(4)) layer["extras"] = true;
     if (shares() && odd(5)) layer["reads"] = Json::array({one_of(draft_.parameters)});
     if (in_leaf && !one_in(4)) {
       layer["when"]["ranks"] = Json::array({between(0, draft_.dp - 1)});

@@ -53,6 +53,7 @@ Json draw_buffers() {
 // What only our own engine runs.
 void draw_engine_paths(const Draft& draft, Json& scenario) {
   if (one_in(4)) scenario["model"]["buffers"] = draw_buffers();
+  if (!scenario["model"].contains("sharded_init") && one_in(6)) scenario["model"]["flat"] = true;
   const bool accumulates = scenario["config"].contains("gradient_accumulation_steps");
   for (int64_t left = one_in(accumulates ? 2 : 10) ? between(1, 2) : 0; left > 0; --left)
     scenario["after_micro_batch"].push_back(one_of({"evaluate", "gather", "read_masters"}));

@@ -25,6 +25,7 @@ struct Job {
   models::ModelSpec model;
   bool sharded_init = false;
   bool recompute = false;
+  bool is_flat = false;  // Its parameters share their storage when the engine gets them.
   Dataset data;
   std::vector<models::BufferSpec> buffers;
   std::vector<MidStepCall> after_micro_batch;

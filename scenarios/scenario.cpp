@@ -95,6 +95,7 @@ void parse_model(const Value& model, DType dtype, Job& job) {
   job.model = models::parse_model(model, dtype);
   if (const Value* sharded = model.find("sharded_init")) job.sharded_init = sharded->boolean();
   if (const Value* recompute = model.find("recompute")) job.recompute = recompute->boolean();
+  if (const Value* flat = model.find("flat")) job.is_flat = flat->boolean();
   if (const Value* buffers = model.find("buffers")) job.buffers = models::parse_buffers(*buffers);
 }
 

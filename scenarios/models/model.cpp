@@ -1,6 +1,7 @@
 #include "scenarios/models/model.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/flatten_dense_tensors.h>
 #include <sys/mman.h>
 #include <torch/nn/module.h>
 #include <unistd.h>
@@ -83,6 +84,22 @@ void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
   }
   tree.add_aliases(declared, model.parameters);
   shard();
+}
+
+void flatten_parameters(const Model& model) {
+  const at::NoGradGuard no_grad;
+  std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
+  for (const at::Tensor& each : model.parameters) by_type[each.scalar_type()].push_back(each);
+  for (const auto& [type, parameters] : by_type) {
+    const at::Tensor flat = at::flatten_dense_tensors(parameters).clone();
+    for (int64_t offset = 0; const at::Tensor& each : parameters) {
+      const at::Tensor part = flat.narrow(0, offset, each.numel());
+      const at::Tensor view =
+          each.dim() == 2 ? part.view({each.size(1), each.size(0)}).t() : part.view(each.sizes());
+      each.set_data(view.copy_(each));
+      offset += each.numel();
+    }
+  }
 }
 
 void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor> parameters) {

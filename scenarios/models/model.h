@@ -36,6 +36,9 @@ Model empty_model(at::Device device = at::kCPU);
 void grow_model(Model& model, const ModelSpec& spec, const Weights* weights,
                 const std::function<void()>& shard);
 
+// Makes the parameters of each type views of one tensor, and the matrices transposed ones.
+void flatten_parameters(const Model& model);
+
 // Replaces the model's modules with ones that hold these tensors as the spec says.
 void rebuild_modules(Model& model, const ModelSpec& spec, std::vector<at::Tensor> parameters);
 

@@ -62,7 +62,8 @@ double elements_used(const ProbeSpec& spec, const std::vector<ProbeLayer>& layer
 }  // namespace
 
 ModelSpec parse_model(const Value& model, DType dtype) {
-  model.allow_only({"kind", "layers", "path", "config", "sharded_init", "recompute", "buffers"});
+  model.allow_only(
+      {"kind", "layers", "path", "config", "sharded_init", "recompute", "flat", "buffers"});
   const bool is_probe = model.at("kind").one_of({"probe", "causal_lm"}) == 0;
   for (const std::string_view key : {"layers", "path", "config"}) {
     const Value* given = model.find(key);

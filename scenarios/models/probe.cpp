@@ -40,15 +40,25 @@ at::Tensor probe_step(const at::Tensor& h, const at::Tensor& w) {
   return h.add(at::cos(h.unsqueeze(1).add(angles)).add(w, scale / 2).mul(w).sum(1), scale);
 }
 
+// As a decoder layer takes an absent mask, and returns its residual and weights that nobody reads.
+template <typename Body>
+at::Tensor recompute_with_extras(const Body& body, const at::Tensor& h) {
+  return recompute({h, at::Tensor()},
+                   [body](const std::vector<at::Tensor>& inputs) {
+                     const at::Tensor output = body(inputs[0]);
+                     return std::vector{inputs[0], inputs[1], output.neg(), output};
+                   })
+      .back();
+}
+
 struct Forward : ForwardPass {
   at::Tensor run(const std::vector<ProbeLayer>& layers, at::Tensor h) const {
     for (const ProbeLayer& layer : layers) {
       for (int i = 0; i < layer.repeat && layer.when.holds(batch); ++i) {
-        h = through(
-            [*this, &layer](const at::Tensor& in) {
-              return layer.leaf ? call_as_leaf(layer, in) : call(layer, in);
-            },
-            h);
+        const auto body = [*this, &layer](const at::Tensor& in) {
+          return layer.leaf ? call_as_leaf(layer, in) : call(layer, in);
+        };
+        h = layer.extras && recomputes ? recompute_with_extras(body, h) : through(body, h);
       }
     }
     return h;
@@ -74,7 +84,9 @@ struct Forward : ForwardPass {
     };
     collect(leaf);
     for_each_layer(leaf.layers, collect);
-    return run_leaf(reachable, {h}, [&] { return std::vector{call(leaf, h)}; })[0];
+    std::vector inputs{h};
+    if (leaf.extras && !leaf.params.empty()) inputs.push_back(parameters[leaf.params[0].second]);
+    return run_leaf(reachable, inputs, [&] { return std::vector{call(leaf, h)}; })[0];
   }
 };
 

@@ -67,8 +67,8 @@ class ProbeParser {
  private:
   void declare(const Value& layers, const std::string& prefix) {
     for (const Value& layer : layers.items()) {
-      layer.allow_only(
-          {"name", "params", "frozen", "dtype", "reads", "repeat", "when", "leaf", "layers"});
+      layer.allow_only({"name", "params", "frozen", "dtype", "reads", "repeat", "when", "leaf",
+                        "extras", "layers"});
       check_name(layer, layer.at("name").text());
       const std::string path = prefix + layer.at("name").text();
       if (declarations_.contains(path) || !layer_paths_.insert(path).second) {
@@ -144,6 +144,7 @@ class ProbeParser {
       }
       if (const Value* when = value.find("when")) layer.when = parse_condition(*when);
       if (const Value* leaf = value.find("leaf")) layer.leaf = leaf->boolean();
+      if (const Value* extras = value.find("extras")) layer.extras = extras->boolean();
       if (const Value* children = value.find("layers")) layer.layers = link(*children);
     }
     return linked;

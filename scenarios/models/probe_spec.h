@@ -29,6 +29,7 @@ struct ProbeLayer {
   int repeat = 1;
   Condition when;
   bool leaf = false;
+  bool extras = false;  // More inputs and outputs, which change no value.
 };
 
 struct ProbeSpec {

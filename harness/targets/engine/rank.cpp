@@ -41,6 +41,7 @@ struct Rank::State {
     model = job.sharded_init ? models::empty_model(job.device)
                              : models::build_model(job.model, weights, job.device);
     const int rank = platform.communicator.rank();
+    if (job.is_flat) models::flatten_parameters(model);
     if (!job.sharded_init) models::add_buffers(model, job.buffers, rank);
     engine.emplace(model.module, job.config, platform);
     if (job.sharded_init) {

@@ -28,7 +28,6 @@ from shardsim.adapters.deepspeed_replicated import ReplicatedModel
 from shardsim.adapters.deepspeed_sharded import ShardedModel
 from shardsim.adapters.deepspeed_traffic import count_fetches
 from shardsim.adapters.muon import Muon, is_muon
-from shardsim.calls import in_backward
 from shardsim.gradient_quantizer import require_fit_of_gradient
 from shardsim.memory import checksum
 from shardsim.patching import Function, around, when_imported
@@ -228,8 +227,7 @@ class DeepSpeedAdapter(Adapter):
         # A reduction that is put off takes the gradients away after the last backward pass.
         def reduce(run: Function, *arguments: Any, **options: Any) -> None:
             run(*arguments, **options)
-            if observer.calls.asked is None and not in_backward():
-                observer.gradients.mark()
+            observer.gradients.mark()
 
         for name in ("allreduce_gradients", "_flush_coalesced_reduction_zero12"):
             if hasattr(deepspeed.DeepSpeedEngine, name):
