@@ -52,7 +52,8 @@ void add_offload(const Draft& draft, int stage, Json& zero) {
   if (stage > 0 && one_in(4)) {
     Json offload = offload_target(stage);
     if (offload["device"] == "nvme") {
-      for (const char* key : {"pipeline_read", "pipeline_write"}) perhaps(offload, key, 4, true);
+      for (const char* key : {"pipeline_read", "pipeline_write"}) perhaps(offload, key, 8, true);
+      offload["buffer_count"] = 16;  // A pipeline holds the state of three groups.
     } else if (stage == 3) {
       perhaps(offload, "ratio", 4, 0.5);
     }
@@ -99,13 +100,18 @@ void add_zero_settings(const Draft& draft, int stage, Json& config) {
   perhaps(config, "gradient_predivide_factor", 12, one_of({2.0, 0.5}));
 }
 
-void add_precision_settings(Json& config) {
+void add_precision_settings(int stage, Json& config) {
   if (one_in(4)) {
     Json autocast{{"enabled", true}, {"dtype", one_of({"bfloat16", "bfloat16", "float16"})}};
     perhaps(autocast, "lower_precision_safe_modules", 4,
             Json::array({"torch.nn.Linear", "torch.nn.Embedding"}));
     config["torch_autocast"] = autocast;
   }
+  // As most jobs are, and many with their gradients summed in fp32.
+  if (!config.contains("fp16") && !config.contains("torch_autocast") && one_in(4))
+    config["bf16"]["enabled"] = true;
+  if (config.contains("bf16") && stage > 0 && one_in(3))
+    config["data_types"]["grad_accum_dtype"] = "fp32";
   if (config.contains("bf16")) {
     Json& bf16 = config["bf16"];
     perhaps(bf16, "immediate_grad_update", 4, true);
@@ -124,7 +130,7 @@ void add_precision_settings(Json& config) {
 void add_deepspeed(const Draft& draft, int stage, Json& script) {
   Json& config = script["config"];
   add_zero_settings(draft, stage, config);
-  add_precision_settings(config);
+  add_precision_settings(stage, config);
   config.erase("optimizer");
   if (one_in(2)) {
     config["optimizer"] = {{"type", one_of({"Adam", "AdamW", "AdamW", "Lion", "Adagrad", "Muon"})},

@@ -65,7 +65,8 @@ void fit_config_to_deepspeed(const Traits& it, Json& script) {
         {"/config/bf16/bf16_optimizer_states", !has_narrow_masters},
         {"/config/zero_optimization/offload_optimizer/ratio", !has_cpu_adam},
         {"/config/zero_optimization/compute_grad_norm",
-         it.sums_bf16_in_fp32 || script.value("/config/gradient_clipping"_json_pointer, 0.0) > 0},
+         it.sums_bf16_in_fp32 || it.offloads ||
+             script.value("/config/gradient_clipping"_json_pointer, 0.0) > 0},
         {"/faults", !it.is_fp16},
         {"/model/sharded_init", it.stage < 3}}) {
     if (is_ruled_out) erase(script, place);

@@ -16,4 +16,4 @@ program:
 deepspeed:
   - fails: [0.16.4, 0.17.6, 0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "gradients: the gradients were unscaled by the next step's loss scale"
-    needs: ["16 bits", "SGD", "fp16"]
+    needs: ["16 bits", "fp16"]

@@ -20,6 +20,8 @@ struct Conventions {
   bool hides_memory = false;
   // Each rank may add up its own micro-batches, and a gradient may be divided in the wire's type.
   bool sums_locally = false;
+  // What a gradient is then divided by before its sum over ranks, at least.
+  double predivisor = 1;
   // It shows the gradient that the optimizer got, unscaled and clipped, and none in a skipped step.
   bool shows_applied = false;
   // While it is built, its masters take a step without gradients.

@@ -72,10 +72,6 @@ void compare_gradient(size_t p, const std::vector<float>& found, const Reference
     squares.values = std::numeric_limits<double>::infinity();
     return;
   }
-  if (reference.starts_late || reference.ends_early) {
-    wrong.explain(p, concat("the gradient is wrong, of a parameter that the ",
-                            reference.starts_late ? "first" : "last", " micro-batch did not use"));
-  }
   const bool is_quantized = !reference.quantized.empty();
   for (int64_t i = 0; i < std::ssize(found); ++i) {
     const double bound = reference.bound[i];
@@ -102,9 +98,22 @@ bool is_as_good_as_none(const Job& job, const ReferenceGradient& gradient) {
 Expected compare_gradients(const Job& job, const ReferencePass& expected, const Gradients& shown,
                            Mismatches& wrong) {
   Squares squares;
-  for (size_t p = 0; p < expected.gradients.size(); ++p) {
+  // That a micro-batch left a parameter out explains nothing if the others are wrong too.
+  std::vector<size_t> order(expected.gradients.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto is_steady = [&](size_t p) {
+    const auto& reference = expected.gradients[p];
+    return !reference || (!reference->starts_late && !reference->ends_early);
+  };
+  std::ranges::stable_partition(order, is_steady);
+  for (const size_t p : order) {
     const auto& reference = expected.gradients[p];
     const auto& found = shown[p];
+    if (!is_steady(p)) {
+      wrong.explain(p,
+                    concat("the gradient is wrong, of a parameter that the ",
+                           reference->starts_late ? "first" : "last", " micro-batch did not use"));
+    }
     if (found && reference) {
       compare_gradient(p, *found, *reference, squares, wrong);
     } else if (reference ? !is_as_good_as_none(job, *reference)

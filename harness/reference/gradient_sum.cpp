@@ -81,7 +81,8 @@ void GradientSum::add_local_roundings(std::span<const float> gradient, int copie
   const double unit = std::max(accumulator_.unit, relative_bound<float>(1));
   const double share = std::expm1((passes + 1) * unit + 3 * wire_.unit) / job_.dp();
   const double floor = (passes + 1) * accumulator_.underflow + 3 * wire_.underflow;
-  const double limit = std::min(accumulator_.largest, wire_.largest) / job_.dp() / passes;
+  const double limit = std::min(accumulator_.largest, wire_.largest) * job_.conventions.predivisor /
+                       job_.dp() / passes;
   for (size_t i = 0; i < gradient.size(); ++i) {
     const double size = std::abs(gradient[i]);
     sum_.bound[i] += static_cast<float>(copies * (share * size + std::min(size, floor)));

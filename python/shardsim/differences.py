@@ -66,7 +66,7 @@ class Difference:
             return None
         at = int(excess.argmax())
         one, other = (it.detach().reshape(-1) for it in (found, expected))
-        digits = ".9g" if other.is_floating_point() else ""
+        digits = ".9g" if other.dtype in (torch.float32, torch.bfloat16, torch.float16) else ""
         values = f"element {at} is {one[at].item():{digits}}, expected {other[at].item():{digits}}"
         one, other = one.double(), other.double().nan_to_num(0, 0, 0)
         product, squares = float(one @ other), float(other @ other)

@@ -139,6 +139,12 @@ def _differences(export: Export) -> Iterator[Difference]:
         due = [entry.value]
         if entry.dtype is not None and not export.has_masters and found.is_floating_point():
             due = [entry.value.to(entry.dtype).to(found.dtype), entry.value.to(found.dtype)]
+        if (
+            entry.value.dtype is torch.float64
+            and found.dtype is torch.float32
+            and export.has_masters
+        ):
+            due = [entry.value.float()]  # As its name says.
         what = f"an export is not the live model\n{export.what} gave another {key}"
         differences = [Difference.between(found, it, what, parameter=entry.name) for it in due]
         if all(differences) and differences[0]:

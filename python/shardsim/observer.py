@@ -355,7 +355,8 @@ class Observer:
             entry = owner.describe_parameter(parameter) | self._parameter_of(shard)
             if member := members.get(id(parameter)):
                 entry["optimizer"] = update.describe(member, shard)
-                if "is_replayed" in entry["optimizer"]:
+                # A framework may leave one without elements out of its optimizer.
+                if "is_replayed" in entry["optimizer"] and 0 not in entry["shape"]:
                     replayed[name] = member
             elif members and owner is model and parameter.requires_grad:
                 # A script that steps by itself may have other optimizers, or none on purpose.

@@ -80,6 +80,7 @@ CASES = [
     (TIED, {"modules_to_save": ["lm_head"]}),
     (TIED, {"modules_to_save": ["embed_tokens", "mlp"]}),
     (TIED, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+    (TIED, {"modules_to_save": ["lm_head"], "ensure_weight_tying": True}),
     (BIASED, {"lora_bias": True, "target_modules": ["v_proj"], "layers_to_transform": [1]}),
     ({}, {"rank_pattern": {"0.self_attn.q_proj": 5}, "alpha_pattern": {"v_proj": 1}}),
 ]

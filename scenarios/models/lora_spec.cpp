@@ -42,12 +42,18 @@ class Attachment {
 
   std::vector<ParameterSpec> parameters() {
     for (const LmModule& module : spec_.modules) {
-      const bool saved = is_saved(module);
+      const bool shares_copy =
+          ties_copies() && (module.path == embedding_path || module.path == head_path);
+      const bool saved = is_saved(module) || (shares_copy && module.path == embedding_path);
       const bool adapted = !saved && is_target(module);
       add_own(module, adapted);
-      if (saved) add_copies(module);
-      if (adapted) add_adapter(module);
-      if (!saved && !adapted && module.path == head_path) tie_to_copy();
+      if (adapted) {
+        add_adapter(module);
+      } else if (shares_copy && module.path == head_path) {
+        tie_to_copy();
+      } else if (saved) {
+        add_copies(module);
+      }
     }
     if (adapters_ == 0) {
       const bool narrowed = !config_.layers.empty() || !config_.modules_to_save.empty() ||
@@ -186,11 +192,18 @@ class Attachment {
     }
   }
 
+  // To save either end of a tie then saves the embedding, and ties the head to that copy.
+  bool ties_copies() const {
+    const auto is_an_end = [](const std::string& name) {
+      return ends_in_whole(std::string(embedding_path), name) || name == head_path;
+    };
+    return config_.ensure_weight_tying && spec_.tied() &&
+           std::ranges::any_of(config_.modules_to_save, is_an_end);
+  }
+
   void tie_to_copy() {
     const int copy = Positions(list_)(concat(embedding_path, copy_infix, ".weight"));
-    if (config_.ensure_weight_tying && spec_.tied() && copy >= 0) {
-      list_[copy].aliases.push_back(concat(head_path, copy_infix, ".weight"));
-    }
+    list_[copy].aliases.push_back(concat(head_path, copy_infix, ".weight"));
   }
 
   void add_adapter(const LmModule& module) {

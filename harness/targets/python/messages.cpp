@@ -269,6 +269,7 @@ ScriptEngine read_engine(const Json& description, Topology topology) {
   scenarios::Conventions& conventions = engine.job.conventions;
   conventions.narrows_first = conventions.updates_unused = conventions.quantizes_messages = true;
   conventions.sums_locally = description.at("sums_locally");
+  conventions.predivisor = description.value("predivisor", 1.0);
   conventions.shows_applied = description.at("shows_applied");
   EngineConfig& config = engine.job.config;
   config.zero.hpz = description.value("hpz", 1);

@@ -123,6 +123,7 @@ class DeepSpeedAdapter(Adapter):
     @staticmethod
     def is_refusal(error: BaseException) -> bool:
         is_own = type(error).__name__ == "ZeRORuntimeException"
+        is_own |= type(error) is ValueError and str(error).startswith("zero_optimization.")
         return is_own or any(map(READS_CONFIG.fullmatch, failures.functions_of(error)))
 
     @staticmethod

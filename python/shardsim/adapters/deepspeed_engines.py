@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -55,8 +56,11 @@ def local_shard(parameter: Any) -> Tensor:
     if shard is None or shard.status.name == "AVAILABLE" or shard.final_location != "nvme":
         return shard  # type: ignore[no-any-return]
     swapper = parameter.nvme_swapper
-    with open(swapper.get_path(parameter, must_exist=True), "rb") as file:
-        return tensor_of(memoryview(file.read()), swapper.dtype)[: shard.ds_numel]
+    try:
+        stored = Path(swapper.get_path(parameter, must_exist=True)).read_bytes()
+    except FileNotFoundError:  # It is lost, which the checks will say.
+        return torch.full([shard.ds_numel], torch.nan, dtype=swapper.dtype)
+    return tensor_of(memoryview(stored), swapper.dtype)[: shard.ds_numel]
 
 
 def _linear_in_two_steps(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -147,6 +151,9 @@ class EngineModel(Followed):
             engine.zero_optimization_stage() > 1 or engine.is_gradient_accumulation_boundary()
         )
 
+    def sums_locally(self) -> bool:
+        return True
+
     def loss_share(self) -> float:
         return 1 / float(self.engine.gradient_accumulation_steps())
 
@@ -190,7 +197,8 @@ class EngineModel(Followed):
             "communication": WIRE_NAMES[wire],
             "accumulation": WIRE_NAMES[engine.get_data_types()[1]],
             "micro_batches": engine.gradient_accumulation_steps(),
-            "sums_locally": not self.gathers,
+            "sums_locally": self.sums_locally(),
+            "predivisor": min(float(engine.gradient_predivide_factor()), 1),
             "shows_applied": self.shows_applied(),
         }
         if not self.grad_scaler():
@@ -276,6 +284,8 @@ def obstacle_of(engine: Any, has_stand_ins: bool) -> str:
         return "the engine shards over only some of the ranks"
     if has_stand_ins and engine.zero_optimization() and is_muon(getattr(zero, "optimizer", None)):
         return "stand-ins cannot take part in Muon's steps, and --ranks all has none"
+    if type(getattr(zero, "optimizer_swapper", None)).__name__ == "PipelinedOptimizerSwapper":
+        return "to read an optimizer's state would disturb its pipeline to NVMe"
     if engine.sequence_parallel_size > 1:
         return "the engine sums gradients over a sequence-parallel group"
     if engine.zero_quantized_nontrainable_weights():

@@ -124,9 +124,12 @@ class ShardedModel(EngineModel):
             "hpz": self._hpz(),
             "quantizes_weights": self.quantizes_weights(),
             "quantizes_gradients": bool(self.engine.zero_quantized_gradients()) and has_nodes,
-            # MiCS averages within a replica, and then across them.
-            "sums_locally": self.shard_ranks() < link.ranks,
         }
+
+    def sums_locally(self) -> bool:
+        """MiCS averages within a replica, and then across them. An all-reduce may divide twice."""
+        has_replicas = self.shard_ranks() < self.observer.link.ranks
+        return has_replicas or self.engine.gradient_predivide_factor() != 1
 
     def describe_layout(self) -> Message:
         tensors = [

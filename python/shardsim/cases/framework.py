@@ -52,6 +52,10 @@ class Framework:
         """Of the last step's gradients, if the framework gives it."""
         return None
 
+    def shows_masters(self) -> bool:
+        """Otherwise `whole` gives them rounded to the model's type."""
+        return True
+
     def whole(self, parameter: str) -> str:
         """Its fp32 value, on every rank."""
         raise NotImplementedError

@@ -144,6 +144,5 @@ class Judge:
         return tolerance if is_exact else min(0.25, max(0.01, 30 * tolerance))
 
     def _floor(self) -> float:
-        """Of a weight itself. At stage 0 its master is not to be had."""
-        has_master = self.case.framework == "fsdp2" or self.case.zero.get("stage", 0) > 0
-        return 1e-6 if has_master else 2 * ROUNDING[self.case.dtype]
+        """Of a weight itself."""
+        return 1e-6 if self.framework.shows_masters() else 2 * ROUNDING[self.case.dtype]

@@ -38,6 +38,34 @@ TO_UNIVERSAL = [
     "shutil.rmtree('saved/{0}')",
     "os.rename('saved/new', 'saved/{0}')",
 ]
+ASYNC_IO = [
+    *block(
+        "class AsyncIO:  # In place of DeepSpeed's operator for NVMe, on ordinary files.",
+        "load = aio_handle = free_cpu_locked_tensor = lambda *_, **__: AsyncIO()",
+        "is_pinned = lambda _, x: hasattr(x.untyped_storage(), 'is_locked')",
+        block(
+            "def new_cpu_locked_tensor(self, numel, like):",
+            "(x := torch.zeros(numel, dtype=like.dtype)).untyped_storage().is_locked = True",
+            "return x",
+        ),
+        block(
+            "def async_pwrite(self, x, path, *_):",
+            "return self.begin(x.detach().view(torch.uint8).numpy().tofile(path))",
+        ),
+        block(
+            "def async_pread(self, x, path, *_):",
+            "return self.begin(x.data.copy_(torch.from_file(path, size=len(x), dtype=x.dtype)))",
+        ),
+        "begin = lambda self, _: vars(self).setdefault('begun', []).append(1) or 0",
+        block(
+            "def wait(self):", "assert 'begun' in vars(self)", "return len(vars(self).pop('begun'))"
+        ),
+    ),
+    *block(
+        "for it in (partitioned_optimizer_swapper, partitioned_param_swapper):",
+        "it.AsyncIOBuilder = AsyncIO",
+    ),
+]
 # Otherwise only a tensor of a megabyte is swapped.
 SMALL_SWAPS = [
     "CONFIG['aio'] = {'block_size': 16}",
@@ -94,7 +122,7 @@ class OnDeepSpeed(Framework):
         return lines(
             constant("CONFIG", offered(config | case.config | zero)),
             case.is_standalone and case.has_muon() and "torch.compiler.set_stance('force_eager')",
-            case.uses_nvme() and SMALL_SWAPS,
+            case.uses_nvme() and [SMALL_SWAPS, case.is_standalone and ASYNC_IO],
             case.is_standalone and FOR_THE_CPU[: 2 if "16" in repr(case.config) else 1],
             case.is_standalone and case.zero.get("zero_quantized_weights") and QUANTIZER,
         )
@@ -197,8 +225,13 @@ class OnDeepSpeed(Framework):
         is_shown = self.case.zero.get("stage") == 3 and "torch_autocast" not in self.case.config
         return "model.get_global_grad_norm()" if is_shown else None
 
+    def shows_masters(self) -> bool:
+        """Stage 0 has no way to read them, and under round_robin_gradients that way is wrong."""
+        zero = self.case.zero
+        return zero.get("stage", 0) > 0 and not zero.get("round_robin_gradients")
+
     def whole(self, parameter: str) -> str:
-        if self.case.zero.get("stage", 0) == 0:
+        if not self.shows_masters() and self.case.zero.get("stage") != 3:
             return f"{parameter}.float()"
         return f"deepspeed.utils.safe_get_full_fp32_param({parameter}).to(DEVICE)"
 

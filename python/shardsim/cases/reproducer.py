@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardsim.cases import judge, script
-from shardsim.cases.case import Case
 from shardsim.cases.source import WIDTH, CaseError
 from shardsim.protocol import Message
 
@@ -142,8 +141,6 @@ def reproduce(request: Message, versions: dict[str, str]) -> Message:
     case = request["case"]
     if request["check"] in UNSEEN:
         return {"obstacle": UNSEEN[request["check"]]}
-    if Case(case).uses_nvme():
-        return {"obstacle": "it needs DeepSpeed's compiled operator for NVMe", "is_too_large": True}
     if max(case["dp"], case.get("resume_dp", 1)) > MOST_RANKS:
         return {"obstacle": f"it needs more than {MOST_RANKS} ranks", "is_too_large": True}
     failure: Message = {}

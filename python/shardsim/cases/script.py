@@ -17,6 +17,7 @@ MODULES = ["contextlib", "copy", "datetime", "functools", "itertools", "os", "sh
 MODULES += ["types", "torch"]
 LIBRARIES = ["deepspeed", "deepspeed.comm.torch", "peft", "transformers"]
 STATE_DICTS = ["StateDictOptions", "get_model_state_dict", "get_state_dict", "set_state_dict"]
+SWAPPERS = ["optimizer_utils", "partitioned_optimizer_swapper", "partitioned_param_swapper"]
 NAMES = {
     "torch": ["distributed as dist", "nn"],
     "torch.distributed": ["checkpoint as dcp", "fsdp"],
@@ -24,7 +25,7 @@ NAMES = {
     "torch.distributed.device_mesh": ["init_device_mesh"],
     "torch.utils.checkpoint": ["checkpoint"],
     "deepspeed.moe.layer": ["MoE"],
-    "deepspeed.runtime.swap_tensor": ["optimizer_utils", "partitioned_param_swapper"],
+    "deepspeed.runtime.swap_tensor": SWAPPERS,
     "deepspeed.checkpoint": ["ds_to_universal"],
     "deepspeed.utils.zero_to_fp32": ["get_fp32_state_dict_from_zero_checkpoint"],
     "transformers.integrations": ["HfDeepSpeedConfig"],
