@@ -1,6 +1,11 @@
 """Campaigns on frameworks and across processes, and their script cases."""
 
 import json
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -57,3 +62,42 @@ def test_a_campaign_under_mpirun_is_the_same_campaign_with_one_report(shardsim, 
     assert together.returncode == 0, together.stderr
     report, alone = json.loads(together.stdout), json.loads(shardsim(*flags).stdout)
     assert (report["cases"], report["coverage"]) == (80, alone["coverage"])
+
+
+def test_a_campaign_under_mpirun_keeps_its_findings_if_a_process_dies(shardsim, cluster):
+    def children_of(process):
+        files = Path(f"/proc/{process}/task").glob("*/children")
+        return [int(it) for file in files for it in file.read_text().split()]
+
+    def wait_for(condition):
+        deadline = time.monotonic() + 120
+        while not (result := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return result
+
+    def second_process():
+        """Its workers have its variables too."""
+        found = cluster.survivors("OMPI_COMM_WORLD_RANK=1")
+        return next((it for it in found if children_of(it)), None)
+
+    report = shardsim.folder / "out/report.json"
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(
+            cluster.mpirun, "-n", 2, shardsim.binary, "fuzz", "--time=200s", "--out=out"
+        )
+        process = wait_for(second_process)
+        os.kill(children_of(process)[0], signal.SIGSEGV)
+        wait_for(report.exists)
+        os.kill(process, signal.SIGKILL)
+        assert job.result().returncode != 0
+    (finding,) = json.loads(report.read_text())["findings"]
+    assert finding["check"] == "crash"
+    assert (shardsim.folder / finding["scenario"]).exists()
+
+
+def test_a_script_case_is_resumed_on_other_ranks(shardsim):
+    file = write_case(shardsim, resume_dp=3, optimizer={"type": "AdamW"})
+    report = shardsim.outcome("run", file, "--target=fsdp2", exit_code=0)
+    assert len(report["steps"]) == 3
+    assert report["checks"]["resume"] > 0

@@ -19,10 +19,12 @@ def test_every_regression_says_what_went_wrong_and_has_a_witness(shardsim):
     files = list((shardsim.examples.parents[1] / "regressions").glob("*.yaml"))
     assert files
     for file in files:
-        about = yaml.safe_load(file.read_text())["about"].splitlines()
+        regression = yaml.safe_load(file.read_text())
+        about = regression["about"].splitlines()
         assert not about[0].startswith("https://"), file
-        has_script = (file.parent / "gloo" / f"{file.stem}.py").exists()
-        assert has_script or about[-1].startswith("https://"), file
+        # `reproduce` writes a script for one that has failed.
+        has_failed = any("fails" in it for it in regression.get("deepspeed", []))
+        assert has_failed or about[-1].startswith("https://"), file
 
 
 def test_the_digest_ignores_jobs_and_follows_the_seed(shardsim):

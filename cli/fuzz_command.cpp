@@ -68,10 +68,10 @@ CampaignReport::Context context_of_framework(const fuzz::CampaignOptions& option
   context.branches = server.ask({{"do", "take_branches"}}).at("files");
   if (context.branches.empty())
     context.notes.emplace_back("before Python 3.12, branches neither guide it nor are counted");
-  if (server.is_fsdp2()) return context;
   if (options.config) require_accepted(server, *options.config);
+  const std::string library = server.is_fsdp2() ? "torch" : "deepspeed";
   context.known =
-      fuzz::read_known_findings(resource("regressions"), server.version_of("deepspeed"));
+      fuzz::read_known_findings(resource("regressions"), library, server.version_of(library));
   return context;
 }
 

@@ -95,8 +95,8 @@ harness::python::Progress progress_since(std::chrono::steady_clock::time_point s
 // A script has no features to tell by, so a regression is only a hint.
 Known similar_regressions(const harness::python::ForkServer& server) {
   Known known;
-  for (const fuzz::KnownFinding& each :
-       fuzz::read_known_findings(resource("regressions"), server.version_of("deepspeed"))) {
+  for (const fuzz::KnownFinding& each : fuzz::read_known_findings(
+           resource("regressions"), "deepspeed", server.version_of("deepspeed"))) {
     // These two say the same of any bug, and a script's own is likelier than DeepSpeed's.
     const std::string& symptom = each.cause.symptom;
     if (!symptom.starts_with("collectives") && !symptom.starts_with("weights")) {

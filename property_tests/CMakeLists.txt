@@ -6,7 +6,7 @@ shardsim_layer(fuzz
   LAYERS python
   PUBLIC rapidcheck)
 shardsim_test(properties_test
-  SOURCES faults_test.cpp plan_test.cpp properties_test.cpp triage_test.cpp
+  SOURCES faults_test.cpp guide_test.cpp plan_test.cpp properties_test.cpp triage_test.cpp
   LIBRARIES shardsim::fuzz shardsim::planning PkgConfig::xxhash)
 if(SHARDSIM_TESTS)
   shardsim_program(compare_stand_ins SOURCES compare_stand_ins.cpp LIBRARIES shardsim::fuzz)

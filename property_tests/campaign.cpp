@@ -14,6 +14,7 @@ using Json = nlohmann::ordered_json;
 constexpr int64_t repeat_every = 50;
 constexpr int64_t least_lag = 32;
 constexpr int64_t lag_per_worker = 4;
+constexpr std::chrono::minutes least_time_to_shrink{10};
 
 bool is_repeated(int64_t index) {
   return index % repeat_every == repeat_every - 1;
@@ -52,7 +53,11 @@ void Campaign::hunt(std::span<Runner* const> others, const Look& on_case, const 
 
 // In rounds, since what one case is shrunk to may show that others have another cause.
 void Campaign::shrink_bugs(const Look& on_bugs) {
-  while (true) {
+  // An old release has so many that they would take hours.
+  const auto deadline =
+      std::chrono::steady_clock::now() + std::max<Duration>(tally_.elapsed, least_time_to_shrink);
+  const auto is_late = [&] { return std::chrono::steady_clock::now() > deadline; };
+  while (!is_late()) {
     std::vector<const Bug*> waiting = triage_.bugs();
     std::erase_if(waiting, [](const Bug* bug) { return bug->state != Bug::State::unshrunk; });
     if (waiting.empty()) return;
@@ -60,10 +65,12 @@ void Campaign::shrink_bugs(const Look& on_bugs) {
     failures.reserve(waiting.size());
     for (const Bug* bug : waiting) failures.push_back(bug->failure);
     ordered_loop(
-        std::ssize(waiting), options_.jobs, [&](int64_t i) { return shrunk(failures[i]); },
-        [&](int64_t i, const Failure& result) {
+        std::ssize(waiting), options_.jobs,
+        [&](int64_t i) { return is_late() ? std::nullopt : std::optional(shrunk(failures[i])); },
+        [&](int64_t i, const std::optional<Failure>& result) {
+          if (!result) return;
           const std::scoped_lock lock(mutex_);
-          triage_.take_shrunk(*waiting[i], result);
+          triage_.take_shrunk(*waiting[i], *result);
           on_bugs(tally_, triage_);
         });
   }

@@ -102,6 +102,14 @@ FeatureSet features_of(const nlohmann::ordered_json& scenario) {
   return features;
 }
 
+FeatureSet lower_stages() {
+  return {"stage 0", "stage 1", "stage 2"};
+}
+
+FeatureSet stage_in(const FeatureSet& features) {
+  return common_to(features, lower_stages());
+}
+
 FeatureSet common_to(const FeatureSet& a, const FeatureSet& b) {
   FeatureSet both;
   std::ranges::set_intersection(a, b, std::inserter(both, both.end()));

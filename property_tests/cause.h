@@ -14,6 +14,9 @@ using FeatureSet = std::set<std::string>;
 // Of a scenario or a script case. Empty if the document is neither.
 FeatureSet features_of(const nlohmann::ordered_json& scenario);
 
+// Stage 3 is what a case has without any of these.
+FeatureSet lower_stages();
+FeatureSet stage_in(const FeatureSet& features);
 FeatureSet common_to(const FeatureSet& a, const FeatureSet& b);
 
 // The check, the message's first line without names and numbers, and where its error arose.

@@ -24,6 +24,7 @@ Json script_model(Draft& draft, bool has_experts) {
   Json model = draw_model(draft);
   model.erase("kind");
   add_modules(model);
+  if (one_in(6)) model["layers"][between(0, std::ssize(model["layers"]) - 1)]["stream"] = true;
   if (has_experts) model["layers"].push_back({{"name", "experts"}, {"module", "MoE"}});
   // It always runs, so that each loss has a backward pass.
   model["layers"].push_back({{"name", "head"}, {"module", "Linear"}});
@@ -42,17 +43,18 @@ Json pytorch_optimizer() {
   return {{"type", type}, {"params", params}};
 }
 
-Json offload_target(int stage) {
-  if (stage == 3 && one_in(3)) return {{"device", "nvme"}, {"nvme_path", "nvme"}};
+Json offload_target(bool is_nvme) {
+  if (is_nvme) return {{"device", "nvme"}, {"nvme_path", "nvme"}};
   return {{"device", "cpu"}, {"pin_memory", one_in(2)}};
 }
 
 void add_offload(const Draft& draft, int stage, Json& zero) {
   zero.erase("offload_optimizer");
   if (stage > 0 && one_in(4)) {
-    Json offload = offload_target(stage);
+    Json offload = offload_target(stage == 3 && one_in(2));
     if (offload["device"] == "nvme") {
       for (const char* key : {"pipeline_read", "pipeline_write"}) perhaps(offload, key, 8, true);
+      perhaps(offload, "fast_init", 3, true);
       offload["buffer_count"] = 16;  // A pipeline holds the state of three groups.
     } else if (stage == 3) {
       perhaps(offload, "ratio", 4, 0.5);
@@ -61,7 +63,9 @@ void add_offload(const Draft& draft, int stage, Json& zero) {
     if (stage == 2) perhaps(zero, "retain_gpu_grad_partition_until_step", 4, true);
   }
   if (stage < 3 || !one_in(zero.contains("offload_optimizer") ? 2 : 10)) return;
-  Json offload = offload_target(stage);
+  // ZeRO-Infinity has both on NVMe.
+  const bool has_nvme = zero.value("/offload_optimizer/device"_json_pointer, "") == "nvme";
+  Json offload = offload_target(has_nvme ? !one_in(4) : one_in(4));
   if (offload["device"] == "nvme") {
     offload.update(Json{{"max_in_cpu", one_in(2) ? 0 : one_of(draft.sizes)},
                         {"buffer_count", 30},
@@ -108,8 +112,7 @@ void add_precision_settings(int stage, Json& config) {
     config["torch_autocast"] = autocast;
   }
   // As most jobs are, and many with their gradients summed in fp32.
-  if (!config.contains("fp16") && !config.contains("torch_autocast") && one_in(4))
-    config["bf16"]["enabled"] = true;
+  if (!config.contains("fp16") && one_in(4)) config["bf16"]["enabled"] = true;
   if (config.contains("bf16") && stage > 0 && one_in(3))
     config["data_types"]["grad_accum_dtype"] = "fp32";
   if (config.contains("bf16")) {
@@ -192,7 +195,7 @@ Json script_operations(bool is_deepspeed) {
   const auto add = [&](const char* name, const Json& argument) {
     operations.push_back({{name, argument}});
   };
-  if (one_in(6)) add("add_lora", adapters());
+  if (one_in(5)) add("add_lora", adapters());
   for (int64_t left = between(0, 3); left > 0; --left) {
     if (!one_in(4)) add("train", between(1, 2));
     switch (between(0, is_deepspeed ? 9 : 5)) {
@@ -258,8 +261,12 @@ Json loose_script(const std::string& framework, int dp, int stage) {
 // With what one part needs of another.
 Json completed(Json script) {
   Json& layers = script["model"]["layers"];
-  if (script["operations"][0].contains("add_lora") && layers[0]["name"] != "body")
+  const bool has_adapters = script["operations"][0].contains("add_lora");
+  if (has_adapters && layers[0]["name"] != "body")
     layers.insert(layers.begin(), Json{{"name", "body"}, {"module", "Linear"}});
+  // Adapters are mostly added to a model that from_pretrained has sharded.
+  if (has_adapters && stage_of(script) == 3 && script["framework"] == "deepspeed" && one_in(2))
+    script["model"]["sharded_init"] = true;
   if (!script.contains("optimizer")) script["optimizer"] = pytorch_optimizer();
   return fitted(std::move(script));
 }

@@ -67,6 +67,7 @@ void fit_config_to_deepspeed(const Traits& it, Json& script) {
         {"/config/zero_optimization/compute_grad_norm",
          it.sums_bf16_in_fp32 || it.offloads ||
              script.value("/config/gradient_clipping"_json_pointer, 0.0) > 0},
+        {"/config/data_types", it.stage == 0},
         {"/faults", !it.is_fp16},
         {"/model/sharded_init", it.stage < 3}}) {
     if (is_ruled_out) erase(script, place);
@@ -94,7 +95,8 @@ void fit_loop_to_deepspeed(const Traits& it, Json& script) {
 }
 
 void fit_operations_to_deepspeed(const Traits& it, Json& script) {
-  const bool has_movable_state = it.is_adam && !it.offloads && (it.stage < 3 || it.is_configured);
+  const bool has_movable_state = it.is_adam && !it.offloads && (it.stage < 3 || it.is_configured) &&
+                                 !(it.stage == 1 && it.sums_bf16_in_fp32);
   // Neither converter reads the files that NVMe offload adds to a checkpoint.
   const bool converts = it.stage > 0 && script["config"].dump().find("nvme") == std::string::npos;
   for (const auto& [name, is_offered] : {std::pair("edit", it.stage == 3),
@@ -114,7 +116,9 @@ void fit_experts(const Traits& it, Json& script) {
   const bool is_plain =
       script.value("/config/zero_optimization/contiguous_gradients"_json_pointer, true) &&
       script.value("/config/zero_optimization/reduce_scatter"_json_pointer, true);
-  if (it.stage < 3 && has_groups && is_plain && !script.contains("resume_dp")) return;
+  const bool are_trained = !script["operations"][0].contains("add_lora");
+  if (it.stage < 3 && has_groups && are_trained && is_plain && !script.contains("resume_dp"))
+    return;
   std::erase_if(script["model"]["layers"].get_ref<Json::array_t&>(),
                 [](const Json& layer) { return layer.value("module", "") == "MoE"; });
 }

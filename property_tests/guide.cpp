@@ -21,6 +21,10 @@ constexpr size_t max_history = 20'000;
 
 }  // namespace
 
+bool Guide::Region::contains(const FeatureSet& features) const {
+  return std::ranges::includes(features, needs) && stage_in(features) == stage;
+}
+
 Guide::Guide(GuideOptions options) : options_(std::move(options)) {
   if (!options_.corpus || !std::filesystem::exists(*options_.corpus)) return;
   const std::filesystem::directory_iterator entries(*options_.corpus);
@@ -47,8 +51,7 @@ void Guide::learn(const Json& document, const Trial& trial) {
   if (!options_.learns) return;
   const FeatureSet features = features_of(document);
   if (history_.size() < max_history) history_.push_back(features);
-  for (auto& [symptom, region] : regions_)
-    region.cases += std::ranges::includes(features, region.needs) ? 1 : 0;
+  for (auto& [key, region] : regions_) region.cases += region.contains(features) ? 1 : 0;
   if (trial.verdict == harness::Verdict::fail) note_failure(trial.symptom(), features);
   // Mutations of a case that fails would mostly fail so again.
   if (trial.verdict != harness::Verdict::pass || !is_script_case(document)) return;
@@ -72,16 +75,17 @@ Json Guide::propose(Random& random) const {
 
 double Guide::risk_of(const FeatureSet& features) const {
   double risk = 0;
-  for (const auto& [symptom, region] : regions_) {
+  for (const auto& [key, region] : regions_) {
     const bool is_confirmed = region.is_established || region.failures >= failures_to_confirm;
-    if (is_confirmed && std::ranges::includes(features, region.needs))
+    if (is_confirmed && region.contains(features))
       risk += static_cast<double>(region.failures) / static_cast<double>(region.cases + 1);
   }
   return risk;
 }
 
 void Guide::note_failure(const std::string& symptom, const FeatureSet& features) {
-  Region& region = regions_.try_emplace(symptom, Region{features}).first->second;
+  const FeatureSet stage = stage_in(features);
+  Region& region = regions_.try_emplace({symptom, stage}, Region{stage, features}).first->second;
   FeatureSet needs = common_to(region.needs, features);
   const auto cause = std::ranges::find_if(
       options_.established, [&](const Cause& it) { return it.explains(symptom, features); });
@@ -91,8 +95,8 @@ void Guide::note_failure(const std::string& symptom, const FeatureSet& features)
   }
   if (++region.failures > 1 && needs == region.needs) return;
   region.needs = std::move(needs);
-  region.cases = std::ranges::count_if(
-      history_, [&](const FeatureSet& it) { return std::ranges::includes(it, region.needs); });
+  region.cases =
+      std::ranges::count_if(history_, [&](const FeatureSet& it) { return region.contains(it); });
 }
 
 void Guide::keep(const Json& script) {

@@ -34,8 +34,12 @@ class Guide {
   int64_t corpus_size() const { return std::ssize(corpus_); }
 
  private:
-  // The cases that have all that the failures with one symptom have had in common.
+  // The cases of one stage that have all that its failures with one symptom have had in common.
+  // Other stages may have other causes, and then little in common with these.
   struct Region {
+    bool contains(const FeatureSet& features) const;
+
+    FeatureSet stage;
     FeatureSet needs;
     int64_t failures = 0;
     int64_t cases = 0;
@@ -53,7 +57,7 @@ class Guide {
   std::vector<nlohmann::ordered_json> corpus_;
   std::set<int> branches_;
   std::vector<FeatureSet> history_;
-  std::map<std::string, Region> regions_;  // By symptom.
+  std::map<std::pair<std::string, FeatureSet>, Region> regions_;  // By symptom and stage.
 };
 
 }  // namespace shardsim::fuzz

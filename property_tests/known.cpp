@@ -1,6 +1,7 @@
 #include "property_tests/known.h"
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "harness/targets/python/release.h"
@@ -38,40 +39,44 @@ FeatureSet needs_of(const formats::Value& finding, const fs::path& folder) {
   return {"the lost " + file.string()};  // No case has that, so it excuses none.
 }
 
-// Of several regressions with one cause, the one that was written for it has a script over Gloo.
-std::set<std::pair<bool, fs::path>> regressions_in(const fs::path& folder) {
-  std::set<std::pair<bool, fs::path>> files;
+// Of several with one cause, the one that was written for it has the fewest features.
+std::vector<std::pair<fs::path, formats::Value>> regressions_in(const fs::path& folder,
+                                                                const std::string& library) {
+  std::map<std::tuple<bool, size_t, fs::path>, formats::Value> sorted;
   for (const fs::path& each : {folder, folder / "cases"}) {
-    for (const fs::directory_entry& entry :
+    for (const fs::path& file :
          fs::exists(each) ? fs::directory_iterator(each) : fs::directory_iterator()) {
-      const fs::path& file = entry.path();
-      const fs::path script = folder / "gloo" / file.filename().replace_extension(".py");
-      if (file.extension() == ".yaml") files.emplace(!fs::exists(script), file);
+      if (file.extension() != ".yaml") continue;
+      formats::Value document = formats::read_document(file);
+      if (document.find(library) == nullptr) continue;
+      const size_t features = features_of(formats::to_json(document)).size();
+      sorted.try_emplace({each != folder, features, file}, std::move(document));
     }
   }
-  return files;
+  std::vector<std::pair<fs::path, formats::Value>> found;
+  found.reserve(sorted.size());
+  for (auto& [key, document] : sorted)
+    found.emplace_back(std::get<fs::path>(key), std::move(document));
+  return found;
 }
 
 }  // namespace
 
-std::vector<KnownFinding> read_known_findings(const fs::path& folder, const std::string& release) {
+std::vector<KnownFinding> read_known_findings(const fs::path& folder, const std::string& library,
+                                              const std::string& release) {
   std::vector<KnownFinding> known;
-  for (const auto& [lacks_script, file] : regressions_in(folder)) {
-    const formats::Value document = formats::read_document(file);
-    if (document.find("deepspeed") == nullptr) continue;
-    const auto records = scenarios::parse_records(document.at("deepspeed"));
+  for (const auto& [file, document] : regressions_in(folder, library)) {
+    const auto records = scenarios::parse_records(document.at(library));
     if (was_last_seen_to_pass(records, release)) continue;
     std::vector<std::string> passing;
     for (const scenarios::ReleaseRecord& record : records) {
       if (record.cause.empty()) std::ranges::copy(record.releases, std::back_inserter(passing));
     }
-    const FeatureSet other_stages{"stage 0", "stage 1", "stage 2"};
-    const bool is_stage_3 =
-        common_to(features_of(formats::to_json(document)), other_stages).empty();
+    const bool is_stage_3 = stage_in(features_of(formats::to_json(document))).empty();
     for (const auto& [releases, symptom, needs] : records) {
       if (symptom.empty()) continue;
       known.push_back(
-          {{symptom, {needs.begin(), needs.end()}, is_stage_3 ? other_stages : FeatureSet()},
+          {{symptom, {needs.begin(), needs.end()}, is_stage_3 ? lower_stages() : FeatureSet()},
            file.lexically_relative(folder),
            releases,
            document.find("about") != nullptr ? document.at("about").text() : "",

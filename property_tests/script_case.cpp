@@ -39,6 +39,7 @@ void add_layers(const Json& parent, int64_t persistent_numel, FeatureSet& featur
                                     {"repeat", "a repeated layer"},
                                     {"when", "a layer that does not always run"},
                                     {"frozen", "a frozen parameter"},
+                                    {"stream", "a layer on its own stream"},
                                     {"buffer", "a buffer"}}) {
       if (layer.contains(key)) features.insert(name);
     }

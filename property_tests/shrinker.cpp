@@ -83,7 +83,8 @@ Failure shrink(Failure failure, const std::function<Trial(const Json&)>& run,
 Json self_contained(const std::string& file) {
   const formats::Value document = formats::read_document(file);
   Json json = formats::to_json(document);
-  for (const char* key : {"deepspeed", "hazard"}) json.erase(key);  // About this very scenario.
+  for (const char* key : {"deepspeed", "torch", "hazard"})
+    json.erase(key);  // About this very scenario.
   if (is_script_case(json)) return json;
   keep_names(document.at("model"), json["model"]);
   const auto anchor = [](const formats::Value* path, Json& parent) {

@@ -26,8 +26,10 @@ const Bug& Triage::add(FailedCase failed) {
   const std::string symptom = failed.failure.trial.symptom();
   Bug* bug = explanation_of(symptom, failed.features);
   for (Bug& other : bugs_) {
-    if (bug == nullptr && other.state == State::unshrunk && other.cause.symptom == symptom)
-      bug = &other;
+    // Each stage has code of its own, and a campaign may end before it has shrunk anything.
+    const bool is_alike =
+        other.cause.symptom == symptom && stage_in(other.cause.needs) == stage_in(failed.features);
+    if (bug == nullptr && other.state == State::unshrunk && is_alike) bug = &other;
   }
   if (bug == nullptr) bug = &bugs_.emplace_back(Bug{.cause = {symptom, failed.features}});
   insert(*bug, std::move(failed));

@@ -86,8 +86,8 @@ TEST(Cause, ABugThatWasFixedIsNotKnownOnLaterReleases) {
   const TemporaryFolder folder;
   folder.write("a.yaml", formats::format_yaml(failure_with("leaf: true").scenario) +
                              "deepspeed: [{fails: [0.9.0], cause: x}, {passes: [0.10.0]}]");
-  EXPECT_EQ(read_known_findings(folder.path(), "0.9.5").size(), 1);
-  EXPECT_EQ(read_known_findings(folder.path(), "0.11.0").size(), 0);
+  EXPECT_EQ(read_known_findings(folder.path(), "deepspeed", "0.9.5").size(), 1);
+  EXPECT_EQ(read_known_findings(folder.path(), "deepspeed", "0.11.0").size(), 0);
 }
 
 }  // namespace

@@ -30,6 +30,8 @@ class Handle:
         self.pending: list[Callable[[], int]] = []
 
     def sync_pread(self, buffer: Tensor, path: str, file_offset: int = 0) -> int:
+        if not os.path.exists(path):
+            raise failures.as_the_real_one(FileNotFoundError(f"AsyncIO cannot read {path}"))
         with open(path, "rb") as file:
             file.seek(file_offset)
             Region([buffer]).write(

@@ -19,6 +19,7 @@ from shardsim import update, variables
 from shardsim.adapter import Followed, Member, Shard, local
 from shardsim.adapters import ADAPTERS
 from shardsim.calls import Calls
+from shardsim.description import changed_at_takeover, declaration_of, describe, stale_masters
 from shardsim.differences import Difference
 from shardsim.exports import Exports
 from shardsim.group import Start
@@ -26,7 +27,7 @@ from shardsim.launch.disk import Disk
 from shardsim.launch.length import Length
 from shardsim.launch.mistakes import Mistakes
 from shardsim.link import Link
-from shardsim.memory import WIRE_NAMES, bytes_of, checksum, tensor_of
+from shardsim.memory import bytes_of, checksum, tensor_of
 from shardsim.miniature.models import Miniatures
 from shardsim.own_gradients import OwnGradients
 from shardsim.protocol import Message
@@ -118,7 +119,7 @@ class Observer:
         self.mistakes.note_start(model.module)
         self.reach("engine", model)
         if before:
-            self._compare_initial(model, before)
+            self.compared("weights", len(before), changed_at_takeover(model, before))
 
     def unfollow(self, model: Followed) -> None:
         self.models = [it for it in self.models if it is not model]
@@ -159,7 +160,8 @@ class Observer:
             self.facts |= facts
             return
         if self.link.rank == 0 and event != "step":
-            facts["engine"] = self._describe(model, members or {})
+            facts["engine"], replayed = describe(model, members or {})
+            self.replay = update.Replay(self, replayed) if replayed and self.observes else None
         if event == "call":
             facts["is_edited"] = self.is_edited(set(model.parameters))
         if self.settings["compares"]:
@@ -175,7 +177,7 @@ class Observer:
     def before_update(self, model: Followed, members: dict[int, Member]) -> None:
         """`members` are by the identity of their parameters."""
         self.length.before_step()
-        stale = list(self._stale_masters(model)) if self.observes and self.is_script else []
+        stale = list(stale_masters(model)) if self.observes and self.is_script else []
         self.reach("update", model, members, stale_masters=stale)
         self.stand_ins.before_update(model, members)
         self.tell("phase", name="optimizer")
@@ -318,7 +320,7 @@ class Observer:
             parts |= {key: it for key, it in gradients.items() if it is not None}
             message = {
                 "do": "shard",
-                **self._parameter_of(shard),
+                **declaration_of(self, shard),
                 "offset": shard.offset,
                 "updates": shard.updates,
                 "parts": list(parts),
@@ -340,63 +342,8 @@ class Observer:
                 **model.describe_layout(),
             )
 
-    def _parameter_of(self, shard: Shard) -> Message:
-        return {
-            "name": shard.name,
-            "shape": shape_of(shard.parameter),
-            "dtype": WIRE_NAMES[self.owners[shard.name].dtype_of(shard.parameter)],
-            "trainable": shard.parameter.requires_grad,
-        }
-
-    def _describe(self, model: Followed, members: dict[int, Member]) -> Message:
-        described, replayed = [], {}
-        for shard in self.shards():
-            name, parameter, owner = shard.name, shard.parameter, self.owners[shard.name]
-            entry = owner.describe_parameter(parameter) | self._parameter_of(shard)
-            if member := members.get(id(parameter)):
-                entry["optimizer"] = update.describe(member, shard)
-                # A framework may leave one without elements out of its optimizer.
-                if "is_replayed" in entry["optimizer"] and 0 not in entry["shape"]:
-                    replayed[name] = member
-            elif members and owner is model and parameter.requires_grad:
-                # A script that steps by itself may have other optimizers, or none on purpose.
-                place = self.mistakes.added_at(parameter)
-                if place or not model.is_stepped_by_script:
-                    entry["left_out_at"] = place
-            described.append(entry)
-        self.replay = update.Replay(self, replayed) if replayed and self.observes else None
-        return model.describe_step() | {"parameters": described}
-
-    def _compare_initial(self, model: Followed, before: dict[str, Tensor]) -> None:
-        held = [it for it in before if model.prefix + it in self.parameters]
-        masters = self.whole_weights([model.prefix + it for it in held])
-        now = dict(model.module.named_buffers()) | {it: masters[model.prefix + it] for it in held}
-        differences = []
-        for key in (it for it in before if it in now):
-            name, found = model.prefix + key, now[key]
-            dtype = self.parameters[name].dtype if key in held else found.dtype
-            what = "the framework changed rank 0's model when it took it over"
-            due = before[key].to(dtype) if before[key].is_floating_point() else before[key]
-            slack = model.initial_step * (key in held) * (1 + due.double().abs().reshape(-1))
-            if Difference.between(found, before[key].to(found.dtype), what):
-                due = due.to(found.dtype)
-                differences.append(Difference.between(found, due, what, slack, parameter=name))
-        self.compared("weights", len(before), [it for it in differences if it])
-
     def name_of(self, value: object) -> str:
         return self.names.get(id(value)) or "".join(each.name_of(value) for each in ADAPTERS)
-
-    def _stale_masters(self, model: Followed) -> Iterator[str]:
-        """The parameters whose shard on this rank is not its master's, in its own type."""
-        for shard in model.shards():
-            if sharding := sharding_of(shard.parameter):
-                own = sharding.local()[: len(shard.weight)]
-            elif model.has_master(shard.parameter):
-                own = shard.parameter.detach().reshape(-1)[shard.offset :][: len(shard.weight)]
-            else:
-                continue
-            if not torch.allclose(own, shard.weight.to(own.dtype), rtol=0, atol=0, equal_nan=True):
-                yield shard.name
 
     def is_new(self, value: object) -> bool:
         is_new = id(value) not in self.hooked

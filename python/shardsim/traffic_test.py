@@ -22,6 +22,21 @@ ON_DEEPSPEED = """
         engine.backward(engine(torch.rand(2, 8, generator=rows)).sum())
         engine.step()
 """
+# Its patch makes each gather twice.
+ON_FSDP2 = """
+    from torch.distributed import fsdp
+    from torch.distributed.fsdp._fully_shard import _fsdp_param_group as groups
+
+    scope = {"__name__": groups.__name__, "gather": groups.foreach_all_gather}
+    exec("def twice(*a): gather(*a); return gather(*a)", scope)
+    groups.foreach_all_gather = scope["twice"]
+    torch.distributed.init_process_group()
+    for unit in (*model, model):
+        fsdp.fully_shard(unit)
+    optimizer = torch.optim.SGD(model.parameters())
+    model(torch.rand(2, 8, generator=rows)).sum().backward()
+    optimizer.step()
+"""
 MISTAKES = {
     "bytes in gathers beyond an hpZ group": """
         from deepspeed.runtime.zero.partition_parameters import Init
@@ -46,3 +61,8 @@ def test_an_excess_is_a_finding(shardsim, checkout, excess):
 
 def test_the_same_job_keeps_to_its_bounds_on_a_healthy_release(shardsim):
     assert shardsim.launch([JOB, ON_DEEPSPEED], shardsim.newest)["checks"]["traffic"] > 0
+
+
+def test_an_excess_on_fsdp2_is_a_finding(shardsim):
+    (finding,) = shardsim.launch([JOB, ON_FSDP2], dp=2, exit_code=1)["findings"]
+    assert finding["message"].startswith("more bytes in gathers than")

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 os.environ.update(DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
 
@@ -24,38 +23,6 @@ class Scale(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x.unsqueeze(-1) * self.weight.flatten()).sum(-1)
-
-
-class Sometimes(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.always, self.sometimes = Scale(2), Scale(2)
-
-    def forward(self, x: Tensor, uses_both: bool) -> Tensor:
-        result: Tensor = self.always(x) + (self.sometimes(x) if uses_both else 0)
-        return result
-
-
-class ExpertOfRank0(nn.Module):
-    """The other ranks pass their input through."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.experts = nn.ModuleList([Scale(2)])
-
-    def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.experts[0](x) if dist.get_rank() == 0 else x
-        return result
-
-
-class RecomputedExpert(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.first, self.leaf = Scale(2), ExpertOfRank0()
-
-    def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = checkpoint(self.leaf, self.first(x), use_reentrant=False)
-        return result
 
 
 def run(main: Callable[[], None], ranks: int = 2) -> None:
@@ -91,13 +58,6 @@ def engine_of(model: nn.Module, zero: dict[str, Any] | None = None, **config: An
     return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
 
 
-def train(engine: Any, *arguments: Any, x: float = 1) -> None:
-    """One micro-batch."""
-    inputs = torch.tensor([x], dtype=next(engine.parameters()).dtype)
-    engine.backward(engine(inputs, *arguments).float().sum())
-    engine.step()
-
-
 def expect(parameter: Tensor, value: float) -> None:
     """Of its first element."""
     import deepspeed
@@ -105,29 +65,3 @@ def expect(parameter: Tensor, value: float) -> None:
     with deepspeed.zero.GatheredParameters(parameter):
         found = parameter.flatten()[0].item()
     assert found == value, f"the weight is {found}, expected {value}"
-
-
-def use_plain_quantizer() -> None:
-    """DeepSpeed's own needs CUDA. This one has its formulas, for fp16."""
-    from deepspeed.ops import op_builder
-
-    class Quantizer:
-        Symmetric = None
-
-        def load(self) -> "Quantizer":
-            return self
-
-        def quantize(self, values: Tensor, groups: int, *_: Any) -> tuple[Tensor, Tensor]:
-            assert values.dtype == torch.float16, f"the kernel would read {values.dtype} as fp16"
-            blocks = values.float().view(groups, -1)
-            steps = blocks.abs().amax(1, keepdim=True) / 128
-            codes = (blocks / steps).nan_to_num().round().clamp(-128, 127).to(torch.int8)
-            return codes.view(values.shape), steps.flatten()
-
-        def dequantize(self, codes: Tensor, steps: Tensor, groups: int, *_: Any) -> Tensor:
-            # The kernel takes 8 elements at a time, with the step of the first one's group.
-            group = torch.arange(codes.numel()) // 8 * 8 // (codes.numel() // groups)
-            assert group[-1] < groups, "the kernel would read a step past the last one"
-            return (codes.flatten() * steps[group]).half().view(codes.shape)
-
-    op_builder.QuantizerBuilder = Quantizer

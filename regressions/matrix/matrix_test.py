@@ -48,7 +48,7 @@ def jobs():
 
 
 def known_bug_of(dp, framework, _, precision, optimizer, *rest):
-    """The words of its finding. Each has a script in regressions/gloo/."""
+    """The words of its finding. Each has a case in regressions/cases/."""
     if framework == "0" and precision == "fp16":
         return "the loss scale was taken out twice"  # stage0_loss_not_scaled
     is_bf16_wrapper = framework == "1" and "wide" in rest and "offload" not in rest
@@ -57,7 +57,7 @@ def known_bug_of(dp, framework, _, precision, optimizer, *rest):
     if framework != "0" and precision == "autocast16":
         return "the loss scale was taken out twice"  # autocast_clipped_while_scaled
     if framework == "2" and "wide" in rest and dp == 3:
-        return "FAIL gradients  step 0"  # stage2_divided_in_bf16
+        return "FAIL gradients  step 0"  # stage2_divided_in_16_bits
     return ""
 
 

@@ -474,6 +474,31 @@ TEST_F(Checks, ResumeSeesAStepThatDoesNotRepeatBitForBit) {
       HasSubstr("other bits"));
 }
 
+TEST_F(Checks, WeightsSeesABufferThatIsNotRank0s) {
+  spoil("initial values", flip_last_bit);
+  const Finding finding = first_finding(
+      "weights",
+      {.layers = "{name: a, params: {w: [0]}}", .model = "buffers: [{name: mean, shape: [3]}]"});
+  EXPECT_THAT(finding.ranks, ElementsAre(1));
+  EXPECT_EQ(finding.parameter, "mean");
+}
+
+TEST_F(Checks, WeightsSeesWrongMastersThatAreReadInsideAStep) {
+  spoil("shards", flip_last_bit);
+  const Finding finding = first_finding("weights", {.more = "after_micro_batch: [read_masters]"});
+  EXPECT_THAT(finding.ranks, ElementsAre(1));
+  EXPECT_THAT(finding.message, HasSubstr("inside a step, master_weights"));
+}
+
+TEST_F(Checks, TrafficSeesGradientsThatAreReducedOneByOne) {
+  const std::string layers = "{name: a, params: {w: [9], v: [9], u: [9], t: [9]}}";
+  EXPECT_THAT(first_finding("traffic", {.layers = layers},
+                            {.zero = "stage3_param_persistence_threshold: 0, reduce_bucket_size: 1",
+                             .layers = layers})
+                  .message,
+              HasSubstr("more messages in reductions"));
+}
+
 TEST_F(Checks, ErrorSeesARankThatThrows) {
   saboteur.runs_out_of = MemoryKind::gathered;
   const Finding finding = first_finding("error");

@@ -76,18 +76,14 @@ void ForkServer::import(const std::vector<std::string>& modules, bool optional) 
 }
 
 Json ForkServer::read_command(std::span<const std::string> command, bool allows_network) {
-  const std::scoped_lock lock(mutex_);
-  channel_->send({{"do", "read_command"}, {"words", command}, {"allows_network", allows_network}});
-  Json read = answer();
+  Json read = ask({{"do", "read_command"}, {"words", command}, {"allows_network", allows_network}});
   if (read.contains("complaint")) throw formats::InputError({command[0]}, read["complaint"]);
   return read;
 }
 
 Json ForkServer::import_for(Json launch) {
-  const std::scoped_lock lock(mutex_);
   launch["do"] = "import_for";
-  channel_->send(launch);
-  Json survey = answer();
+  Json survey = ask(launch);
   if (survey.contains("syntax_error")) {
     throw formats::InputError({launch.at("script"), survey.at("line")}, survey["syntax_error"]);
   }
@@ -95,9 +91,7 @@ Json ForkServer::import_for(Json launch) {
 }
 
 Json ForkServer::isolate() {
-  const std::scoped_lock lock(mutex_);
-  channel_->send({{"do", "isolate"}});
-  return answer().at("isolation");
+  return ask({{"do", "isolate"}}).at("isolation");
 }
 
 ForkServer::Child ForkServer::fork(Json place) {
@@ -116,21 +110,15 @@ Json ForkServer::ask(const Json& request) {
 }
 
 void ForkServer::damage(const Json& isolation, const Json& files) {
-  const std::scoped_lock lock(mutex_);
-  channel_->send({{"do", "damage"}, {"isolation", isolation}, {"files", files}});
-  answer();
+  ask({{"do", "damage"}, {"isolation", isolation}, {"files", files}});
 }
 
 int ForkServer::reap(pid_t process) {
-  const std::scoped_lock lock(mutex_);
-  channel_->send({{"do", "reap"}, {"process", process}});
-  return answer().at("status");
+  return ask({{"do", "reap"}, {"process", process}}).at("status");
 }
 
 void ForkServer::clear() {
-  const std::scoped_lock lock(mutex_);
-  channel_->send({{"do", "clear"}});
-  answer();
+  ask({{"do", "clear"}});
 }
 
 Json ForkServer::answer() const {

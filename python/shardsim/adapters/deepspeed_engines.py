@@ -250,6 +250,8 @@ class EngineModel(Followed):
     def _take_state(self, shard: Shard, master: Tensor, start: int, state: Any = None) -> None:
         optimizer = self.optimizer
         shard.take_state(state or optimizer.state.get(master, {}), master, start)
+        for key in [it for it in shard.state if it.endswith("_offload_buffer")]:
+            del shard.state[key]  # What offload_states has left there.
         if self.muon:  # Releases keep it in different layouts, so it is followed where it is used.
             shard.state.pop("momentum_buffer", None)
             shard.other_state.pop("momentum_buffer", None)

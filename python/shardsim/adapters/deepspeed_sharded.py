@@ -11,6 +11,7 @@ from torch import Tensor
 from shardsim.adapter import Shard
 from shardsim.adapters.deepspeed_engines import (
     EngineModel,
+    first_of,
     is_sharded,
     local_shard,
     shape_of,
@@ -162,7 +163,7 @@ class ShardedModel(EngineModel):
 
     def dtype_of(self, parameter: Any) -> torch.dtype:
         """Under torch_autocast, some are gathered in the type that they will be cast to."""
-        dtype: torch.dtype = getattr(parameter, "comm_dtype", parameter.dtype)
+        dtype: torch.dtype = first_of(parameter, "comm_dtype", "autocast_dtype") or parameter.dtype
         return dtype
 
     def quantizes_weights(self) -> bool:

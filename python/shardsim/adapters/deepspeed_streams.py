@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from shardsim import failures
 from shardsim.async_io import is_pinned, pin
+from shardsim.patching import Function, around, passed_on
 from shardsim.streams.check import API
 
 if TYPE_CHECKING:
@@ -25,9 +27,16 @@ def give_streams(accelerator: Any, streams: "Streams") -> None:
         streams.keep_on_host([tensor])
         return pin(tensor)
 
+    # Older releases go past their accelerator, and PyTorch pins nothing without a GPU.
+    @around(Tensor, "pin_memory")
+    def pin_a_copy(run: Function, tensor: Tensor, *arguments: Any, **options: Any) -> Any:
+        if not failures.is_called_by(None, "deepspeed/"):
+            return run(tensor, *arguments, **options)
+        return pin_on_host(tensor.clone())
+
     def from_list(create: Any, *values: object) -> Any:
         streams.gpu.current_stream().synchronize()
-        return create(*values)
+        return passed_on(create, *values)
 
     own: dict[str, Any] = {name: staticmethod(getattr(streams.gpu, name)) for name in API}
     own |= {name: staticmethod(lambda: False) for name in OF_THE_CPU}

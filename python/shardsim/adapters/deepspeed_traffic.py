@@ -28,6 +28,8 @@ def count_fetches(coordinators: Any, traffic: "Traffic") -> None:
 def demand_of(engine: Any, parameters: list[Any], ranks: int) -> Demand:
     stage, zero = engine.zero_optimization_stage(), engine._config.zero_config
     has_16_bits = engine.fp16_enabled() or engine.bfloat16_enabled()
+    # Older releases have that wrapper at stage 0 too.
+    is_partitioned = stage > 0 or type(engine.optimizer).__name__ == "BF16_Optimizer"
     is_aligned = getattr(zero, "parameter_alignment", False)
 
     def unit_of(parameter: Any) -> Unit:
@@ -40,7 +42,7 @@ def demand_of(engine: Any, parameters: list[Any], ranks: int) -> Demand:
             # Each rank's range of a flat buffer has an even length.
             padding = ALIGNMENT_BYTES // parameter.itemsize * is_aligned
             shard_numel = -(-(parameter.numel() + padding) // (2 * ranks)) * 2
-            is_regathered = stage > 0 and parameter.requires_grad
+            is_regathered = is_partitioned and parameter.requires_grad
         reduced_as = wire if parameter.requires_grad else None
         return Unit(parameter, shard_numel, parameter.dtype, reduced_as, is_regathered)
 

@@ -10,7 +10,7 @@ DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 OPTIMIZERS = ("Adagrad", "Adam", "AdamW", "RMSprop", "SGD")
 CHANGES = ("add_lora", "freeze", "unfreeze", "resize_embeddings", "rebuild_head", "merge_lora")
 KEYS = "format framework dp config optimizer groups scheduler second_model model loop fsdp2 faults"
-KEYS += " operations resume_dp about deepspeed"
+KEYS += " operations resume_dp about deepspeed torch"
 
 
 @dataclass

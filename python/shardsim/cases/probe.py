@@ -41,6 +41,16 @@ WEIGHTS = block(
 )
 
 
+def on_its_own_stream(body: list[str]) -> list[str]:
+    return [
+        "self.stream.wait_stream(outer := torch.cuda.current_stream())",
+        "x.record_stream(self.stream)",
+        *block("with torch.cuda.stream(self.stream):", body),
+        "outer.wait_stream(self.stream)",
+        "x.record_stream(outer)",
+    ]
+
+
 def path_of(name: str) -> str:
     return ".".join(map(name_of, name.split(".")))
 
@@ -72,7 +82,7 @@ class Layer:
 
     def kind(self) -> str:
         """Most need no class of their own."""
-        has_more = self.children or self.reads or self.spec.keys() & {"buffer", "leaf"}
+        has_more = self.children or self.reads or self.spec.keys() & {"buffer", "leaf", "stream"}
         if not self.path or has_more or (self.module and (self.shapes or self.ties)):
             return "own"
         return "weights" if not self.module else "own" if self.module in CALLS else "stock"
@@ -91,8 +101,9 @@ class Layer:
 
 
 class Probe:
-    def __init__(self, model: Message) -> None:
+    def __init__(self, model: Message, *, has_streams: bool) -> None:
         self.model = model
+        self.has_streams = has_streams
         self.root = Layer({"layers": model["layers"]}, "")
         self.layers = list(self.root.walk())
         if missing := self.root.used_names() - self.root.own_names():
@@ -151,6 +162,13 @@ class Probe:
                 else f"self.lenders[{lenders.index(owner)}].{key}"
             )
         result = {"tuple": "x, x.sum()", "dict": "{'rows': x, 'sum': x.sum()}"}
+        has_stream = self.has_streams and layer.spec.get("stream")
+        body = lines(
+            [f"x = mix(x, {it})" for it in uses],
+            buffer and "x = x * (self.table != 0)",
+            layer.module and f"x = {CALLS.get(layer.module, 'self.inner(x)')}",
+            map(self._call_of, layer.children),
+        )
         return block(
             f"class {layer.class_name()}(nn.Module):",
             block(
@@ -162,6 +180,7 @@ class Probe:
                 ],
                 buffer and f"self.register_buffer('table', {table})",
                 layer.module and f"self.inner = {MODULES[layer.module]}",
+                has_stream and "self.stream = torch.cuda.Stream()",
                 layer.spec.get("frozen") and "self.requires_grad_(False)",
                 [f"self.{it.name} = {self._constructor_of(it)}" for it in layer.children],
                 not layer.path and self._links(),
@@ -169,10 +188,7 @@ class Probe:
             block(
                 f"def forward(self, x{', at' * layer.needs_place()}):",
                 layer.needs_place() and "step, micro, rank = at",
-                [f"x = mix(x, {it})" for it in uses],
-                buffer and "x = x * (self.table != 0)",
-                layer.module and f"x = {CALLS.get(layer.module, 'self.inner(x)')}",
-                map(self._call_of, layer.children),
+                on_its_own_stream(body) if has_stream else body,
                 f"return {'x' if layer.path else result.get(self.model.get('returns', ''), 'x')}",
             ),
         )

@@ -45,7 +45,11 @@ class Script:
     def __init__(self, case: Case) -> None:
         self.case = case
         is_probe = "layers" in case.model
-        self.model = Probe(case.model) if is_probe else LanguageModel(case.model)
+        self.model = (
+            Probe(case.model, has_streams=not case.is_standalone)
+            if is_probe
+            else LanguageModel(case.model)
+        )
         self.framework = (OnFsdp2 if case.framework == "fsdp2" else OnDeepSpeed)(case, self.model)
         self.judge = Judge(self.framework) if case.is_judged else None
 

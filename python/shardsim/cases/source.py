@@ -10,7 +10,7 @@ WIDTH = 100
 # What nn.Module and the written classes have already.
 TAKEN = re.compile(
     r"_.*|forward|train(ing)?|eval|to|type|apply|float|half|double|cpu|cuda|compile|self|x|at"
-    r"|(parameter|buffer|module)s|children|state_dict|inner|table|lenders"
+    r"|(parameter|buffer|module)s|children|state_dict|inner|table|lenders|stream"
 )
 
 

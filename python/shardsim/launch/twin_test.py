@@ -160,7 +160,7 @@ def test_what_cannot_be_replayed_is_named_and_is_no_pass(shardsim, change, name,
 
 @pytest.mark.parametrize(("stage", "exit_code"), [(0, 0), (3, 0), (0, 1)])
 def test_a_scalar_parameter_gets_a_checked_verdict(shardsim, stage, exit_code):
-    """With clipping, stage 0 has the bug of regressions/gloo/stage0_scalar_clipped.py."""
+    """With clipping, stage 0 has the bug of regressions/cases/stage0_scalar_clipped.yaml."""
     source = f"""\
         import deepspeed, torch
 
