@@ -160,6 +160,8 @@ Json fitted(Json script) {
   fit_resume(script);
   if (script["framework"] == "fsdp2") {
     fit_layers_to_fsdp2(script["model"]);
+    // The first model stays after a restart, and the second job would lack it.
+    if (script.contains("resume_dp")) erase_operations(script, "restart");
     return script;
   }
   const Traits traits(script);

@@ -11,4 +11,4 @@ operations: [train: 1, save: a]
 deepspeed:
   - fails: [0.20.4]
     cause: "error: KeyError in state_dict: # at deepspeed/runtime/fp16/unfused_optimizer.py:state_dict"
-    needs: ["16 bits", "Adagrad", "stage 0"]
+    needs: ["16 bits", "stage 0"]

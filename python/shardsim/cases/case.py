@@ -18,7 +18,7 @@ class Case:
     document: Message
     is_standalone: bool = False  # It starts its own ranks, on GPUs if there are enough.
     is_judged: bool = False  # By plain PyTorch, beside it.
-    is_poisoned: bool = False  # torch.empty returns NaN.
+    is_as_on_gpus: bool = False  # Fresh memory is not zero, and record_stream is no error.
 
     def __post_init__(self) -> None:
         document = self.document

@@ -52,6 +52,9 @@ class Framework:
         """Of the last step's gradients, if the framework gives it."""
         return None
 
+    def before_whole(self) -> list[str]:
+        return []
+
     def shows_masters(self) -> bool:
         """Otherwise `whole` gives them rounded to the model's type."""
         return True

@@ -89,6 +89,7 @@ class Judge:
                 ),
             ),
             block(f"if {' and '.join(conditions)}:", take) if conditions else take,
+            self.framework.before_whole(),
             block(
                 f"for (name, due), p, old in {pairs}:",
                 f"found = {self.framework.whole('p')}.detach() if due.requires_grad else due",

@@ -57,9 +57,7 @@ ASYNC_IO = [
             "return self.begin(x.data.copy_(torch.from_file(path, size=len(x), dtype=x.dtype)))",
         ),
         "begin = lambda self, _: vars(self).setdefault('begun', []).append(1) or 0",
-        block(
-            "def wait(self):", "assert 'begun' in vars(self)", "return len(vars(self).pop('begun'))"
-        ),
+        "wait = lambda self: len(vars(self).pop('begun'))  # The real one aborts if none has.",
     ),
     *block(
         "for it in (partitioned_optimizer_swapper, partitioned_param_swapper):",
@@ -67,13 +65,10 @@ ASYNC_IO = [
     ),
 ]
 # Otherwise only a tensor of a megabyte is swapped.
-SMALL_SWAPS = [
-    "CONFIG['aio'] = {'block_size': 16}",
-    *block(
-        "for it in (optimizer_utils, partitioned_param_swapper):",
-        "it.MIN_AIO_BYTES, it.AIO_ALIGNED_BYTES = 16, 8",
-    ),
-]
+SMALL_SWAPS = block(
+    "for it in (optimizer_utils, partitioned_param_swapper):",
+    "it.MIN_AIO_BYTES, it.AIO_ALIGNED_BYTES = 16, 8",
+)
 UNIVERSAL = "CONFIG['checkpoint'] = {'load_universal': True}"
 ACCUMULATIONS = {
     "coalesced": "coalesce_grad_reduction",
@@ -117,6 +112,8 @@ class OnDeepSpeed(Framework):
         config |= {"zero_allow_untested_optimizer": True, "zero_force_ds_cpu_optimizer": False}
         # The default's buffer would take gigabytes.
         zero = {"zero_optimization": {"reduce_bucket_size": 5000} | case.zero}
+        if case.uses_nvme():
+            config["aio"] = {"block_size": 16}
         if self._accumulation() == "unmanaged":
             config["managed_gradient_accumulation"] = False
         return lines(

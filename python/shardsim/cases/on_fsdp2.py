@@ -79,6 +79,9 @@ class OnFsdp2(Framework):
             ],
         )
 
+    def before_whole(self) -> list[str]:
+        return block(f"for unit in {UNITS}:", "unit.reshard()")
+
     def whole(self, parameter: str) -> str:
         return f"{parameter}.full_tensor()"
 

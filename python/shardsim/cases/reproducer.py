@@ -44,7 +44,7 @@ def variants(case: Message, check: str) -> Iterator[tuple[Message, dict[str, boo
         yield case, {"is_judged": is_judged}
     # The checks see some bugs a step before they do harm, and others only through poison.
     longer = case | {"operations": [*case["operations"], {"train": 1}]}
-    yield longer, {"is_judged": not raises, "is_poisoned": True}
+    yield longer, {"is_judged": not raises, "is_as_on_gpus": True}
 
 
 def compact(source: str) -> str:

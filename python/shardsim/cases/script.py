@@ -37,7 +37,10 @@ JOIN = [
     "dist.init_process_group(BACKEND, f'file://{folder}/store{ranks}', "
     "datetime.timedelta(seconds=30), ranks, rank)",
 ]
-POISON = "torch.use_deterministic_algorithms(True, warn_only=True)  # torch.empty returns NaN."
+AS_ON_GPUS = [
+    "torch.use_deterministic_algorithms(True, warn_only=True)  # torch.empty returns NaN.",
+    *block("if DEVICE == 'cpu':", "torch.Tensor.record_stream = lambda *_: None"),
+]
 START = "torch.multiprocessing.start_processes(main, (folder, {0}), {0}, start_method=START)"
 
 
@@ -170,7 +173,7 @@ class Script:
         return block(
             "def main(rank, folder, ranks):" if case.is_standalone else "def main(rank):",
             case.is_standalone and JOIN,
-            case.is_poisoned and POISON,
+            case.is_as_on_gpus and AS_ON_GPUS,
             case.is_standalone
             and case.framework == "fsdp2"
             and block("if DEVICE == 'cuda':", "torch.cuda.set_device(rank)"),
