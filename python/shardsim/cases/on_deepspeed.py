@@ -109,7 +109,9 @@ class OnDeepSpeed(Framework):
     def constants(self) -> list[str]:
         case = self.case
         config = {"train_micro_batch_size_per_gpu": 2, "gradient_clipping": case.clipping}
-        config |= {"zero_allow_untested_optimizer": True, "zero_force_ds_cpu_optimizer": False}
+        config["zero_allow_untested_optimizer"] = True
+        if any("offload" in it for it in case.zero):
+            config["zero_force_ds_cpu_optimizer"] = False
         # The default's buffer would take gigabytes.
         zero = {"zero_optimization": {"reduce_bucket_size": 5000} | case.zero}
         if case.uses_nvme():

@@ -33,8 +33,8 @@ WEIGHTS = block(
         "def __init__(self, **shapes):",
         "super().__init__()",
         block(
-            "for name, shape in shapes.items():",
-            "setattr(self, name, nn.Parameter(torch.rand(shape) - 0.5))",
+            "for key, shape in shapes.items():",
+            "setattr(self, key, nn.Parameter(torch.rand(shape) - 0.5))",
         ),
     ),
     block("def forward(self, x):", "return functools.reduce(mix, self._parameters.values(), x)"),
@@ -49,6 +49,12 @@ def on_its_own_stream(body: list[str]) -> list[str]:
         "outer.wait_stream(self.stream)",
         "x.record_stream(outer)",
     ]
+
+
+def returning(result: str, body: list[str]) -> list[str]:
+    if result == "x" and body and body[-1].startswith("x = "):
+        return [*body[:-1], body[-1].replace("x =", "return", 1)]
+    return [*body, f"return {result}"]
 
 
 def path_of(name: str) -> str:
@@ -188,8 +194,10 @@ class Probe:
             block(
                 f"def forward(self, x{', at' * layer.needs_place()}):",
                 layer.needs_place() and "step, micro, rank = at",
-                on_its_own_stream(body) if has_stream else body,
-                f"return {'x' if layer.path else result.get(self.model.get('returns', ''), 'x')}",
+                returning(
+                    "x" if layer.path else result.get(self.model.get("returns", ""), "x"),
+                    on_its_own_stream(body) if has_stream else body,
+                ),
             ),
         )
 
