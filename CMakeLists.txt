@@ -25,6 +25,10 @@ add_subdirectory(support/process)
 add_subdirectory(kernels)
 if(NOT SHARDSIM_CUDA_LACKS)
   add_subdirectory(kernels/cuda)
+else()
+  add_custom_target(cuda_kernels
+    COMMAND ${CMAKE_COMMAND} -E echo "this build lacks ${SHARDSIM_CUDA_LACKS}"
+    COMMAND ${CMAKE_COMMAND} -E false VERBATIM)
 endif()
 add_subdirectory(engine/platform)
 add_subdirectory(sim)

@@ -109,6 +109,8 @@ configure_and_build() {
   if [[ $limit =~ ^[0-9]+$ ]] && ((limit < bytes)); then bytes=$limit; fi
   jobs=$((bytes >> 31))
   jobs=$((jobs < 1 ? 1 : jobs > $(nproc) ? $(nproc) : jobs))
+  jobs=${SHARDSIM_BUILD_JOBS:-$jobs}
+  [[ $jobs =~ ^[1-9][0-9]*$ ]] || give_up "SHARDSIM_BUILD_JOBS must be 1 or more, not '$jobs'"
   # With relative paths in its keys, the cache serves every checkout on the machine.
   CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 \
     ninja -C "$build" -j "$jobs" "$@" || give_up "the build failed"
