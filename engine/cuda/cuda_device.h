@@ -5,11 +5,16 @@
 
 namespace shardsim::cuda {
 
+// A test links other versions of these two. The first gives LibTorch's name for a GPU, once it is
+// ready to compute there.
+std::string prepare_libtorch(int gpu);
+void empty_libtorch_cache();
+
 // One GPU, and the stream on which LibTorch computes there.
 class CudaDevice final : public Device, private Memory {
  public:
   CudaDevice(int gpu, cudaStream_t stream, std::string name)
-      : queue_(gpu, stream), kernels_(queue_), name_(std::move(name)) {}
+      : queue_(gpu, stream, empty_libtorch_cache), kernels_(queue_), name_(std::move(name)) {}
 
   std::string name() const override { return name_; }
   const kernels::Kernels& kernels() const override { return kernels_; }
@@ -31,9 +36,6 @@ class CudaDevice final : public Device, private Memory {
   CudaKernels kernels_;
   std::string name_;
 };
-
-// LibTorch's name for a GPU, once it is ready to compute there. A test links another version.
-std::string prepare_libtorch(int gpu);
 
 // The GPU of one of a host's ranks. Throws cuda::Error if there is none, or if each rank must have
 // its own and there are too few.

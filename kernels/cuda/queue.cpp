@@ -26,7 +26,8 @@ GpuCount count_gpus() {
                         : cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status))};
 }
 
-Queue::Queue(int gpu, cudaStream_t stream) : gpu_(gpu), stream_(stream) {
+Queue::Queue(int gpu, cudaStream_t stream, std::function<void()> empty_cache)
+    : gpu_(gpu), stream_(stream), empty_cache_(std::move(empty_cache)) {
   select();
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
@@ -50,7 +51,12 @@ void Queue::select() const {
 void* Queue::allocate(int64_t size_bytes) const {
   select();
   void* block = nullptr;
-  const cudaError_t status = cudaMallocFromPoolAsync(&block, size_bytes, pool_, stream_);
+  cudaError_t status = cudaMallocFromPoolAsync(&block, size_bytes, pool_, stream_);
+  if (status == cudaErrorMemoryAllocation && empty_cache_) {
+    cudaGetLastError();
+    empty_cache_();
+    status = cudaMallocFromPoolAsync(&block, size_bytes, pool_, stream_);
+  }
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
     throw std::bad_alloc();

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -31,7 +32,8 @@ GpuCount count_gpus();
 class Queue {
  public:
   // The stream is borrowed. Null is the default stream, which is also LibTorch's default.
-  Queue(int gpu, cudaStream_t stream);
+  // `empty_cache` gives the driver the free memory that another allocator has kept.
+  Queue(int gpu, cudaStream_t stream, std::function<void()> empty_cache = {});
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue();
@@ -40,7 +42,7 @@ class Queue {
   cudaStream_t stream() const { return stream_; }
   void select() const;
 
-  // Throws std::bad_alloc.
+  // Throws std::bad_alloc if it also fails after `empty_cache`.
   void* allocate(int64_t size_bytes) const;
   void free(void* block) const noexcept;
   // Either side may be the host's. The host's bytes may be reused at once if they are pageable.
@@ -50,6 +52,7 @@ class Queue {
  private:
   int gpu_;
   cudaStream_t stream_;
+  std::function<void()> empty_cache_;
   cudaMemPool_t pool_ = nullptr;
 };
 

@@ -1,4 +1,5 @@
 // The doubles must refuse what the real things forbid, or the tests on them would show nothing.
+#include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 
 #include "engine/cuda/cuda_device.h"
@@ -110,6 +111,19 @@ TEST_F(Doubles, LibTorchDoesNotMixDevices) {
   const at::Tensor there = at::ones({2}).to(at::Device(prepare_libtorch(0)));
   EXPECT_EQ(there.add(there).sum().item<float>(), 4);
   EXPECT_THAT([&] { there.add(at::ones({2})); }, testing::Throws<c10::Error>());
+}
+
+TEST_F(Doubles, AnAllocationGetsTheMemoryThatLibTorchHasKept) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "under AddressSanitizer, the device's memory is the heap";
+#endif
+  constexpr int64_t half_of_all = int64_t{32} << 30;  // The fixture has some of the other half.
+  CudaDevice device(0, nullptr, prepare_libtorch(0));
+  at::Tensor tensor = at::empty({half_of_all}, at::device(device.name()).dtype(at::kByte));
+  EXPECT_THROW(device.queue().allocate(half_of_all), std::bad_alloc);
+  tensor.reset();
+  EXPECT_THROW(queue.allocate(half_of_all), std::bad_alloc);
+  device.queue().free(device.queue().allocate(half_of_all));
 }
 
 }  // namespace

@@ -167,4 +167,9 @@ std::string prepare_libtorch(int /*gpu*/) {
   return the_device().str();
 }
 
+// Its only cache is the blocks whose frees the stream has not reached.
+void empty_libtorch_cache() {
+  check(cudaStreamSynchronize(nullptr), "emptying a cache");
+}
+
 }  // namespace shardsim::cuda

@@ -57,7 +57,7 @@ void* allocate(size_t size_bytes) {
   Heap& heap = Heap::instance();
   const size_t capacity = capacity_for(size_bytes);
   void* block = nullptr;
-  if (capacity > arena_bytes - heap.used_bytes) return nullptr;
+  if (capacity > arena_bytes) return nullptr;
   if (heap.is_sanitized) {
     if (posix_memalign(&block, alignment_bytes, size_bytes) != 0) return nullptr;
     poison(block, size_bytes);
@@ -65,6 +65,7 @@ void* allocate(size_t size_bytes) {
     block = spare.back();
     spare.pop_back();
   } else {
+    if (capacity > arena_bytes - heap.used_bytes) return nullptr;
     block = heap.arena + heap.used_bytes;
     heap.used_bytes += capacity;
     const DeviceAccess access;
