@@ -68,10 +68,16 @@ class ArithmeticCheck {
     const Pair pair{found, expected, distances_between(expected.gradients, {}),
                     distances_between(expected.gradients, found.gradients)};
     Slack slack{.by_parameter = std::vector<double>(pair.sizes.size())};
-    if (loss_is_near(pair, slack) && !wrong_parameter(pair, slack)) return;
-    slack = slack_of(rank, index, expected);
+    const auto is_near = [&] { return loss_is_near(pair, slack) && !wrong_parameter(pair, slack); };
+    if (is_near()) return;
+    slack = slack_in_fp32(rank, index, expected);
+    const int nudges = message_.empty() ? nudges_before_a_finding : nudges_after_one;
+    for (int draw = 0; draw < nudges && !is_near(); ++draw) {
+      add_noise(slack, expected,
+                reference_.pass(nudged(job_, weights_, draw), loss_scale_, rank, index));
+    }
+    if (is_near()) return;
     const std::optional<size_t> wrong = wrong_parameter(pair, slack);
-    if (loss_is_near(pair, slack) && !wrong) return;
     ranks_.insert(rank);
     if (!message_.empty()) return;
     message_ = concat("before any reduction, a rank's pass is not that of unsharded training\n",
@@ -106,22 +112,25 @@ class ArithmeticCheck {
   };
 
   static constexpr double magnified = 8;
-  static constexpr int nudges = 4;
+  // A gradient whose terms cancel is nothing but roundings. In a saturated softmax it is a single
+  // one, which many passes in a row may happen not to make.
+  static constexpr int nudges_before_a_finding = 32;
+  static constexpr int nudges_after_one = 4;
 
-  // Few elements, or a steep function, can magnify the roundings. And a gradient whose terms cancel
-  // is nothing but roundings, of which one pass may by chance show none.
-  Slack slack_of(int rank, int64_t index, const MicroBatch& expected) const {
+  // Few elements, or a steep function, can magnify the roundings.
+  Slack slack_in_fp32(int rank, int64_t index, const MicroBatch& expected) const {
     const MicroBatch wide = reference_.in_fp32(weights_, loss_scale_, rank, index);
     std::vector<double> noise = distances_between(expected.gradients, wide.gradients);
-    const double whole = norm_over(noise);
-    for (int draw = 0; draw < nudges; ++draw) {
-      const MicroBatch other =
-          reference_.pass(nudged(job_, weights_, draw), loss_scale_, rank, index);
-      std::ranges::transform(noise, distances_between(expected.gradients, other.gradients),
-                             noise.begin(), [](double a, double b) { return std::fmax(a, b); });
-    }
     for (double& each : noise) each *= magnified;
-    return {magnified * std::abs(wide.loss - expected.loss), magnified * whole, std::move(noise)};
+    const double whole = norm_over(noise);
+    return {magnified * std::abs(wide.loss - expected.loss), whole, std::move(noise)};
+  }
+
+  static void add_noise(Slack& slack, const MicroBatch& expected, const MicroBatch& other) {
+    std::ranges::transform(
+        slack.by_parameter, distances_between(expected.gradients, other.gradients),
+        slack.by_parameter.begin(),
+        [](double had, double noise) { return std::fmax(had, magnified * noise); });
   }
 
   bool loss_is_near(const Pair& pair, const Slack& slack) const {

@@ -89,6 +89,23 @@ def test_a_checkout_with_a_wrong_pass_or_a_rank_that_dies(shardsim, checkout):
     assert "died of SIGSEGV" in died["findings"][0]["message"]
 
 
+def test_a_gradient_that_is_one_rounding_of_a_saturated_softmax_is_no_finding(shardsim):
+    sizes = {"vocab_size": 11, "hidden_size": 4, "intermediate_size": 3, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 2}
+    model = {"model_type": "qwen3", "initializer_range": 0.3, "tie_word_embeddings": True}
+    file = shardsim.scenario(
+        seed=27,
+        model={"kind": "causal_lm", "config": model | sizes | heads},
+        data={"sequence_length": 3},
+        program=[
+            {"unfreeze": ["model.norm.weight"]},
+            {"add_lora": {"r": 2, "bias": "lora_only", "init_lora_weights": False}},
+            {"train": 1},
+        ],
+    )
+    assert run(shardsim, file, shardsim.newest, exit_code=0)["values_checked"]
+
+
 def test_a_small_gradient_cannot_hide_beside_large_ones(shardsim, checkout):
     target = checkout(
         """\
