@@ -152,6 +152,13 @@ class BackwardPass:
         number = node._sequence_nr()
         return next((call for call in self.known if number in call.nodes), None)
 
+    def _is_cast_for(self, call: Call, node: Any) -> bool:
+        """Autocast casts a weight once for all its uses. Each call's twin has a cast of its own."""
+        if node.name() != "ToCopyBackward0" or call.twin is None:
+            return False
+        weight = getattr(node.next_functions[0][0], "variable", None)
+        return self.observer.names.get(id(weight)) in call.twin.parameters
+
     def _totals_at(self, above: Call | None, node: Any, place: int) -> Iterator[tuple[Any, Any]]:
         """Where a gradient is to be added that goes from a node of that call to this one."""
         if (name := self.observer.names.get(id(getattr(node, "variable", None)))) is not None:
@@ -162,6 +169,15 @@ class BackwardPass:
         if self.loss is not None and edge == edge_of(self.loss):
             yield self.arrived, 0
         call = self._call_of(node)
+        if (
+            above
+            and call is not above
+            and edge not in above.inputs
+            and self._is_cast_for(above, node)
+        ):
+            if call is None:
+                self.obstacle = f"the script and {above.name} share autocast's copy of a weight"
+            return
         if call is None or call is above:
             return
         hooks = [

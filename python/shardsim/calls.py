@@ -40,6 +40,7 @@ class Call:
         self.name = name or "the model"
         self.twin: Twin | None = None  # None if it could not be replayed.
         self.nodes = range(0)
+        self.inputs: set[Edge | None] = set()
         self.outputs: dict[Edge, int] = {}
         self.tensors: list[weakref.ref[Tensor]] = []
 
@@ -92,6 +93,7 @@ class Calls:
 
         observer.watch_gradients(model)  # The script may have unfrozen some.
         call = Call(name)
+        call.inputs = set(map(edge_of, leaves(inputs)))
         self._attempt(call, lambda: setattr(call, "twin", Twin(model, module, inputs)))
         first = next_node()
         trace: Trace = {}

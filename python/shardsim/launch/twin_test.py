@@ -181,6 +181,25 @@ def test_a_scalar_parameter_gets_a_checked_verdict(shardsim, stage, exit_code):
     assert ("update" in report["checks_made"]) == (exit_code == 0)
 
 
+@pytest.mark.parametrize(
+    ("first_use", "exit_code"),
+    [("model(x)", 0), ("torch.nn.functional.linear(x, model.module.weight)", 3)],
+)
+def test_uses_within_one_autocast_share_their_casts(shardsim, first_use, exit_code):
+    source = f"""\
+        import torch, torch.distributed as dist
+        dist.init_process_group()
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 3))
+        x = torch.rand(5, 4) + dist.get_rank()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = ({first_use} * model(x + 1)).mean()
+        loss.backward()
+        torch.optim.SGD(model.parameters(), lr=0.1).step()
+        """
+    report = shardsim.launch(source, dp=2, exit_code=exit_code)
+    assert ("autocast" in report["checks_not_made"].get("gradients", "")) == (exit_code == 3)
+
+
 @pytest.mark.parametrize("preserves", [True, False])
 def test_a_recomputation_must_have_the_masks_of_its_forward_pass(shardsim, preserves):
     source = f"""\
