@@ -57,6 +57,14 @@ std::string summarise(const harness::validation::Validation& validation) {
   return out.str();
 }
 
+std::string obstacle_of(const harness::validation::Validation& validation) {
+  const auto& [simulated, real, comparison] = validation;
+  if (!comparison.undecided().empty()) return comparison.undecided();
+  const Report& report = simulated.verdict() == Verdict::inconclusive ? simulated : real;
+  if (!report.results.undecided.empty()) return report.results.undecided;
+  return report.notes.empty() ? "the program does nothing to check" : report.notes.back();
+}
+
 }  // namespace
 
 ValidateEvent start_event(int processes) {
@@ -81,6 +89,7 @@ ValidateEvent event_of(const harness::validation::Source& source,
     }
   }
   event["report"] = to_json(validation);
+  if (validation.verdict() == Verdict::inconclusive) event["obstacle"] = obstacle_of(validation);
   event["text"] = summarise(validation);
   event["last_line"] = concat(upper_case(validation.verdict()), " in ", std::fixed,
                               std::setprecision(1), seconds, " s\n");

@@ -48,6 +48,7 @@ class ValidateOutput {
   ValidateEvent reports_ = ValidateEvent::array();   // Of files.
   ValidateEvent findings_ = ValidateEvent::array();  // Among cases.
   std::map<std::string, int64_t> verdicts_;
+  std::map<std::string, int64_t> obstacles_;  // How many cases each left unjudged.
   bool refused_ = false;
   ValidateEvent end_;
 };

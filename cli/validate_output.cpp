@@ -26,6 +26,7 @@ void ValidateOutput::show_result(const ValidateEvent& event) {
   const ValidateEvent& report = event["report"];
   const bool is_first = verdicts_.empty();
   ++verdicts_[report["verdict"]];
+  if (event.contains("obstacle")) ++obstacles_[event["obstacle"]];
   if (event.contains("refusal")) {
     std::cerr << "shardsim: " << event["refusal"].get<std::string>() << "\n";
     refused_ = true;
@@ -68,7 +69,8 @@ int64_t ValidateOutput::count(const std::string& verdict) const {
 ValidateEvent ValidateOutput::report_of(Verdict verdict) const {
   ValidateEvent report{{"format", 1}, {"verdict", name_of(verdict)}};
   if (arguments_.cases) {
-    report.update(ValidateEvent{{"cases", total()}, {"inconclusive", count("inconclusive")}});
+    report.update(ValidateEvent{
+        {"cases", total()}, {"inconclusive", count("inconclusive")}, {"obstacles", obstacles_}});
   } else if (has_ended() && end_["end"] == "done") {
     return reports_.size() == 1 ? reports_[0] : reports_;
   } else {
@@ -105,8 +107,10 @@ ExitCode ValidateOutput::conclude(bool may_write) {
     if (arguments_.cases && total() > 0) {
       std::cout << count_of(total(), "case") << " on up to " << processes_
                 << " processes: " << count("fail") << " failed, " << count("inconclusive")
-                << " could not be judged\n"
-                << upper_case(verdict) << "\n";
+                << " could not be judged\n";
+      for (const auto& [reason, cases] : obstacles_)
+        std::cout << "  " << cases << ": " << reason << "\n";
+      std::cout << upper_case(verdict) << "\n";
     } else if (total() > 1) {
       std::cout << "\n" << count("pass") << " of " << total() << " scenarios passed\n";
     }

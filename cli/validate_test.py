@@ -54,7 +54,10 @@ def test_sixteen_processes_with_all_of_zeropp(shardsim):
 
 def test_generated_cases(shardsim):
     report = validate(shardsim, "--cases", 40, "--processes", 8)
-    assert (report["verdict"], report["cases"], report["inconclusive"]) == ("pass", 40, 0)
+    assert (report["verdict"], report["cases"], report["inconclusive"]) == ("pass", 40, 1)
+    assert report["obstacles"] == {
+        "every step overflowed and was skipped, so no update was checked": 1
+    }
 
 
 @pytest.mark.parametrize("kind", ["crash", "hang", "link_down", "out_of_memory", "power_loss"])

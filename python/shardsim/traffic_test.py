@@ -22,13 +22,13 @@ ON_DEEPSPEED = """
         engine.backward(engine(torch.rand(2, 8, generator=rows)).sum())
         engine.step()
 """
-# Its patch makes each gather twice.
+# Its patch makes each gather twice. To free the first result would be a race.
 ON_FSDP2 = """
     from torch.distributed import fsdp
     from torch.distributed.fsdp._fully_shard import _fsdp_param_group as groups
 
-    scope = {"__name__": groups.__name__, "gather": groups.foreach_all_gather}
-    exec("def twice(*a): gather(*a); return gather(*a)", scope)
+    scope = {"__name__": groups.__name__, "gather": groups.foreach_all_gather, "kept": []}
+    exec("def twice(*a): kept.append(gather(*a)); return gather(*a)", scope)
     groups.foreach_all_gather = scope["twice"]
     torch.distributed.init_process_group()
     for unit in (*model, model):
