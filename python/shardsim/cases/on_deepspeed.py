@@ -1,6 +1,7 @@
 """A script's lines for DeepSpeed."""
 
 import importlib
+import re
 from typing import Any
 
 from shardsim.cases.framework import Framework
@@ -108,7 +109,8 @@ class OnDeepSpeed(Framework):
 
     def constants(self) -> list[str]:
         case = self.case
-        config = {"train_micro_batch_size_per_gpu": 2, "gradient_clipping": case.clipping}
+        config: dict[str, Any] = {"train_micro_batch_size_per_gpu": 2}
+        config["gradient_clipping"] = case.clipping
         config["zero_allow_untested_optimizer"] = True
         if any("offload" in it for it in case.zero):
             config["zero_force_ds_cpu_optimizer"] = False
@@ -183,8 +185,7 @@ class OnDeepSpeed(Framework):
             scope = f"model.no_sync() if micro < {count - 1} else contextlib.nullcontext()"
             backward = block(f"with {scope}:", backward)
         boundary = "model.set_gradient_accumulation_boundary({})"
-        micro_batches = block(
-            f"for micro in range({count}):",
+        micro_batches = lines(
             self.before_micro_batch(),
             accumulation == "marked" and boundary.format(f"micro == {count - 1}"),
             backward,
@@ -197,6 +198,10 @@ class OnDeepSpeed(Framework):
             and ["second.backward(loss_of(second, step, micro, rank))", "second.step()"],
             not accumulation and "model.step()",
         )
+        if count > 1:
+            micro_batches = block(f"for micro in range({count}):", micro_batches)
+        else:
+            micro_batches = [re.sub(r"\bmicro\b", "0", it) for it in micro_batches]
         if accumulation == "coalesced":
             scope = "with model.coalesce_grad_reduction():"
             micro_batches = [*block(scope, micro_batches), boundary.format(True)]
@@ -217,7 +222,7 @@ class OnDeepSpeed(Framework):
         return lines(self._needs_universal() and UNIVERSAL, super().start_on_another_dp())
 
     def _needs_universal(self) -> bool:
-        return self.case.zero.get("stage", 0) > 0
+        return bool(self.case.zero.get("stage"))
 
     def shown_norm(self) -> str | None:
         """At the other stages it may be scaled."""

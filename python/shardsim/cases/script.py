@@ -32,7 +32,6 @@ NAMES = {
 }
 LOADS = ("load", "load_weights", "restart", "universal_restart")
 JOIN = [
-    "os.chdir(folder)",
     "os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))",
     "dist.init_process_group(BACKEND, f'file://{folder}/store{ranks}', "
     "datetime.timedelta(seconds=30), ranks, rank)",
@@ -172,6 +171,7 @@ class Script:
         )
         return block(
             "def main(rank, folder, ranks):" if case.is_standalone else "def main(rank):",
+            case.is_standalone and self._writes_files() and "os.chdir(folder)",
             case.is_standalone and JOIN,
             case.is_as_on_gpus and AS_ON_GPUS,
             case.is_standalone
@@ -186,14 +186,23 @@ class Script:
             "second_model" in case.document and framework.end_second(),
         )
 
+    def _writes_files(self) -> bool:
+        case = self.case
+        only_trains = all(name == "train" for name, _ in case.program)
+        return bool(not only_trains or case.resume_dp or case.uses_nvme())
+
     def _operations(self) -> tuple[list[str], int]:
         """With the number of steps at their end."""
         written: list[Any] = []
         step, newest, is_universal = 0, "", False
         saves: dict[str, tuple[str, int]] = {}  # By the case's tag, the script's and its step.
+        first, previous = 0, ""
         for name, argument in self.case.program:
+            goes_on, previous = name == previous, name
             if name == "train":
-                first, step = step, step + count_of(argument, name)
+                if goes_on:
+                    written.pop()
+                first, step = first if goes_on else step, step + count_of(argument, name)
                 call = f"train({self._train_arguments()}, "
                 loop = block(f"for step in range({first}, {step}):", f"{call}step)")
                 written.append(f"{call}{first})" if step == first + 1 else loop)
