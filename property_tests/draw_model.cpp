@@ -25,7 +25,7 @@ class ProbeDrawer {
   // A leaf of DeepSpeed's has its parameters to itself.
   bool shares() const { return !draft_.for_deepspeed || !draft_.features.leaves; }
 
-  Json layer(const std::string& name, const std::string& prefix, int depth, bool in_leaf) {
+  Json layer_of_parameters(const std::string& name, const std::string& prefix) {
     Json layer{{"name", name}};
     bool ties = false;
     const int64_t count = between(draft_.parameters.empty() ? 1 : 0, draft_.is_short ? 1 : 2);
@@ -40,6 +40,11 @@ class ProbeDrawer {
     if (draft_.features.narrow_types && !draft_.for_deepspeed && !ties && one_in(5)) {
       layer["dtype"] = one_of({"fp32", "bf16", "fp16"});
     }
+    return layer;
+  }
+
+  Json layer(const std::string& name, const std::string& prefix, int depth, bool in_leaf) {
+    Json layer = layer_of_parameters(name, prefix);
     if (odd(6)) layer["frozen"] = true;
     if (odd(6)) layer["repeat"] = 2;
     if (!draft_.for_deepspeed && odd(4)) layer["extras"] = true;
