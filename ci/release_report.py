@@ -12,7 +12,7 @@ SOURCES = (
     "ci cli cmake engine examples harness kernels planning property_tests python regressions "
     "scenarios sim support CMakeLists.txt CMakePresets.json conftest.py"
 )
-ONE_GPU = "several GPUs were not tried: NCCL ran on one rank, which was not killed or stalled"
+ONE_GPU = "several GPUs are not tried: NCCL gets one rank, which is not killed or stalled"
 
 
 def digest_of_source() -> str:
