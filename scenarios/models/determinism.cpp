@@ -8,8 +8,9 @@ namespace shardsim::models {
 
 void compute_deterministically() {
   // Each rank's thread gets its own workspaces. Of the two sizes with which cuBLAS promises the
-  // same bits, this is 128 KiB and the other 32 MiB. NOLINTBEGIN(concurrency-mt-unsafe): the only
-  // thread.
+  // same bits, this is 128 KiB and the other 32 MiB.
+
+  // NOLINTBEGIN(concurrency-mt-unsafe): the only thread.
   setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8", 0);
   setenv("CUBLASLT_WORKSPACE_SIZE", "128", 0);
   // NOLINTEND(concurrency-mt-unsafe)

@@ -132,16 +132,16 @@ class Judge:
     def _tolerance(self) -> float:
         """Of a step's length: 8 roundings of the narrowest type in which gradients are summed."""
         case = self.case
+        if case.has_muon():  # It orthogonalizes in 16 bits, and by an approximation.
+            return 0.25
         summed_in = case.config.get("data_types", {}).get("grad_accum_dtype") or case.dtype
         types = [case.wire, summed_in if summed_in in DTYPES else case.dtype]
         if "torch_autocast" in case.config or case.loop.get("autocast"):
             types.append("bf16")
         tolerance = 8 * max(ROUNDING[it] for it in types)
         # Adam and its kin make as much of a small gradient's error as of a large one's.
-        is_linear = not case.has_muon() and "SGD" in case.optimizer_for("plain")
+        is_linear = "SGD" in case.optimizer_for("plain")
         is_exact = is_linear and not case.zero.get("zero_quantized_weights")
-        if case.has_muon():  # It orthogonalizes in 16 bits, and by an approximation.
-            return 0.25
         return tolerance if is_exact else min(0.25, max(0.01, 30 * tolerance))
 
     def _floor(self) -> float:

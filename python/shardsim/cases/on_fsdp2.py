@@ -101,7 +101,7 @@ class OnFsdp2(Framework):
             return [f"exported = get_model_state_dict(model, options={options})"]
         if name == "edit":
             return [
-                *block(f"for unit in {UNITS}:", "unit.reshard()"),
+                *self.before_whole(),
                 *block(
                     "with torch.no_grad():",
                     f"{self.edited('model', argument)}.fill_({float(argument['fill'])})",

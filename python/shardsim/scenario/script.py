@@ -121,9 +121,8 @@ class BaseScript:
     def _loss_of(self, batch: Message) -> Any:
         if self.language is None:
             return self.engine(batch)
-        torch.default_generator.manual_seed(
-            batch["seed"]
-        )  # A resumed step must drop out what it did before.
+        # A resumed step must drop out what it did before.
+        torch.default_generator.manual_seed(batch["seed"])
         return self.engine(**self.language.inputs_of(batch)).loss
 
     def _find_parameters(self) -> dict[str, Any]:
