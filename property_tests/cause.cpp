@@ -120,8 +120,10 @@ std::string symptom_of(std::string_view check, const std::string& message) {
   // Numbers, lists of ranks, names and paths differ from case to case.
   static const formats::Regex particulars(
       R"('[^']*'|\(.*|ranks? [-0-9, ]+|\S*[0-9./]\S*|-?\b(nan|inf)\b,?)");
+  static const formats::Regex numbers(R"(\[[0-9]+(, [0-9]+)+\])");
   constexpr size_t max_gist = 70;
-  const std::string first_line = message.substr(0, std::min(message.find('\n'), 4 * max_gist));
+  const std::string first_line =
+      numbers.replace(message.substr(0, std::min(message.find('\n'), 4 * max_gist)), "[0]");
   return concat(check, ": ", particulars.replace(first_line, "#").substr(0, max_gist),
                 check == "error" ? origin_in(message) : "");
 }

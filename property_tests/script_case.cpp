@@ -141,6 +141,12 @@ FeatureSet features_of_script_case(const Json& script) {
       if (name != "train") features.insert(name);
     }
   }
+  if (features.contains("add_lora")) features.insert("a frozen parameter");
+  if (features.contains("resume_dp")) {
+    features.insert("save");
+    if (config.value("/zero_optimization/stage"_json_pointer, 0) > 0)
+      features.insert("universal_restart");
+  }
   return features;
 }
 

@@ -72,6 +72,11 @@ TEST(Cause, AnErrorIsToldByWhereItAroseAndNotByItsLine) {
   EXPECT_NE(raised_at("deepspeed/a.py:10"), raised_at("deepspeed/b.py:10"));
 }
 
+TEST(Cause, TheLengthOfAListOfNumbersIsNoPartOfASymptom) {
+  EXPECT_EQ(symptom_of("error", "failed on dict_keys([0])"),
+            symptom_of("error", "failed on dict_keys([0, 1, 2])"));
+}
+
 TEST(Cause, ABaselineWithoutNeedsTakesThemFromItsScenarios) {
   const TemporaryFolder folder;
   folder.write("gradients.yaml", formats::format_yaml(failure_with("leaf: true").scenario));

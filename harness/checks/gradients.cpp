@@ -213,7 +213,8 @@ bool orthogonalize(const Job& job, const Observation& observed, ReferencePass& e
   Mismatches wrong(job);
   for (const auto& [p, all_made] : observed.script.orthogonalized) {
     std::optional<ReferenceGradient>& reference = expected.gradients[p];
-    if (all_made.empty() && reference) wrong.add(p, "Muon's update was never formed");
+    if (all_made.empty() && reference && !is_as_good_as_none(job, *reference))
+      wrong.add(p, "Muon's update was never formed");
     for (const auto& [rank, gradient, update] : all_made) {
       if (!reference)
         reference = {std::vector<double>(update.size()), std::vector<float>(update.size())};

@@ -9,5 +9,5 @@ model: {layers: [{name: a, module: Linear, when: {steps: [1]}}, {name: head, mod
 operations: [train: 1, save: a, restart: {}]
 torch:
   - fails: [2.13.0]
-    cause: "error: CheckpointException in main: CheckpointException # # at job.py:main"
+    cause: "error: CheckpointException in main: CheckpointException # at job.py:main"
     needs: ["a layer that does not always run"]

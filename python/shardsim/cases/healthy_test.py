@@ -42,6 +42,12 @@ CASES = {
         config={"optimizer": {"type": "Muon"}, "fp16": {"enabled": True, "loss_scale": 1}},
         layers=ODD,
     ),
+    "muon_with_an_empty_matrix": case(
+        1,
+        zero={"offload_optimizer": {"device": "cpu"}},
+        config={"optimizer": {"type": "Muon"}},
+        layers=[{"name": "a", "params": {"w": [0, 8]}}],
+    ),
     "export_of_a_wide_buffer": case(
         2, layers=[{"name": "a", "buffer": "float64"}], operations=[{"train": 1}, {"export": "a"}]
     ),
