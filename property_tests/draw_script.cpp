@@ -90,18 +90,24 @@ void add_zero_settings(const Draft& draft, int stage, Json& config) {
       perhaps(zero, key, 6, false);
     perhaps(zero, "allgather_bucket_size", 8, 2 * between(1, 20));
     perhaps(zero, "elastic_checkpoint", 10, true);
+    perhaps(zero, "load_from_fp32_weights", 10, false);
   }
   if (stage == 3) {
     perhaps(zero, "stage3_module_granularity_threshold", 12, one_of(draft.sizes));
     perhaps(zero, "stage3_allgather_sequential", 10, true);
     perhaps(zero, "memory_efficient_linear", 10, false);
+    perhaps(zero, "enable_sanity_checks", 12, true);
     perhaps(zero, "save_muon_momentum_buffer_in_memory", 10, true);
   }
   if (zero.value("reduce_bucket_size", 0) == 0) zero["reduce_bucket_size"] = one_of({1, 20, 5000});
   perhaps(zero, "overlap_comm", 2, !one_in(3));
   add_offload(draft, stage, zero);
+  // A shard that is smaller than a block is not swapped.
+  if (zero.dump().find("nvme") != std::string::npos && one_in(2))
+    config["aio"]["block_size"] = one_of({64, 1 << 20});
   perhaps(config, "prescale_gradients", 12, true);
   perhaps(config, "gradient_predivide_factor", 12, one_of({2.0, 0.5}));
+  perhaps(config, "gradient_allreduce_op", 8, "sum");
 }
 
 void add_precision_settings(int stage, Json& config) {
@@ -117,14 +123,19 @@ void add_precision_settings(int stage, Json& config) {
     config["data_types"]["grad_accum_dtype"] = "fp32";
   if (config.contains("bf16")) {
     Json& bf16 = config["bf16"];
-    perhaps(bf16, "immediate_grad_update", 4, true);
+    for (const char* key : {"immediate_grad_update", "check_grad_overflow"})
+      perhaps(bf16, key, 4, true);
     if (one_in(4))
       bf16.update(Json{{"bf16_master_weights_and_grads", true}, {"bf16_optimizer_states", true}});
   }
+  // A probe's own parameters of that name.
+  if (one_in(4)) config["data_types"]["keep_in_fp32_modules"] = Json::array({"[.]w$"});
+  if (one_in(16)) config["data_types"]["buffer_dtype"] = one_of({"fp32", "bf16"});
   if (!config.contains("fp16")) return;
   Json& fp16 = config["fp16"];
   fp16.erase("min_loss_scale");
   perhaps(fp16, "auto_cast", 8, true);
+  perhaps(fp16, "fp16_master_weights_and_grads", 3, true);
   if (!fp16.contains("initial_scale_power")) return;
   fp16["initial_scale_power"] = one_of({4, 8, 8, 17});
   if (!one_in(4)) fp16.erase("loss_scale_window");

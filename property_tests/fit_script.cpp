@@ -63,11 +63,16 @@ void fit_config_to_deepspeed(const Traits& it, Json& script) {
         {"/config/torch_autocast", it.is_fp16},
         {"/config/bf16/bf16_master_weights_and_grads", !has_narrow_masters},
         {"/config/bf16/bf16_optimizer_states", !has_narrow_masters},
+        {"/config/fp16/fp16_master_weights_and_grads",
+         !has_narrow_masters || !it.offloads_optimizer},
+        {"/config/gradient_allreduce_op", it.stage == 3},
+        {"/config/data_types/keep_in_fp32_modules",
+         it.stage < 3 || has("/config/zero_optimization/offload_param")},
         {"/config/zero_optimization/offload_optimizer/ratio", !has_cpu_adam},
         {"/config/zero_optimization/compute_grad_norm",
          it.sums_bf16_in_fp32 || it.offloads ||
              script.value("/config/gradient_clipping"_json_pointer, 0.0) > 0},
-        {"/config/data_types", it.stage == 0},
+        {"/config/data_types/grad_accum_dtype", it.stage == 0},
         {"/faults", !it.is_fp16},
         {"/model/sharded_init", it.stage < 3}}) {
     if (is_ruled_out) erase(script, place);

@@ -1,7 +1,6 @@
 #include "property_tests/known.h"
 
 #include <algorithm>
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "harness/targets/python/release.h"
@@ -39,24 +38,28 @@ FeatureSet needs_of(const formats::Value& finding, const fs::path& folder) {
   return {"the lost " + file.string()};  // No case has that, so it excuses none.
 }
 
+struct Regression {
+  fs::path file;
+  formats::Value document;
+  FeatureSet features;
+};
+
 // Of several with one cause, the one that was written for it has the fewest features.
-std::vector<std::pair<fs::path, formats::Value>> regressions_in(const fs::path& folder,
-                                                                const std::string& library) {
-  std::map<std::tuple<bool, size_t, fs::path>, formats::Value> sorted;
+std::vector<Regression> regressions_in(const fs::path& folder, const std::string& library) {
+  std::vector<Regression> found;
   for (const fs::path& each : {folder, folder / "cases"}) {
     for (const fs::path& file :
          fs::exists(each) ? fs::directory_iterator(each) : fs::directory_iterator()) {
       if (file.extension() != ".yaml") continue;
       formats::Value document = formats::read_document(file);
       if (document.find(library) == nullptr) continue;
-      const size_t features = features_of(formats::to_json(document)).size();
-      sorted.try_emplace({each != folder, features, file}, std::move(document));
+      FeatureSet features = features_of(formats::to_json(document));
+      found.push_back({file, std::move(document), std::move(features)});
     }
   }
-  std::vector<std::pair<fs::path, formats::Value>> found;
-  found.reserve(sorted.size());
-  for (auto& [key, document] : sorted)
-    found.emplace_back(std::get<fs::path>(key), std::move(document));
+  std::ranges::sort(found, {}, [&](const Regression& it) {
+    return std::tuple(it.file.parent_path() == folder / "cases", it.features.size(), it.file);
+  });
   return found;
 }
 
@@ -65,14 +68,14 @@ std::vector<std::pair<fs::path, formats::Value>> regressions_in(const fs::path& 
 std::vector<KnownFinding> read_known_findings(const fs::path& folder, const std::string& library,
                                               const std::string& release) {
   std::vector<KnownFinding> known;
-  for (const auto& [file, document] : regressions_in(folder, library)) {
+  for (const auto& [file, document, features] : regressions_in(folder, library)) {
     const auto records = scenarios::parse_records(document.at(library));
     if (was_last_seen_to_pass(records, release)) continue;
     std::vector<std::string> passing;
     for (const scenarios::ReleaseRecord& record : records) {
       if (record.cause.empty()) std::ranges::copy(record.releases, std::back_inserter(passing));
     }
-    const bool is_stage_3 = stage_in(features_of(formats::to_json(document))).empty();
+    const bool is_stage_3 = stage_in(features).empty();
     for (const auto& [releases, symptom, needs] : records) {
       if (symptom.empty()) continue;
       known.push_back(

@@ -13,4 +13,4 @@ deepspeed:
     needs: ["a leaf", "a scalar"]
   - fails: [0.18.0, 0.19.4, 0.19.5, 0.20.4]
     cause: "error: RuntimeError in __reduce_and_partition_ipg_grads: # != # Cannot reduce at deepspeed/runtime/zero/stage3.py:__reduce_and_partition_ipg_grads"
-    needs: ["a leaf", "a scalar"]
+    needs: ["a leaf"]

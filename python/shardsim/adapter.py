@@ -265,6 +265,8 @@ class Adapter:
     sharding_modules: ClassVar[list[str]] = []
     # The functions that start collectives: what for, and which variable holds the parameters.
     starters: ClassVar[dict[str, tuple[str, str]]] = {}
+    # Those that send pieces of a flat gradient, which may be as small as a flag.
+    reducers: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, observer: "Observer") -> None:
         self.observer = observer

@@ -86,6 +86,7 @@ class DeepSpeedAdapter(Adapter):
         "__avg_scatter_grads": ("gradients", "params_to_reduce"),
         "__avg_scatter_contiguous_grads": ("gradients", "params_in_bucket"),
     }
+    reducers: ClassVar = ("allreduce_bucket", "average_tensor")
 
     contents_of = staticmethod(deepspeed_messages.contents_of)
 

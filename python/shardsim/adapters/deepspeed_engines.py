@@ -157,6 +157,10 @@ class EngineModel(Followed):
     def loss_share(self) -> float:
         return 1 / float(self.engine.gradient_accumulation_steps())
 
+    def gradient_share(self, parameter: Any) -> float:
+        is_summed = getattr(self.engine._config, "gradient_allreduce_op", None) == "sum"
+        return self.observer.link.ranks if is_summed else 1
+
     def loss_scale(self) -> float:
         wrapper = self.engine.optimizer
         if getattr(wrapper, "custom_loss_scaler", False):

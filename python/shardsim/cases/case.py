@@ -1,5 +1,6 @@
 """A script case, and what follows from its settings."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,17 @@ OPTIMIZERS = ("Adagrad", "Adam", "AdamW", "RMSprop", "SGD")
 CHANGES = ("add_lora", "freeze", "unfreeze", "resize_embeddings", "rebuild_head", "merge_lora")
 KEYS = "format framework dp config optimizer groups scheduler second_model model loop fsdp2 faults"
 KEYS += " operations resume_dp about deepspeed torch"
+
+Operation = tuple[str, Any]  # Its name and its argument.
+
+
+def joined(operations: list[Operation]) -> list[Operation]:
+    """Each run of `train`s as one."""
+    result: list[Operation] = []
+    for name, run in itertools.groupby(operations, key=lambda it: it[0]):
+        alike = list(run)
+        result += [(name, sum(count_of(it, name) for _, it in alike))] if name == "train" else alike
+    return result
 
 
 @dataclass
@@ -36,7 +48,7 @@ class Case:
         self.zero: Message = self.config.get("zero_optimization", {})
         self.model: Message = document["model"]
         self.loop: Message = document.get("loop", {})
-        operations = [next(iter(it.items())) for it in document["operations"]]
+        operations = joined([next(iter(it.items())) for it in document["operations"]])
         # What changes the model's structure comes before the framework gets it.
         last = max((at for at, (it, _) in enumerate(operations, 1) if it in CHANGES), default=0)
         self.changes, self.program = operations[:last], operations[last:]

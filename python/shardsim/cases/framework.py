@@ -48,12 +48,17 @@ class Framework:
             self.case.document.get("second_model") == "frozen" and self.evaluation("second"),
         )
 
+    def averages(self) -> bool:
+        """Otherwise it sums the ranks' gradients."""
+        return True
+
     def shown_norm(self) -> str | None:
         """Of the last step's gradients, if the framework gives it."""
         return None
 
-    def before_whole(self) -> list[str]:
-        return []
+    def parameters(self) -> str:
+        """Those that `whole` takes, in the model's order."""
+        return f"{self.module}.parameters()"
 
     def shows_masters(self) -> bool:
         """Otherwise `whole` gives them rounded to the model's type."""

@@ -4,6 +4,7 @@ import json
 
 ADAM = {"optimizer": {"type": "AdamW"}}
 NARROW = {"enabled": True, "bf16_master_weights_and_grads": True, "bf16_optimizer_states": True}
+NVME = {"device": "nvme", "nvme_path": "nvme", "max_in_cpu": 0, "buffer_size": 8192}
 SAVED = [{"train": 1}, {"save": "a"}, {"train": 1}]
 ODD = [{"name": "a", "params": {"w": [2], "v": [0]}, "buffer": "float64"}]
 
@@ -30,6 +31,24 @@ CASES = {
         2,
         zero={"parameter_alignment": True},
         layers=[{"name": "a", "params": {"w": [1], "v": [1]}}],
+    ),
+    **{f"summed{it}": case(it, config={"gradient_allreduce_op": "sum"}) for it in (0, 2)},
+    "kept_in_fp32": case(
+        3,
+        config={"bf16": {"enabled": True}, "data_types": {"keep_in_fp32_modules": ["a.w"]}},
+        layers=[{"name": "a", "params": {"w": [5], "v": [3]}}],
+    ),
+    "one_rank_on_nvme": case(
+        3,
+        dp=1,
+        zero={"memory_efficient_linear": False, "offload_param": NVME},
+        layers=[{"name": "a", "params": {"w": [12]}}, {"name": "b", "module": "Linear"}],
+    ),
+    "gradients_as_small_as_flags": case(
+        2,
+        zero={"parameter_alignment": True, "reduce_bucket_size": 1},
+        config={"gradient_accumulation_steps": 3},
+        layers=[{"name": "a", "params": {"w": [], "v": [1]}}],
     ),
     "narrow_masters": case(2, config={"bf16": NARROW}),
     "weights_alone": case(1, operations=[*SAVED, {"load_weights": {}}, {"train": 1}]),

@@ -43,10 +43,9 @@ class Judge:
         ]
 
     def before_step(self) -> list[str]:
-        document = self.case.document
         rates = "zip(optimizer.param_groups, model.optimizer.param_groups)"
         return lines(
-            ("scheduler" in document or "scheduler" in self.case.config)
+            "scheduler" in self.case.config
             and block(f"for group, theirs in {rates}:", "group['lr'] = theirs['lr']"),
             self.case.dtype == "fp16" and "skipped = model.skipped_steps",
         )
@@ -58,6 +57,8 @@ class Judge:
             (place := case.overflow()) and f"step != {place[0]}",
         )
         total = "p.grad = 0 * p.data" if self.framework.updates_unused else "p.grad = None"
+        term = "q.grad.float()" + " / ranks" * self.framework.averages()
+        so_far = "p.grad" if self.framework.updates_unused else "(0 if p.grad is None else p.grad)"
         call = "loss_of(each, step, micro, other)"
         narrow = f"copy.deepcopy(plain){'.to(DTYPE)' * (case.dtype != 'fp32')}"
         clip = f"nn.utils.clip_grad_norm_(plain.parameters(), {case.clipping})"
@@ -69,8 +70,10 @@ class Judge:
         take = lines(
             case.clipping > 0 and (norms if shown else clip),
             "optimizer.step()",
+            "scheduler" in case.document
+            and block("for group in optimizer.param_groups:", "group['lr'] /= 2  # As StepLR."),
         )
-        pairs = f"zip(plain.named_parameters(), {self.framework.module}.parameters(), before)"
+        pairs = f"zip(plain.named_parameters(), {self.framework.parameters()}, before)"
         return lines(
             "ranks, before = dist.get_world_size(), [p.data.clone() for p in plain.parameters()]",
             block("for p in plain.parameters():", total),
@@ -80,16 +83,10 @@ class Judge:
                 f"({call} / {count}).backward()" if count > 1 else f"{call}.backward()",
                 block(
                     "for p, q in zip(plain.parameters(), each.parameters()):",
-                    "p.grad = p.grad if q.grad is None else q.grad.float() / ranks + "
-                    + (
-                        "p.grad"
-                        if self.framework.updates_unused
-                        else "(0 if p.grad is None else p.grad)"
-                    ),
+                    f"p.grad = p.grad if q.grad is None else {term} + {so_far}",
                 ),
             ),
             block(f"if {' and '.join(conditions)}:", take) if conditions else take,
-            self.framework.before_whole(),
             block(
                 f"for (name, due), p, old in {pairs}:",
                 f"found = {self.framework.whole('p')}.detach() if due.requires_grad else due",

@@ -1,6 +1,8 @@
 """A script's lines for DeepSpeed."""
 
+import functools
 import importlib
+import inspect
 import re
 from typing import Any
 
@@ -55,7 +57,7 @@ ASYNC_IO = [
         ),
         block(
             "def async_pread(self, x, path, *_):",
-            "return self.begin(x.data.copy_(torch.from_file(path, size=len(x), dtype=x.dtype)))",
+            "return self.begin(open(path, 'rb').readinto(x.detach().view(torch.uint8).numpy()))",
         ),
         "begin = lambda self, _: vars(self).setdefault('begun', []).append(1) or 0",
         "wait = lambda self: len(vars(self).pop('begun'))  # The real one aborts if none has.",
@@ -76,16 +78,20 @@ ACCUMULATIONS = {
     "marked": "set_gradient_accumulation_boundary",
     "unmanaged": "managed_gradient_accumulation",
 }
-# Settings that older releases would refuse, with the engine's methods that came with them.
-NEWER = {
-    "bf16_master_weights_and_grads": "bf16_master_weights_and_gradients",
-    "bf16_optimizer_states": "bf16_optimizer_states",
-    "compute_grad_norm": "zero_compute_grad_norm",
-    "parameter_alignment": "zero_parameter_alignment",
-    "retain_gpu_grad_partition_until_step": "zero_retain_gpu_grad_partition_until_step",
-    "save_muon_momentum_buffer_in_memory": "zero_save_muon_momentum_buffer_in_memory",
-    "stage3_allgather_sequential": "zero_allgather_sequential",
-}
+# Settings that older releases would refuse, or ignore.
+NEWER = (
+    "bf16_master_weights_and_grads",
+    "bf16_optimizer_states",
+    "buffer_dtype",
+    "compute_grad_norm",
+    "enable_sanity_checks",
+    "gradient_allreduce_op",
+    "keep_in_fp32_modules",
+    "parameter_alignment",
+    "retain_gpu_grad_partition_until_step",
+    "save_muon_momentum_buffer_in_memory",
+    "stage3_allgather_sequential",
+)
 
 
 def has(module: str, owner: str, name: str) -> bool:
@@ -97,10 +103,20 @@ def engine_has(name: str) -> bool:
     return has("engine", "DeepSpeedEngine", name)
 
 
+@functools.cache
+def knows(setting: str) -> bool:
+    modules = (
+        "deepspeed.runtime.config",
+        "deepspeed.runtime.constants",
+        "deepspeed.runtime.zero.config",
+    )
+    return any(setting in inspect.getsource(importlib.import_module(it)) for it in modules)
+
+
 def offered(section: Any) -> Any:
     if not isinstance(section, dict):
         return section
-    return {k: offered(it) for k, it in section.items() if k not in NEWER or engine_has(NEWER[k])}
+    return {key: offered(it) for key, it in section.items() if key not in NEWER or knows(key)}
 
 
 class OnDeepSpeed(Framework):
@@ -223,6 +239,9 @@ class OnDeepSpeed(Framework):
 
     def _needs_universal(self) -> bool:
         return bool(self.case.zero.get("stage"))
+
+    def averages(self) -> bool:
+        return bool(offered(self.case.config).get("gradient_allreduce_op") != "sum")
 
     def shown_norm(self) -> str | None:
         """At the other stages it may be scaled."""

@@ -42,6 +42,7 @@ class OnFsdp2(Framework):
             ),
             settings.get("force_sum_reduction")
             and block(f"for unit in {UNITS}:", "unit.set_force_sum_reduction_for_comms(True)"),
+            self.case.is_judged and "model.shards = list(model.parameters())",
             f"model.optimizer = {self.case.optimizer_for('model')}",
             "scheduler" in self.case.document
             and "model.scheduler = torch.optim.lr_scheduler.StepLR(model.optimizer, 1, 0.5)",
@@ -79,8 +80,9 @@ class OnFsdp2(Framework):
             ],
         )
 
-    def before_whole(self) -> list[str]:
-        return block(f"for unit in {UNITS}:", "unit.reshard()")
+    def parameters(self) -> str:
+        """A unit that is gathered has others, and to reshard it might hide a bug."""
+        return "model.shards"
 
     def whole(self, parameter: str) -> str:
         return f"{parameter}.full_tensor()"
@@ -101,7 +103,7 @@ class OnFsdp2(Framework):
             return [f"exported = get_model_state_dict(model, options={options})"]
         if name == "edit":
             return [
-                *self.before_whole(),
+                *block(f"for unit in {UNITS}:", "unit.reshard()"),
                 *block(
                     "with torch.no_grad():",
                     f"{self.edited('model', argument)}.fill_({float(argument['fill'])})",

@@ -27,6 +27,8 @@ MIX = block(
     "terms = (waves.to(w.dtype).view(*x.shape, *w.shape) + w) * w",
     "return x + terms.view(*x.shape, w.numel()).sum(-1) / (1 + w.numel()) ** 0.5",
 )
+# For weights that are kept in a wider type than the rows.
+NARROWING_MIX = [it.replace("terms.view", "terms.type_as(x).view") for it in MIX]
 WEIGHTS = block(
     "class Weights(nn.Module):",
     block(
@@ -107,8 +109,9 @@ class Layer:
 
 
 class Probe:
-    def __init__(self, model: Message, *, has_streams: bool) -> None:
+    def __init__(self, model: Message, *, has_streams: bool, has_wide_weights: bool) -> None:
         self.model = model
+        self.mix = NARROWING_MIX if has_wide_weights else MIX
         self.has_streams = has_streams
         self.root = Layer({"layers": model["layers"]}, "")
         self.layers = list(self.root.walk())
@@ -120,7 +123,7 @@ class Probe:
         mixes = any(it.shapes or it.ties for it in self.layers)
         is_plain = any(it.kind() == "weights" for it in self.layers)
         own = [self._class_of(it) for it in self.layers[::-1] if it.kind() == "own"]
-        return [MIX] * (mixes or is_plain) + [WEIGHTS] * is_plain + own
+        return [self.mix] * (mixes or is_plain) + [WEIGHTS] * is_plain + own
 
     def creation(self) -> list[str]:
         return ["model = Model()"]

@@ -47,8 +47,9 @@ class Script:
     def __init__(self, case: Case) -> None:
         self.case = case
         is_probe = "layers" in case.model
+        is_kept_wide = "keep_in_fp32_modules" in case.config.get("data_types", {})
         self.model = (
-            Probe(case.model, has_streams=not case.is_standalone)
+            Probe(case.model, has_streams=not case.is_standalone, has_wide_weights=is_kept_wide)
             if is_probe
             else LanguageModel(case.model)
         )
@@ -196,13 +197,9 @@ class Script:
         written: list[Any] = []
         step, newest, is_universal = 0, "", False
         saves: dict[str, tuple[str, int]] = {}  # By the case's tag, the script's and its step.
-        first, previous = 0, ""
         for name, argument in self.case.program:
-            goes_on, previous = name == previous, name
             if name == "train":
-                if goes_on:
-                    written.pop()
-                first, step = first if goes_on else step, step + count_of(argument, name)
+                first, step = step, step + argument
                 call = f"train({self._train_arguments()}, "
                 loop = block(f"for step in range({first}, {step}):", f"{call}step)")
                 written.append(f"{call}{first})" if step == first + 1 else loop)
