@@ -7,7 +7,7 @@ shardsim_layer(cli
     own_files.cpp own_job.cpp plan_command.cpp progress_bar.cpp remote_workers.cpp
     reproduce_command.cpp revisions.cpp run_command.cpp scenario_files.cpp shipped_files.cpp
     shrink_command.cpp summary.cpp sweep_command.cpp validate_command.cpp validate_events.cpp
-    validate_output.cpp validate_work.cpp
+    validate_framework.cpp validate_output.cpp validate_work.cpp
   LAYERS fuzz planning validation
   PRIVATE CLI11::CLI11 PkgConfig::xxhash pugixml::pugixml)
 target_include_directories(shardsim_cli SYSTEM PRIVATE ${mustache_INCLUDE_DIR})

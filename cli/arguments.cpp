@@ -17,7 +17,7 @@ CLI::Validator at_least(int64_t least) {
 void describe_target(CLI::App& command, std::string& target) {
   const std::string& name = command.get_name();
   const bool takes_engine = name != "launch" && name != "reproduce";
-  const bool takes_deepspeed = name != "sweep" && name != "validate";
+  const bool takes_deepspeed = name != "sweep";
   const bool takes_fsdp2 = takes_deepspeed && name != "plan";
   const std::string choices =
       !takes_deepspeed
@@ -213,12 +213,15 @@ void describe_bisect(CLI::App& bisect, BisectArguments& arguments) {
 }
 
 void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
-  validate.add_option("FILE", arguments.paths, "Scenario files, or folders of them");
+  validate.add_option("FILE", arguments.paths, "Scenario files, folders of them, or a script");
   validate.add_option("--cases", arguments.cases, "Generate so many scenarios instead, by --seed")
       ->check(at_least(1));
   validate
-      .add_option("--backend", arguments.backend, "What carries the collectives (default: mpi)")
-      ->check(CLI::IsMember({"mpi", "nccl"}));
+      .add_option(
+          "--backend", arguments.backend,
+          "What carries the collectives (default: mpi for the engine, gloo for a framework)")
+      ->check(CLI::IsMember({"mpi", "nccl", "gloo"}));
+  validate.add_option("--steps", arguments.steps, "Of a script, as for launch")->check(at_least(0));
   validate.add_option("--device", arguments.device, "With mpi and cuda, ranks may share a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   describe_overrides(validate, arguments.overrides);
@@ -231,7 +234,9 @@ void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
           1.0);
   validate.add_option("--hostfile", arguments.hostfile, "For mpirun")->type_name("FILE");
   validate.add_flag("--relay", arguments.relays)->group("");
-  validate.footer("Arguments after -- go to mpirun.");
+  validate.footer(
+      "Arguments after -- go to mpirun, or to a script. Without a FILE they are the job's "
+      "command:\n  shardsim validate -- torchrun --nproc-per-node 4 train.py");
 }
 
 void describe_launch(CLI::App& command, LaunchArguments& arguments) {

@@ -82,7 +82,8 @@ struct ValidateArguments {
   std::vector<std::string> paths;
   std::optional<int64_t> cases;
   scenarios::Overrides overrides;  // With `cases`, the seed picks them.
-  std::string backend = "mpi";
+  std::string backend;             // Empty for the default.
+  std::optional<int64_t> steps;    // Of a script.
   std::optional<std::string> device;
   std::optional<int> processes;
   double timeout_seconds = 60;
@@ -93,8 +94,8 @@ struct ValidateArguments {
   bool on_gpus() const { return uses_nccl() || device == "cuda"; }
 };
 
-// Starts mpirun, unless this process was started by it.
-ExitCode validate_command(const CommonArguments& common, const ValidateArguments& arguments);
+// For our engine it starts mpirun, unless this process was started by it.
+ExitCode validate_command(const CommonArguments& common, const ValidateArguments& given);
 
 // Prints the path of the example or regression of that name, or else of each example.
 ExitCode examples_command(const std::string& name);

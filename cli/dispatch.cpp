@@ -112,7 +112,7 @@ ExitCode dispatch(int argc, char** argv) {
       describe_bisect, bisect_command);
   add("sweep", "Inject a fault at every point where it can fire, one run each", describe_sweep,
       sweep_command);
-  add("validate", "Run scenarios on real processes, and compare them with the simulator",
+  add("validate", "Run scenarios or your job on real processes, and compare with the simulator",
       describe_validate, validate_command);
   add("launch", "Run your own job, by its command or its script, on simulated ranks",
       describe_launch, launch_command);

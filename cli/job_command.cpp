@@ -1,5 +1,6 @@
 #include "cli/job_command.h"
 
+#include "cli/own_files.h"
 #include "sim/cluster.h"
 #include "support/formats/file.h"
 #include "support/text.h"
@@ -44,6 +45,25 @@ std::unique_ptr<ForkServer> read_job_command(const CommonArguments& common, Stat
     throw InputError({"--dp"}, "is required, since the command gives no number of ranks");
   launch.topology = {*stated.dp, stated.ranks_per_node.value_or(Topology().ranks_per_node)};
   return server;
+}
+
+void replace_logs(const CommonArguments& common, const harness::python::Launch& launch) {
+  const std::vector<std::filesystem::path> files = log_files(launch);
+  require_replaceable(common.folder(), files);
+  remove_own_files(common.folder(), [&](const std::filesystem::path& file) {
+    return file.parent_path() == launch.logs;
+  });
+  claim_files(common.folder(), files);
+}
+
+std::string command_line_of(const CommonArguments& common) {
+  std::string line = shell_word(common.program);
+  for (const std::string& word : common.given) line += " " + shell_word(word);
+  const std::vector<std::string>& rest = common.passed_on;
+  const bool is_script = !rest.empty() && !rest[0].starts_with('-') && rest[0].ends_with(".py");
+  if (!rest.empty() && (!is_script || common.command != "launch")) line += " --";
+  for (const std::string& word : rest) line += " " + shell_word(word);
+  return line;
 }
 
 }  // namespace shardsim::cli

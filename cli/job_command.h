@@ -1,4 +1,4 @@
-// What follows the flags of `launch` and `plan`: a script, or the command that would start the job.
+// What follows the flags of `launch`, `plan` and `validate`: a script, or the job's own command.
 #pragma once
 
 #include "cli/command.h"
@@ -19,5 +19,11 @@ std::unique_ptr<harness::python::ForkServer> read_job_command(const CommonArgume
                                                               harness::python::Launch& launch);
 
 std::unique_ptr<harness::python::ForkServer> start_script_server(const CommonArguments& common);
+
+// Removes the logs of an earlier run, and claims this one's. Throws InputError.
+void replace_logs(const CommonArguments& common, const harness::python::Launch& launch);
+
+// All that the user typed, for a replay.
+std::string command_line_of(const CommonArguments& common);
 
 }  // namespace shardsim::cli

@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "cli/interrupt.h"
-#include "cli/own_files.h"
 #include "cli/summary.h"
 #include "property_tests/known.h"
 #include "support/formats/document.h"
@@ -58,23 +57,6 @@ void complete(const CommonArguments& common, const LaunchArguments& arguments,
   settle_restart(launch);
   formats::require_writable_folder(launch.logs);
   launch.selection.require_within(launch.topology.ranks);
-}
-
-void replace_logs(const CommonArguments& common, const harness::python::Launch& launch) {
-  const std::vector<std::filesystem::path> files = log_files(launch);
-  require_replaceable(common.folder(), files);
-  remove_own_files(common.folder(), [&](const std::filesystem::path& file) {
-    return file.parent_path() == launch.logs;
-  });
-  claim_files(common.folder(), files);
-}
-
-std::string command_line_of(const CommonArguments& common) {
-  std::string line = shell_word(common.program);
-  for (const std::string& word : common.given) line += " " + shell_word(word);
-  if (common.passed_on[0].starts_with('-') || !common.passed_on[0].ends_with(".py")) line += " --";
-  for (const std::string& word : common.passed_on) line += " " + shell_word(word);
-  return line;
 }
 
 // Whole lines, since the script's own output goes to the same terminal.

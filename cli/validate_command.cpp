@@ -4,6 +4,7 @@
 
 #include "cli/mpirun.h"
 #include "cli/validate_events.h"
+#include "cli/validate_framework.h"
 #include "cli/validate_work.h"
 #include "harness/targets/engine/footprint.h"
 #include "harness/targets/mpi/gpus.h"
@@ -147,7 +148,11 @@ ExitCode join(const CommonArguments& common, const ValidateArguments& arguments,
 
 }  // namespace
 
-ExitCode validate_command(const CommonArguments& common, const ValidateArguments& arguments) {
+ExitCode validate_command(const CommonArguments& common, const ValidateArguments& given) {
+  if (is_for_framework(common, given)) return validate_on_framework(common, given);
+  ValidateArguments arguments = given;
+  if (arguments.backend.empty()) arguments.backend = "mpi";
+  if (arguments.steps) throw formats::InputError({"--steps"}, "is for a script");
   ValidateOutput output(common, arguments);
   if (arguments.relays || mpi::World::is_launched()) return join(common, arguments, output);
   try {

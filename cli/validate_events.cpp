@@ -36,12 +36,14 @@ std::string summarise(const harness::validation::Validation& validation) {
               concat(name_of(report->verdict()), ", ", count_of(std::ssize(report->steps), "step"),
                      ", digest ", report->digest));
   }
+  const int64_t collectives = comparison.collectives();
   print_row(out, "compared",
-            concat(count_of(comparison.collectives(), "collective"), ", ",
+            concat(collectives > 0 ? count_of(collectives, "collective") + ", " : "",
                    count_of(comparison.values(), "value")));
   if (comparison.rounding()) {
-    print_row(out, "note",
-              concat("NCCL's sums round otherwise from ", describe(*comparison.rounding()), " on"));
+    print_row(
+        out, "note",
+        concat("the real sums round otherwise from ", describe(*comparison.rounding()), " on"));
   }
   if (!comparison.undecided().empty()) print_row(out, "note", comparison.undecided());
   for (const std::string& note : real.notes) print_row(out, "note", note);
@@ -60,9 +62,7 @@ std::string summarise(const harness::validation::Validation& validation) {
 std::string obstacle_of(const harness::validation::Validation& validation) {
   const auto& [simulated, real, comparison] = validation;
   if (!comparison.undecided().empty()) return comparison.undecided();
-  const Report& report = simulated.verdict() == Verdict::inconclusive ? simulated : real;
-  if (!report.results.undecided.empty()) return report.results.undecided;
-  return report.notes.empty() ? "the program does nothing to check" : report.notes.back();
+  return (simulated.verdict() == Verdict::inconclusive ? simulated : real).obstacle();
 }
 
 }  // namespace
@@ -71,10 +71,19 @@ ValidateEvent start_event(int processes) {
   return {{"processes", processes}};
 }
 
+ValidateEvent event_of(const harness::validation::Validation& validation, double seconds) {
+  ValidateEvent event{{"report", to_json(validation)},
+                      {"text", summarise(validation)},
+                      {"last_line", concat(upper_case(validation.verdict()), " in ", std::fixed,
+                                           std::setprecision(1), seconds, " s\n")}};
+  if (validation.verdict() == Verdict::inconclusive) event["obstacle"] = obstacle_of(validation);
+  return event;
+}
+
 // As in a campaign, a generated fault need not fire. In a file, one that does not is bad input.
 ValidateEvent event_of(const harness::validation::Source& source,
                        harness::validation::Validation validation, double seconds) {
-  ValidateEvent event;
+  ValidateEvent event = ValidateEvent::object();
   if (!validation.simulated.unfired_faults.empty() && !source.json.empty()) {
     for (Report* report : {&validation.simulated, &validation.real}) {
       if (report->results.findings.empty()) report->expected_finding = {};
@@ -88,11 +97,7 @@ ValidateEvent event_of(const harness::validation::Source& source,
       validation.simulated.notes = {error.what()};
     }
   }
-  event["report"] = to_json(validation);
-  if (validation.verdict() == Verdict::inconclusive) event["obstacle"] = obstacle_of(validation);
-  event["text"] = summarise(validation);
-  event["last_line"] = concat(upper_case(validation.verdict()), " in ", std::fixed,
-                              std::setprecision(1), seconds, " s\n");
+  event.update(event_of(validation, seconds));
   event["flags"] = flags_of(source.overrides);
   if (!source.json.empty()) event["yaml"] = formats::format_yaml(ValidateEvent::parse(source.json));
   return event;

@@ -13,6 +13,8 @@ namespace shardsim::cli {
 using ValidateEvent = nlohmann::ordered_json;
 
 ValidateEvent start_event(int processes);
+ValidateEvent event_of(const harness::validation::Validation& validation, double seconds);
+// Of a scenario on our engine, which may have faults.
 ValidateEvent event_of(const harness::validation::Source& source,
                        harness::validation::Validation validation, double seconds);
 ValidateEvent event_of(const harness::validation::JobEnd& ending);

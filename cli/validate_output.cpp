@@ -49,6 +49,7 @@ void ValidateOutput::show_result(const ValidateEvent& event) {
 }
 
 std::string ValidateOutput::replay_of(const ValidateEvent& event, const std::string& file) const {
+  if (event.contains("replay")) return event["replay"];
   std::string command =
       concat(shell_word(common_.program), " validate ", shell_word(file), " --backend ",
              arguments_.backend, event["flags"].get<std::string>(), " --processes ", processes_);

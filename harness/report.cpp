@@ -31,6 +31,11 @@ Verdict Report::verdict() const {
   return judged ? Verdict::pass : Verdict::inconclusive;
 }
 
+std::string Report::obstacle() const {
+  if (!results.undecided.empty()) return results.undecided;
+  return notes.empty() ? "the program does nothing to check" : notes.back();
+}
+
 void Report::note(const std::string& text) {
   if (std::ranges::count(notes, text) == 0) notes.push_back(text);
 }

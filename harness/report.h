@@ -100,6 +100,8 @@ struct Report {
 
   // A run is inconclusive if it did nothing, or reached a step that could not be judged.
   Verdict verdict() const;
+  // Why it is inconclusive, if it is.
+  std::string obstacle() const;
   // Why the findings do not account for the silent fault. Empty if they give its step and rank, or
   // there was none.
   std::string missed_fault() const;

@@ -153,6 +153,11 @@ void follow(Target& target, Report& report, const RunOptions& options) {
       Expectation expected;
       std::optional<Observation> observed = target.next(context, expected);
       if (!observed) break;
+      if (options.on_observed) {
+        Job job = target.job();
+        job.step = report.results.step;  // A script's does not count them.
+        options.on_observed(job, *observed);
+      }
       judge.take(std::move(*observed), expected);
     }
   } catch (const Unsupported& reason) {

@@ -21,11 +21,15 @@ class RefusedConfig : public Unsupported {
   using Unsupported::Unsupported;
 };
 
+// Sees each observation before it is judged.
+using OnObserved = std::function<void(const Job&, const Observation&)>;
+
 struct RunOptions {
   int jobs = 1;
   std::filesystem::path out = "out";  // Exports go below it.
   Tick tick = [] {};
   Depth depth = Depth::values;
+  OnObserved on_observed;
 };
 
 // What the loop lends a target.

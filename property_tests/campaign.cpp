@@ -145,7 +145,7 @@ void Campaign::count(const Trial& trial, bool twice) {
   tally_.failures += trial.verdict == harness::Verdict::fail ? 1 : 0;
   if (trial.verdict == harness::Verdict::inconclusive) {
     ++tally_.inconclusive;
-    ++tally_.obstacles[trial.message.empty() ? "the program does nothing to check" : trial.message];
+    ++tally_.obstacles[trial.message];
   }
   for (const std::string& name : trial.situations) ++tally_.coverage.at(name);
   tally_.branches.insert(trial.branches.begin(), trial.branches.end());

@@ -35,7 +35,8 @@ std::string script_of(const nlohmann::ordered_json& script_case, const formats::
 harness::Report run_written_script(const std::string& source,
                                    const nlohmann::ordered_json& script_case,
                                    const RankSelection& selection, int jobs,
-                                   harness::python::ForkServer& server) {
+                                   harness::python::ForkServer& server,
+                                   const harness::OnObserved& on_observed) {
   const int dp = script_case.at("dp");
   const TemporaryFolder folder;
   harness::python::Launch launch = plain_launch(folder.write("job.py", source), dp, folder);
@@ -50,7 +51,7 @@ harness::Report run_written_script(const std::string& source,
   if (dp > most_real_ranks && selection.kind == RankSelection().kind)
     launch.selection.kind = RankSelection::Kind::edges;
   try {
-    harness::Report report = run_script(server, launch);
+    harness::Report report = run_script(server, launch, {.on_observed = on_observed});
     report.scenario.clear();
     report.script.value().logs.clear();
     return report;

@@ -14,7 +14,8 @@ std::string script_of(const nlohmann::ordered_json& script_case, const formats::
 harness::Report run_written_script(const std::string& source,
                                    const nlohmann::ordered_json& script_case,
                                    const harness::python::RankSelection& selection, int jobs,
-                                   harness::python::ForkServer& server);
+                                   harness::python::ForkServer& server,
+                                   const harness::OnObserved& on_observed = {});
 
 // A file that judges its own values, so it is watched only for errors, hangs and races.
 harness::Report run_for_errors(const std::string& file, const std::vector<std::string>& arguments,

@@ -34,7 +34,7 @@ Trial judge(const Report& report) {
   const std::vector<harness::Finding>& findings = report.results.findings;
   if (report.verdict() == Verdict::inconclusive) {
     trial.verdict = Verdict::inconclusive;
-    trial.message = report.results.undecided;
+    trial.message = report.obstacle();
   }
   const auto fail = [&](std::string_view check, const std::string& message) {
     return Trial{Verdict::fail, std::string(check), message, trial.situations};
@@ -45,7 +45,7 @@ Trial judge(const Report& report) {
   if (trial.verdict == Verdict::pass && !report.missed_fault().empty()) {
     return fail("oversight", report.missed_fault());
   }
-  if (!report.unfired_faults.empty() && trial.message.empty()) {
+  if (!report.unfired_faults.empty() && report.results.undecided.empty()) {
     trial.message = "has a fault that never fired";
   } else if (report.verdict() == Verdict::fail) {
     return fail("expect", report.notes.back());

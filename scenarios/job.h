@@ -30,8 +30,9 @@ struct Job {
   std::vector<models::BufferSpec> buffers;
   std::vector<MidStepCall> after_micro_batch;
 
-  std::string device = "cpu";     // As LibTorch names it. The reference computes there too.
-  bool sums_on_the_wire = false;  // As NCCL does: in any order, and each sum rounded to its type.
+  std::string device = "cpu";  // As LibTorch names it. The reference computes there too.
+  bool sums_on_the_wire =
+      false;  // As NCCL and Gloo do: in any order, and each sum rounded to its type.
   Conventions conventions;
   // A script has its own model, schedule and data, so only its parameters are known.
   bool is_script = false;

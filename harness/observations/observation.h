@@ -225,6 +225,7 @@ struct ScriptFacts {
   std::map<size_t, std::vector<Orthogonalized>> orthogonalized;  // For each that should be.
   std::optional<Gradients> unedited;  // The reduced gradients, if the script then changed them.
   bool edited_gradients = false;      // Before they were complete.
+  bool has_unseen_sum = false;        // Of floats over ranks, so far, that is no model's gradient.
   bool hides_uses = false;            // They followed from weights that no state shows.
 };
 

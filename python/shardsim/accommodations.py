@@ -4,7 +4,6 @@
 """
 
 import contextlib
-import dataclasses
 import functools
 import gc
 import importlib
@@ -102,10 +101,11 @@ def in_rank(link: Link) -> None:
 
 def for_any_rank(observer: "Observer", note: Note) -> None:
     from shardsim.adapters.deepspeed_streams import give_streams
+    from shardsim.process_groups import redirect_groups
 
     observer.streams.install()
     observer.traffic.install()
-    for_any_back_end(observer, note)
+    redirect_groups(observer, note)
     when_imported("deepspeed", lambda _: for_deepspeed(observer, note))
     when_imported("deepspeed", lambda it: give_streams(it.get_accelerator(), observer.streams))
 
@@ -129,39 +129,6 @@ def for_script(observer: "Observer", seed: int, speaks_of_gpus: bool, note: Note
     if speaks_of_gpus:
         for_cuda(observer, note)
     for_trainer(note)
-
-
-def for_any_back_end(observer: "Observer", note: Note) -> None:
-    import torch.distributed as dist
-
-    from shardsim.backend import NAME, register
-
-    link = observer.link
-    imitation = register(link, observer.label, observer.on_collective, observer.streams)
-    default = dataclasses.replace(imitation)
-    c10d: Any = dist.distributed_c10d
-    # Ranks meet in the simulator, so each has a store of its own.
-    c10d.rendezvous = lambda *_, **__: iter([(dist.HashStore(), link.rank, link.ranks)])
-
-    def on_the_simulator(call: Function, *arguments: Any, **options: Any) -> Any:
-        bound = inspect.signature(call).bind(*arguments, **options).arguments
-        asked = bound.get("backend") or "default"
-        imitation.is_gloo, imitation.is_eager = default.is_gloo, default.is_eager
-        if asked != NAME:
-            # DeepSpeed and accelerate ask for Gloo only because they find no GPU here.
-            is_meant = not failures.is_called_by(None, ("deepspeed/", "accelerate/"))
-            imitation.is_gloo = asked == "gloo" and is_meant
-            note(f"the simulator took the place of {'Gloo' if imitation.is_gloo else 'NCCL'}")
-        imitation.is_eager |= bound.get("device_id") is not None
-        if not dist.is_initialized():
-            default.is_gloo, default.is_eager = imitation.is_gloo, imitation.is_eager
-        for key in ("device_id", "pg_options", "backend_options"):
-            bound.pop(key, None)
-        return call(**bound | {"backend": NAME})
-
-    around(c10d, "_new_process_group_helper")(on_the_simulator)
-    for owner in (dist, c10d):
-        around(owner, "init_process_group")(on_the_simulator)
 
 
 def for_cuda(observer: "Observer", note: Note) -> None:
@@ -273,6 +240,16 @@ def for_deepspeed(observer: "Observer", note: Note) -> None:
     gathers = importlib.import_module("deepspeed.runtime.zero.partition_parameters")
     around(stage3, "reduce_scatter_coalesced")(quickly)
     around(gathers.AllGatherCoalescedHandle, "wait")(quickly)
+
+    # On one rank, a shard's move from NVMe's buffer to the GPU is all that a gather does. Here that
+    # would copy nothing, and the next read would overwrite what autograd has saved.
+    @around(gathers, "_no_gather_coalesced")
+    def copy_from_nvme(run: Function, parameters: Any) -> Any:
+        handle = run(parameters)
+        for each in parameters:
+            if each.ds_tensor.final_location == "nvme":
+                each.data = each.data.clone()
+        return handle
 
     def uncompiled(run: Function, *arguments: Any, **options: Any) -> Any:
         note("DeepSpeed's Muon was not compiled")

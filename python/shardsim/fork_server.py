@@ -111,6 +111,8 @@ class ForkServer:
             return {"isolation": libraries.isolate_again()}
         elif request["do"] == "fork":
             return {"process": self.fork(request, libraries)}
+        elif request["do"] == "make_folder":
+            return {"folder": tempfile.mkdtemp(dir=self.scratch)}
         elif request["do"] == "damage":
             disk.damage(request["isolation"], request["files"])
         elif request["do"] == "reap":

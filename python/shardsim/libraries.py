@@ -27,7 +27,7 @@ PRETRAINED_BYTES = 200 << 20
 # These import more on first use, which would take each rank seconds and tens of megabytes.
 LAZY_MODULES = {
     "torch": [
-        "shardsim.backend",
+        "shardsim.process_groups",
         "torch._dynamo",
         "torch.profiler._cupti_monitor",
         "torch._subclasses.schema_check_mode",

@@ -17,6 +17,7 @@ class Link:
         self.real_ranks: list[int] = place["real_ranks"]  # Empty if all are.
         self.poison: int = place["poison"]
         self.has_faults: bool = place["has_faults"]
+        self.gloo_folder: str | None = place["gloo_folder"]  # None if the simulator is its network.
         self.process = os.getpid()
         self.was_spoiled = False  # A fault has changed something that it sent.
         self.is_replaying = False  # What runs then is ours, and no part of the job.

@@ -35,7 +35,7 @@ from shardsim.sharded import is_whole, shape_of, sharding_of
 from shardsim.stand_ins.messages import StandInMessages
 from shardsim.stand_ins.state import StandInState
 from shardsim.streams.check import Streams
-from shardsim.traffic import Traffic
+from shardsim.traffic import Traffic, is_sum_of_the_script
 from shardsim.uses import Uses
 
 STARTERS = {name: use for adapter in ADAPTERS for name, use in adapter.starters.items()}
@@ -64,6 +64,7 @@ class Observer:
         self.length = Length(self)
         self.mistakes = Mistakes(self)
         self.models: list[Followed] = []
+        self.has_summed = False
         self.model_count = 0  # Of all that have been followed.
         self.current: Followed | None = None  # That the last pause was about.
         self.find_parameters: Callable[[], dict[str, Any]] | None = None  # For a scenario's names.
@@ -134,6 +135,9 @@ class Observer:
     def on_collective(self, start: Start) -> None:
         self.traffic.note(start)
         self.stand_ins_messages.supply(start)
+        if self.link.rank == 0 and not self.has_summed and is_sum_of_the_script(start):
+            self.has_summed = True
+            self.tell("summed")
 
     def keep(self, module: nn.Module) -> dict[str, Tensor]:
         """Rank 0's model, which a framework is about to give to all."""

@@ -21,7 +21,8 @@ TO_FORK_SERVER = {
     "import_for": "script is_module arguments allows_writes allows_network",
     "isolate": "",  # Answered by another isolation for that script, or by null.
     # The rank's end of a channel follows. Answered by its process.
-    "fork": "settings rank ranks real_ranks ranks_per_node poison has_faults",
+    "fork": "settings rank ranks real_ranks ranks_per_node poison has_faults gloo_folder",
+    "make_folder": "",  # Answered by a new one in the scratch folder.
     "damage": "isolation files",  # By path, the fault that has hit each.
     "reap": "process",  # Answered by its wait status.
     "clear": "",  # Ends all ranks.
@@ -88,6 +89,7 @@ FROM_RANK = {
     # For a script's report.
     "asked": "",  # For ZeRO-3.
     "built": "",  # Such an engine.
+    "summed": "",  # Floats over ranks, by a collective of the script's own.
     "saved": "",  # A checkpoint.
     "synced": "file",
     "renamed": "file to",  # Or a folder.

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 FRAMEWORKS = tuple(package for adapter in ADAPTERS for package in adapter.package)
 GATHERS = {name for it in ADAPTERS for name, use in it.starters.items() if use[0] == "weights"}
+REDUCERS = {name for it in ADAPTERS for name in it.reducers}
 # These only pass a collective on.
 CARRIERS = ("shardsim.", "deepspeed.comm.", "deepspeed.utils.nvtx", "contextlib", "typing_ext")
 TRAINING = {"_call_impl", "backward", "step"}
@@ -51,6 +52,12 @@ def frameworks_frames() -> list[FrameType]:
     return frames
 
 
+def is_sum_of_the_script(start: Start) -> bool:
+    """Of floats, whose order another back end need not keep."""
+    is_sum = start.kind in ("all_reduce", "reduce_scatter") and start.own.is_floating_point()
+    return is_sum and start.own.numel() > 0 and not frameworks_frames()
+
+
 def kind_of(start: Start, functions: set[str]) -> str:
     if start.kind == "broadcast" or start.own.dtype in (torch.int32, torch.int64):
         return "control"
@@ -58,13 +65,15 @@ def kind_of(start: Start, functions: set[str]) -> str:
         return "control" if start.note else "gather"
     if functions & GATHERS:
         return "gather"
-    return "control" if start.kind == "all_reduce" and start.own.numel() <= 1 else "reduction"
+    is_flag = start.kind == "all_reduce" and start.own.numel() <= 1 and not functions & REDUCERS
+    return "control" if is_flag else "reduction"
 
 
 class Traffic:
     def __init__(self, observer: "Observer") -> None:
         self.observer = observer
-        self.is_counting = observer.observes and observer.link.rank == 0
+        link = observer.link
+        self.is_counting = observer.observes and link.rank == 0 and not link.gloo_folder
         self.transfers: list[tuple[str, int, int, str]] = []
         # By a model's identity for its passes, or a unit's for its fetches.
         self.forward: Counter[int] = Counter()

@@ -30,6 +30,18 @@ std::string describe_end(const Observation& observed) {
                 faults.empty() ? "" : " after ", join(faults));
 }
 
+// An observation has only the lists that its activity shows.
+template <typename Item>
+const Item& at_or_none(const std::vector<Item>& items, size_t at) {
+  static const Item none;
+  return at < items.size() ? items[at] : none;
+}
+
+std::span<const float> elements_in(const Gradients& gradients, size_t p) {
+  const std::optional<std::vector<float>>& gradient = at_or_none(gradients, p);
+  return gradient ? std::span(*gradient) : std::span<const float>();
+}
+
 // The same operation on both sides. Each function finds the first difference of one kind.
 struct Pair {
   const Job& job;
@@ -81,6 +93,19 @@ struct Pair {
     return differs({}, "", "the traffic", describe(simulated.traffic), describe(real.traffic));
   }
 
+  Found in_work() const {
+    const auto batches_in = [](const Observation& of, int rank) {
+      return at_or_none(of.script.batches, rank);
+    };
+    for (int rank = 0; rank < job.dp(); ++rank) {
+      if (simulated.ranks[rank].requests != real.ranks[rank].requests)
+        return Difference{job.step, rank, "", "the modules asked for other parameters"};
+      if (batches_in(simulated, rank) != batches_in(real, rank))
+        return Difference{job.step, rank, "", "the rank trained on other batches"};
+    }
+    return std::nullopt;
+  }
+
   // `numbers_of` gives a vector of a rank's.
   Found in_ranks(std::string_view what, const auto& numbers_of) const {
     const auto bits = [](double value) { return std::bit_cast<uint64_t>(value); };
@@ -100,7 +125,8 @@ struct Pair {
   }
 
   // `elements_of` gives a parameter's, from an observation and its position.
-  Found in_parameters(std::string_view what, const auto& elements_of) const {
+  Found in_parameters(std::string_view what, const auto& elements_of,
+                      std::optional<int> rank = {}) const {
     const auto bits = [](float value) { return std::bit_cast<uint32_t>(value); };
     for (size_t p = 0; p < job.parameters().size(); ++p) {
       const std::span<const float> one = elements_of(simulated, p);
@@ -108,27 +134,36 @@ struct Pair {
       const models::ParameterSpec& parameter = job.parameters()[p];
       values += std::ssize(one);
       if (one.size() != other.size()) {
-        return differs({}, parameter.name, concat("the length of its ", what), one.size(),
+        return differs(rank, parameter.name, concat("the length of its ", what), one.size(),
                        other.size());
       }
       const int64_t at = std::ranges::mismatch(one, other, {}, bits, bits).in1 - one.begin();
       if (at == std::ssize(one)) continue;
-      return differs(static_cast<int>(at / job.shard_numel(parameter.numel())), parameter.name,
-                     concat("element ", at, " of its ", what), format_exact(one[at]),
-                     format_exact(other[at]));
+      if (!rank && !job.conventions.own_operators) rank = at / job.shard_numel(parameter.numel());
+      return differs(rank, parameter.name, concat("element ", at, " of its ", what),
+                     format_exact(one[at]), format_exact(other[at]));
     }
     return std::nullopt;
   }
 
-  Found in_losses() const {
-    return in_ranks("the loss of a micro-batch",
-                    [](const RankObservation& of) { return of.losses; });
+  // What each rank has computed by itself.
+  Found in_passes() const {
+    Found found =
+        in_ranks("the loss of a micro-batch", [](const RankObservation& of) { return of.losses; });
+    for (int rank = 0; rank < job.dp(); ++rank) {
+      for (size_t pass = 0; !found && pass < simulated.ranks[rank].gradients.size(); ++pass) {
+        const auto own = [&](const Observation& of, size_t p) {
+          return elements_in(at_or_none(of.ranks[rank].gradients, pass), p);
+        };
+        found = in_parameters("gradient before the reduction", own, rank);
+      }
+    }
+    return found;
   }
 
   Found in_reductions() const {
-    const Found found = in_parameters("gradient", [](const Observation& of, size_t p) {
-      return of.gradients[p] ? std::span(*of.gradients[p]) : std::span<const float>();
-    });
+    const Found found = in_parameters(
+        "gradient", [](const Observation& of, size_t p) { return elements_in(of.gradients, p); });
     return found ? found
                  : in_ranks("the step's loss or gradient norm", [](const RankObservation& of) {
                      return std::vector{of.summary.loss, of.summary.gradient_norm};
@@ -136,15 +171,16 @@ struct Pair {
   }
 
   Found in_state() const {
-    Found found = in_parameters(
-        "weight", [](const Observation& of, size_t p) { return std::span(of.state.weights[p]); });
+    Found found = in_parameters("weight", [](const Observation& of, size_t p) {
+      return std::span(at_or_none(of.state.weights, p));
+    });
     if (found) return found;
     found = in_parameters("first moment", [](const Observation& of, size_t p) {
-      return std::span(of.state.optimizer[p].first_moment);
+      return std::span(at_or_none(of.state.optimizer, p).first_moment);
     });
     if (found) return found;
     return in_parameters("second moment", [](const Observation& of, size_t p) {
-      return std::span(of.state.optimizer[p].second_moment);
+      return std::span(at_or_none(of.state.optimizer, p).second_moment);
     });
   }
 };
@@ -164,14 +200,20 @@ void Comparison::add(const Job& job, const Observation& simulated, const Observa
     undecided_ = concat("in step ", job.step, ", NCCL stopped a rank before its fault could fire");
   }
   if (difference_ || !real.incidents.empty()) return;
-  collectives_ += real.collectives;
-  difference_ = pair.in_collectives();
-  if (!difference_) difference_ = pair.in_traffic();
-  if (!difference_ && !rounding_) difference_ = pair.in_losses();
+  if (job.conventions.own_operators) {
+    difference_ = pair.in_work();
+  } else {
+    collectives_ += real.collectives;
+    difference_ = pair.in_collectives();
+    if (!difference_) difference_ = pair.in_traffic();
+  }
+  has_unseen_sum_ = has_unseen_sum_ || simulated.script.has_unseen_sum;
+  Found& unreduced = has_unseen_sum_ ? rounding_ : difference_;
+  if (!difference_ && !rounding_) unreduced = pair.in_passes();
   if (!difference_ && !rounding_) {
     (job.sums_on_the_wire ? rounding_ : difference_) = pair.in_reductions();
   }
-  if (!difference_ && !rounding_) difference_ = pair.in_state();
+  if (!difference_ && !rounding_) unreduced = pair.in_state();
   if (rounding_ && simulated.ranks[0].summary.skipped != real.ranks[0].summary.skipped) {
     undecided_ =
         concat("step ", job.step, " overflowed on one side alone, as other rounding allows");

@@ -21,7 +21,8 @@ struct Difference {
 //
 // Everything must be equal, bit for bit, unless the real job sums on the wire. Then its reduced
 // values may differ, and once they have, so may all later ones. Its own checks hold each of them to
-// a derived bound, and only its collectives and traffic are still compared.
+// a derived bound, and only what the ranks did is still compared: our engine's collectives and
+// traffic, or the parameters and batches that a framework's ranks used.
 class Comparison {
  public:
   // `job` is the real one.
@@ -43,6 +44,7 @@ class Comparison {
   std::optional<Difference> difference_;
   std::optional<Difference> rounding_;
   std::string undecided_;
+  bool has_unseen_sum_ = false;  // Any value may then show its rounding.
   int64_t collectives_ = 0;
   int64_t values_ = 0;
 };

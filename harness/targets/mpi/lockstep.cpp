@@ -10,10 +10,16 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 struct Turn {
-  const Command& command;
+  bool is(Activity other_activity, std::string_view other_tag, const Job& other) const {
+    return activity == other_activity && tag == other_tag && job.dp() == other.dp() &&
+           job.step == other.step && job.parameters().size() == other.parameters().size();
+  }
+
+  Activity activity;
+  std::string_view tag;
   const Job& job;
   const Observation& observed;
-  Seconds took;
+  Seconds took{};
 };
 
 // Passes between the simulated run's thread and the real one's.
@@ -80,10 +86,32 @@ Report run(Side& side, ObservedRanks::Tap tap) {
                       side.options);
 }
 
-bool is_the_same(const Turn& turn, const Command& command, const Job& job) {
-  return turn.command.activity == command.activity && turn.command.tag == command.tag &&
-         turn.job.dp() == job.dp() && turn.job.step == job.step &&
-         turn.job.parameters().size() == job.parameters().size();
+constexpr const char* went_on =
+    "the real run went on to an operation that the simulated one did not";
+
+// The simulated side offers its turns from a thread of its own, and the real one takes them.
+Validation take_turns(const std::function<Report(Handoff&)>& simulated,
+                      const std::function<Report(Handoff&, Comparison&)>& real) {
+  Handoff handoff;
+  using Holder = std::unique_ptr<Handoff, decltype([](Handoff* held) { held->drop(); })>;
+  std::future<Report> leader = std::async(std::launch::async, [&] {
+    const Holder holder(&handoff);
+    return simulated(handoff);
+  });
+
+  Validation validation;
+  Comparison& comparison = validation.comparison;
+  {
+    const Holder holder(&handoff);
+    validation.real = real(handoff, comparison);
+    if (handoff.take() != nullptr)
+      comparison.part(validation.real.results.step, "the real run ended before the simulated one");
+  }
+  validation.simulated = leader.get();
+  if (!comparison.rounding() && validation.simulated.digest != validation.real.digest) {
+    comparison.part(validation.real.results.step, "the digests differ");
+  }
+  return validation;
 }
 
 Json to_json(const std::optional<Difference>& difference) {
@@ -106,29 +134,20 @@ Verdict Validation::verdict() const {
 }
 
 Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simulated) {
-  Handoff handoff;
-  using Holder = std::unique_ptr<Handoff, decltype([](Handoff* held) { held->drop(); })>;
-  std::future<Report> leader = std::async(std::launch::async, [&] {
-    const Holder holder(&handoff);
+  const auto lead = [&](Handoff& handoff) {
     return run(simulated, [&](const Command& command, const Job& job, const auto& carry_out) {
       const auto begin = std::chrono::steady_clock::now();
       Observation observed = carry_out();
-      handoff.offer({command, job, observed, std::chrono::steady_clock::now() - begin});
+      handoff.offer(
+          {command.activity, command.tag, job, observed, std::chrono::steady_clock::now() - begin});
       return observed;
     });
-  });
-
-  Validation validation;
-  Comparison& comparison = validation.comparison;
-  {
-    const Holder holder(&handoff);
-    validation.real = run(real, [&](const Command& command, const Job& job, const auto& carry_out) {
+  };
+  return take_turns(lead, [&](Handoff& handoff, Comparison& comparison) {
+    return run(real, [&](const Command& command, const Job& job, const auto& carry_out) {
       const Turn* turn = handoff.take();
-      const bool keeps_step = turn != nullptr && is_the_same(*turn, command, job);
-      if (!keeps_step) {
-        comparison.part(job.step,
-                        "the real run went on to an operation that the simulated one did not");
-      }
+      const bool keeps_step = turn != nullptr && turn->is(command.activity, command.tag, job);
+      if (!keeps_step) comparison.part(job.step, went_on);
       if (on_simulated) {
         on_simulated(keeps_step ? turn->observed : Observation(),
                      keeps_step ? turn->took : Seconds());
@@ -137,15 +156,25 @@ Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simu
       if (keeps_step) comparison.add(job, turn->observed, observed);
       return observed;
     });
-    if (const Turn* turn = handoff.take()) {
-      comparison.part(turn->job.step, "the real run ended before the simulated one");
-    }
-  }
-  validation.simulated = leader.get();
-  if (!comparison.rounding() && validation.simulated.digest != validation.real.digest) {
-    comparison.part(validation.real.results.step, "the digests differ");
-  }
-  return validation;
+  });
+}
+
+Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real) {
+  const auto lead = [&](Handoff& handoff) {
+    return simulated([&](const Job& job, const Observation& observed) {
+      handoff.offer({observed.activity, "", job, observed});
+    });
+  };
+  return take_turns(lead, [&](Handoff& handoff, Comparison& comparison) {
+    return real([&](const Job& job, const Observation& observed) {
+      const Turn* turn = handoff.take();
+      if (turn == nullptr || !turn->is(observed.activity, "", job)) {
+        comparison.part(job.step, went_on);
+      } else {
+        comparison.add(job, turn->observed, observed);
+      }
+    });
+  });
 }
 
 Json to_json(const Validation& validation) {

@@ -30,6 +30,12 @@ using OnSimulated = std::function<void(const Observation&, Seconds)>;
 // one observation is kept and the simulator never holds up a real collective.
 Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simulated = {});
 
+// A run that shows its observations to the function that it is given.
+using ObservedRun = std::function<Report(const OnObserved&)>;
+
+// The same for a framework, whose real collectives are not seen.
+Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real);
+
 // The format of docs/running.md.
 nlohmann::ordered_json to_json(const Validation& validation);
 

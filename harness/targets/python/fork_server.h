@@ -48,6 +48,11 @@ class ForkServer {
   std::string version_of(const std::string& library) const { return versions_.value(library, ""); }
   const std::filesystem::path& scratch() const { return scratch_; }
 
+  // From now on its ranks meet in PyTorch's own Gloo groups, and not in the simulator. They then
+  // run all at once, without faults or stand-ins.
+  void use_gloo() { uses_gloo_ = true; }
+  bool uses_gloo() const { return uses_gloo_; }
+
   // What a rank's process takes, besides its tensors.
   double process_bytes() const { return process_bytes_; }
 
@@ -81,6 +86,7 @@ class ForkServer {
   std::mutex mutex_;
   Json versions_;
   double process_bytes_ = 0;
+  bool uses_gloo_ = false;
   std::filesystem::path scratch_;
   std::set<std::string> imported_;
 };

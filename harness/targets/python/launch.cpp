@@ -33,7 +33,8 @@ Restart restart_of(const Launch& launch, PythonJobOptions processes) {
 // With its restart, if it has one. `real` is null if all ranks are.
 Report run_job(ForkServer& server, const Launch& launch, Json settings, RealRanks* real,
                const Progress& progress) {
-  const RunOptions options{.jobs = launch.jobs, .depth = launch.selection.depth()};
+  const RunOptions options{
+      .jobs = launch.jobs, .depth = launch.selection.depth(), .on_observed = progress.on_observed};
   settings.update(Json{{"steps", launch.steps ? Json(*launch.steps) : Json()},
                        {"least_steps", least_steps(launch)},
                        {"resume_at", launch.resume_at.value_or(0)},

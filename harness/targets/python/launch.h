@@ -37,6 +37,7 @@ struct Launch {
 struct Progress {
   std::function<void(int64_t steps)> on_step;  // Hears how many have been taken.
   std::function<void(const std::string& how)> on_new_start = [](const std::string&) {};
+  OnObserved on_observed;
 };
 
 // Those that a launch may write.

@@ -57,11 +57,12 @@ PythonJob::PythonJob(ForkServer& server, PythonJobOptions options, sim::Injector
       options_(std::move(options)),
       injector_(injector),
       cluster_({.topology = options_.topology,
-                .jobs = options_.jobs,
+                .jobs = server.uses_gloo() ? options_.topology.ranks : options_.jobs,
                 .seed = options_.poison_seed,
                 .flights_outlive_tasks = true,
                 .running = options_.real_ranks()}) {
   const std::vector<int> real = options_.real_ranks();
+  const Json meeting = server.uses_gloo() ? server.ask({{"do", "make_folder"}})["folder"] : Json();
   for (int rank = 0; rank < options_.topology.ranks; ++rank) {
     if (!real.empty() && !std::ranges::binary_search(real, rank)) continue;
     sim::Trigger* trigger = injector != nullptr ? injector->trigger_of(rank) : nullptr;
@@ -71,7 +72,8 @@ PythonJob::PythonJob(ForkServer& server, PythonJobOptions options, sim::Injector
                                              {"real_ranks", real},
                                              {"ranks_per_node", options_.topology.ranks_per_node},
                                              {"poison", sim::Poison(options_.poison_seed).byte()},
-                                             {"has_faults", trigger != nullptr}});
+                                             {"has_faults", trigger != nullptr},
+                                             {"gloo_folder", meeting}});
     process.channel.set_timeout(options_.timeout);
     processes_.try_emplace(rank, std::move(process), Recorder(rank, no_memory_, recording_),
                            trigger);

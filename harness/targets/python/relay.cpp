@@ -1,6 +1,7 @@
 #include "harness/targets/python/relay.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "support/named.h"
 
@@ -68,8 +69,9 @@ void Relay::start(const Message& request, const Channel& channel) {
   // It is kept before it starts, so that an error cannot free it in flight.
   auto& [ticket, kept] = flights_[number] = {Ticket{}, std::move(flight)};
   ticket = platform_.communicator.start(collective);
-  const bool is_spoiled = collective.kind != CollectiveKind::broadcast &&
-                          !std::ranges::equal(kept.input, request.payload);
+  const bool is_spoiled =
+      collective.kind != CollectiveKind::broadcast && !kept.input.empty() &&
+      std::memcmp(kept.input.data(), request.payload.data(), kept.input.size()) != 0;
   if (request.action() == "run") {
     platform_.communicator.wait(ticket);
     channel.send({{"input_bytes", 0}, {"is_spoiled", is_spoiled}}, kept.output);

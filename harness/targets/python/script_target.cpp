@@ -105,6 +105,7 @@ void ScriptTarget::conclude(Report& report) const {
 
 void ScriptTarget::describe_engine(const Json& description) {
   engine_ = read_engine(description, options_.processes.topology);
+  engine_.job.sums_on_the_wire = server_.uses_gloo();
   if (const RealRanks* real = options_.processes.real) engine_.job.stands_for = real->stands_for();
 }
 
@@ -152,6 +153,7 @@ Observation ScriptTarget::run_on(RunContext& run) {
     for (Message& message : processes_->logs()[rank].messages) take_fact(rank, message, report);
   }
   observed.script.loaders = loaders_;
+  observed.script.has_unseen_sum = has_unseen_sum_;
   saves_.settle(observed.fired);
   if (processes_->used_quantizer()) report.script->accommodations.emplace(quantizer_note);
   if (observed.has_fault_that(sim::Promise::skipped_step) && listener == nullptr) {
@@ -189,6 +191,9 @@ void ScriptTarget::take_fact(int rank, Message& message, Report& report) {
     report.note(message.text("text"));
   } else if (action == "not_followed") {
     leave_out_training(report.results, message.text("reason"));
+    has_unseen_sum_ = true;
+  } else if (action == "summed") {
+    has_unseen_sum_ = true;
   } else if (action == "built") {
     built_zero3_ = true;
   }

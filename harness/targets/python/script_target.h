@@ -75,6 +75,7 @@ class ScriptTarget final : public Target {
   bool has_engine_ = false;
   bool asked_for_zero3_ = false;
   bool built_zero3_ = false;
+  bool has_unseen_sum_ = false;
 
   // Of the step under way.
   std::vector<double> losses_;

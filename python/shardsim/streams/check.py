@@ -105,7 +105,8 @@ class Streams:
         """With one stream there is no race, so nothing is watched until there is a second."""
         link = self.observer.link
         is_wanted = self.observer.observes or self.observer.settings.get("watches_streams")
-        if self.is_watching or link.rank != 0 or not is_wanted or link.is_inherited():
+        can_watch = link.rank == 0 and not link.is_inherited() and not link.gloo_folder
+        if self.is_watching or not is_wanted or not can_watch:
             return
         self.is_watching = True
         # Under a mode, torch.compile leaves the job's functions alone, and would compile ours.
