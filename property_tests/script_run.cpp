@@ -69,7 +69,7 @@ harness::Report run_for_errors(const std::string& file, const std::vector<std::s
   harness::python::Launch launch = plain_launch(file, dp, folder);
   launch.arguments = arguments;
   launch.selection = {.kind = RankSelection::Kind::all, .errors_only = true};
-  launch.watches_streams = true;
+  launch.is_test = true;
   return run_script(server, launch);
 }
 

@@ -73,6 +73,7 @@ void allow_reductions(const TrafficDemand& model, int dp, Loads& allowed) {
   allowed.reductions.messages +=
       std::min(buckets, reductions) * model.messages_per_bucket * (1 + replicated) +
       model.cuts * model.backward_passes;
+  allowed.control.messages += std::min(buckets, reductions) * model.checks_per_bucket;
 }
 
 // Ranks compare their order of modules in a pass, and their norms and overflows in a step.

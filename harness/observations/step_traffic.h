@@ -43,6 +43,7 @@ struct TrafficDemand {
   int64_t backward_passes = 0;  // That end in a reduction.
   int64_t bucket_numel = 1;
   int64_t messages_per_bucket = 1;
+  int64_t checks_per_bucket = 0;  // Messages in which the ranks compare what it holds.
   int64_t cuts = 0;            // Where the owner changes within a flat buffer, a message may end.
   int64_t gradient_types = 1;  // Each travels apart.
   int64_t flat_groups = 1;     // That the optimizer takes a norm of, one by one.

@@ -102,6 +102,7 @@ class Demand:
     quantizes_gradients: bool = False
     bucket_numel: int = 1
     messages_per_bucket: int = 1
+    checks_per_bucket: int = 0
     cuts: int = 0
     gradient_types: int = 1
     flat_groups: int = 1

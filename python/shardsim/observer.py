@@ -181,7 +181,9 @@ class Observer:
     def before_update(self, model: Followed, members: dict[int, Member]) -> None:
         """`members` are by the identity of their parameters."""
         self.length.before_step()
-        stale = list(stale_masters(model)) if self.observes and self.is_script else []
+        # Another model's too, or its next pass would seem to have the wrong weights.
+        models = self.models if self.observes and self.is_script else []
+        stale = [name for it in models if it.can_step() for name in stale_masters(it)]
         self.reach("update", model, members, stale_masters=stale)
         self.stand_ins.before_update(model, members)
         self.tell("phase", name="optimizer")

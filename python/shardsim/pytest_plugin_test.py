@@ -1,6 +1,7 @@
 """On a small suite that starts its ranks through the same two methods as DeepSpeed's."""
 
 import os
+import re
 import subprocess
 import textwrap
 from pathlib import Path
@@ -26,7 +27,7 @@ COMMON = """
                 return skip.msg
 """
 SUITE = """
-    import pytest, torch
+    import deepspeed, pytest, torch
     import torch.distributed as dist
     from deepspeed.accelerator import get_accelerator
     from common import DistributedExec
@@ -53,7 +54,16 @@ SUITE = """
         with get_accelerator().stream(side):
             values.add_(1)
 
-    @pytest.mark.parametrize("body", [sums, skips, raises, hangs, reads_unwritten_memory, races])
+    def shards_without_an_engine(rank):
+        with deepspeed.zero.Init(dtype=torch.float):
+            assert torch.nn.Linear(3, 3).weight.numel() == 0
+
+    def stays_alone(rank):
+        assert dist.get_rank() == rank
+
+    BODIES = [sums, skips, raises, hangs, reads_unwritten_memory, races]
+
+    @pytest.mark.parametrize("body", [*BODIES, shards_without_an_engine, stays_alone])
     def test(body):
         DistributedExec(body)._launch_procs(3, "file:///nowhere")
 """
@@ -77,7 +87,8 @@ def test_each_test_gets_its_own_outcome(shardsim):
     }
     assert outcomes["test[sums]"] == ""
     assert outcomes["test[skips]"] == "skipped for its own reason"
-    assert "the last rank differs" in outcomes["test[raises]"]
+    assert outcomes["test[shards_without_an_engine]"] == outcomes["test[stays_alone]"] == ""
+    assert outcomes["test[raises]"].startswith("failure Failed: error: AssertionError in raises")
     assert outcomes["test[hangs]"].startswith("failure Failed: collectives")
-    assert "poison" in outcomes["test[reads_unwritten_memory]"]
+    assert re.match("failure .*poison", outcomes["test[reads_unwritten_memory]"])
     assert outcomes["test[races]"].startswith("failure Failed: streams")

@@ -1,7 +1,7 @@
 format: 1
 about: |
-  With offload_param, the engine casts fp32 adapters to the model's type. Their secondary shards
-  stay in fp32, and the next gather brings that type back.
+  With offload_param, the shards of fp32 adapters move into one buffer of the model's type. Their
+  secondary shards stay in fp32, so a weight's type depends on where it was gathered from.
 framework: deepspeed
 dp: 2
 config:

@@ -12,4 +12,4 @@ operations: [train: 3]
 deepspeed:
   - fails: [0.20.4]
     cause: "gradients: element # of the gradient is # expected # within #"
-    needs: ["a short loss_scale_window", "fp16", "stage 1"]
+    needs: ["a short loss_scale_window", "fp16"]

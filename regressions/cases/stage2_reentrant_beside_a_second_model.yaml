@@ -12,4 +12,4 @@ operations: [{train: 1}]
 deepspeed:
   - fails: [0.20.4]
     cause: "error: AssertionError in reduce_ipg_grads: The parameter unknown has already  at deepspeed/runtime/zero/stage_1_and_2.py:reduce_ipg_grads"
-    needs: ["reentrant", "stage 2"]
+    needs: ["reentrant"]

@@ -10,4 +10,4 @@ operations: [train: 1]
 deepspeed:
   - fails: [0.20.4]
     cause: "error: AssertionError in reduce_independent_p_g_buckets_and_remove_grads: The at deepspeed/runtime/zero/stage_1_and_2.py:reduce_independent_p_g_buckets_and_remove_grads"
-    needs: ["reentrant", "stage 2"]
+    needs: ["reentrant"]

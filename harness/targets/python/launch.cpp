@@ -152,7 +152,7 @@ Report run_script(ForkServer& server, const Launch& launch, const Progress& prog
                        {"is_full_size", launch.is_full_size},
                        {"plans", launch.plans},
                        {"is_quiet", launch.is_quiet},
-                       {"watches_streams", launch.watches_streams},
+                       {"is_test", launch.is_test},
                        {"working_folder", launch.working_folder},
                        {"keeps_stdout_clear", launch.keeps_stdout_clear}});
   fs::create_directories(launch.logs);

@@ -30,8 +30,9 @@ struct Launch {
   std::filesystem::path logs;       // For the output of the ranks after the first.
   bool keeps_stdout_clear = false;  // Rank 0's then goes to standard error.
   bool is_quiet = false;            // Or to its log.
-  bool watches_streams = false;     // Even if no values are checked.
-  std::string working_folder;       // Empty for ours.
+  // It judges its own values. So it needs no engine, and its streams are watched all the same.
+  bool is_test = false;
+  std::string working_folder;  // Empty for ours.
 };
 
 struct Progress {

@@ -96,6 +96,7 @@ StepTraffic read_traffic(const Json& fields) {
                       .backward_passes = model.at("backward_passes"),
                       .bucket_numel = model.at("bucket_numel"),
                       .messages_per_bucket = model.at("messages_per_bucket"),
+                      .checks_per_bucket = model.at("checks_per_bucket"),
                       .cuts = model.at("cuts"),
                       .gradient_types = model.at("gradient_types"),
                       .flat_groups = model.at("flat_groups")});

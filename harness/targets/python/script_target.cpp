@@ -74,7 +74,8 @@ std::optional<Observation> ScriptTarget::next(RunContext& run, Expectation& expe
 
 void ScriptTarget::conclude(Report& report) const {
   Results& results = report.results;
-  if (results.is_clean() && report.stops.empty() && !needs_every_rank_) {
+  const bool is_test = options_.processes.settings.at("is_test");
+  if (results.is_clean() && report.stops.empty() && !needs_every_rank_ && !is_test) {
     require_fired(options_.faults, report);
     if (asked_for_zero3_ && !built_zero3_) {
       results.undecided = "the script asked for ZeRO-3, and no such engine was built";

@@ -55,6 +55,8 @@ def demand_of(engine: Any, parameters: list[Any], ranks: int) -> Demand:
     if stage == 3:
         demand.hpz = max(int(zero.zero_hpz_partition_size), 1)
         demand.quantizes_gradients = bool(zero.zero_quantized_gradients)
+        # The length of its list of parameters, and then that.
+        demand.checks_per_bucket = 2 * getattr(zero, "enable_sanity_checks", False)
     if demand.quantizes_gradients:
         demand.bucket_numel, demand.messages_per_bucket = 1, MESSAGES_OF_QGZ
     elif getattr(engine, "torch_autocast_enabled", bool)():

@@ -50,6 +50,11 @@ CASES = {
         config={"gradient_accumulation_steps": 3},
         layers=[{"name": "a", "params": {"w": [], "v": [1]}}],
     ),
+    "sanity_checks": case(
+        3,
+        zero={"enable_sanity_checks": True, "reduce_bucket_size": 1},
+        layers=[{"name": it, "module": "Linear"} for it in "abc"],
+    ),
     "narrow_masters": case(2, config={"bf16": NARROW}),
     "weights_alone": case(1, operations=[*SAVED, {"load_weights": {}}, {"train": 1}]),
     "other_dp": case(3, resume_dp=3),
@@ -89,6 +94,18 @@ def test_a_load_of_weights_alone_must_restore_them(shardsim, checkout):
     (shardsim.folder / "case.json").write_text(json.dumps(CASES["weights_alone"]))
     (finding,) = shardsim.outcome("run", "case.json", target, exit_code=1)["findings"]
     assert finding["message"].startswith("the load did not restore what was saved")
+
+
+def test_a_lost_edit_is_named_so_beside_a_second_model(shardsim):
+    document = case(
+        3,
+        config={"bf16": {"enabled": True}, "gradient_accumulation_steps": 2},
+        second_model="trained",
+        operations=[{"edit": {"fill": 0.25}}, {"train": 1}],
+    )
+    (shardsim.folder / "case.json").write_text(json.dumps(document))
+    (finding,) = shardsim.outcome("run", "case.json", shardsim.newest, exit_code=1)["findings"]
+    assert (finding["check"], finding["parameter"]) == ("surgery", "head.weight")
 
 
 def test_a_refused_case_costs_the_others_nothing(shardsim):

@@ -104,7 +104,7 @@ class Streams:
     def _begin(self) -> None:
         """With one stream there is no race, so nothing is watched until there is a second."""
         link = self.observer.link
-        is_wanted = self.observer.observes or self.observer.settings.get("watches_streams")
+        is_wanted = self.observer.observes or self.observer.settings.get("is_test")
         can_watch = link.rank == 0 and not link.is_inherited() and not link.gloo_folder
         if self.is_watching or not is_wanted or not can_watch:
             return
