@@ -23,6 +23,7 @@ class Sharding:
     """What a framework keeps of a parameter that it gathers and releases."""
 
     shape: list[int]  # The true one.
+    dtype: torch.dtype  # That it has once it is gathered.
     local: Callable[[], Tensor]  # Reads the rank's shard.
     is_gathered: bool
     is_in_flight: bool

@@ -174,7 +174,7 @@ class Twin:
         live, owner = self.observer.parameters[name], self.observer.owners[name]
         is_gathered = self.observer.is_gathered(name)
         self.awaited += [name] * is_gathered
-        dtype = live.dtype if sharding_of(live) else owner.dtype_of(live)
+        dtype = sharding.dtype if (sharding := sharding_of(live)) else owner.dtype_of(live)
         value = torch.zeros(0, dtype=dtype) if is_gathered else live.detach().clone()
         twin = self.parameters[name] = nn.Parameter(value, live.requires_grad)
         owner.adapt_twin_parameter(live, twin)

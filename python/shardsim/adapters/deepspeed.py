@@ -17,6 +17,7 @@ from shardsim.adapters import deepspeed_messages
 from shardsim.adapters.deepspeed_checkpoints import Checkpoints
 from shardsim.adapters.deepspeed_engines import (
     EngineModel,
+    gathered_dtype,
     is_sharded,
     local_shard,
     model_of,
@@ -106,6 +107,7 @@ class DeepSpeedAdapter(Adapter):
         has_secondary = getattr(value, "ds_secondary_tensor", None) is not None
         return Sharding(
             list(value.ds_shape),
+            gathered_dtype(value),
             lambda: local_shard(value),
             is_gathered=value.ds_status.name == "AVAILABLE",
             is_in_flight=value.ds_status.name == "INFLIGHT",

@@ -44,6 +44,14 @@ def shape_of(parameter: Any) -> list[int]:
     return list(parameter.ds_shape if is_sharded(parameter) else parameter.shape)
 
 
+def gathered_dtype(parameter: Any) -> torch.dtype:
+    """A leaf's quick release leaves one element of fp32 in its place, whatever its type."""
+    is_released = is_sharded(parameter) and parameter.ds_status.name != "AVAILABLE"
+    owner = parameter.ds_tensor if is_released and parameter.numel() == 1 else parameter
+    dtype: torch.dtype = owner.dtype
+    return dtype
+
+
 def shard_ranks_of(parameter: Any) -> int:
     """Under MiCS, they are fewer than all."""
     groups = getattr(parameter, "comm", None)

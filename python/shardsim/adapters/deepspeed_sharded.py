@@ -12,6 +12,7 @@ from shardsim.adapter import Shard
 from shardsim.adapters.deepspeed_engines import (
     EngineModel,
     first_of,
+    gathered_dtype,
     is_sharded,
     local_shard,
     shape_of,
@@ -163,8 +164,8 @@ class ShardedModel(EngineModel):
 
     def dtype_of(self, parameter: Any) -> torch.dtype:
         """Under torch_autocast, some are gathered in the type that they will be cast to."""
-        dtype: torch.dtype = first_of(parameter, "comm_dtype", "autocast_dtype") or parameter.dtype
-        return dtype
+        dtype: torch.dtype | None = first_of(parameter, "comm_dtype", "autocast_dtype")
+        return dtype or gathered_dtype(parameter)
 
     def quantizes_weights(self) -> bool:
         return bool(self.engine.zero_quantized_weights())

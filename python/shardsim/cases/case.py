@@ -30,6 +30,7 @@ class Case:
     document: Message
     is_standalone: bool = False  # It starts its own ranks, on GPUs if there are enough.
     is_judged: bool = False  # By plain PyTorch, beside it.
+    compares_moments: bool = False  # After a load, with those at its save.
     is_as_on_gpus: bool = False  # Fresh memory is not zero, and record_stream is no error.
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from shardsim.cases.case import Case
 from shardsim.cases.language_model import LanguageModel
 from shardsim.cases.probe import Probe
-from shardsim.cases.source import block, lines
+from shardsim.cases.source import CaseError, block, lines
 
 
 class Framework:
@@ -67,6 +67,10 @@ class Framework:
     def whole(self, parameter: str) -> str:
         """Its fp32 value, on every rank."""
         raise NotImplementedError
+
+    def moments(self) -> str:
+        """Adam's, as a list of whole tensors on every rank."""
+        raise CaseError("a script has no way to read its moments")
 
     def operation(self, name: str, argument: Any) -> list[str]:
         """An export leaves its tensors in `exported`, on rank 0."""

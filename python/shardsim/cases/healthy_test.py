@@ -55,6 +55,16 @@ CASES = {
         zero={"enable_sanity_checks": True, "reduce_bucket_size": 1},
         layers=[{"name": it, "module": "Linear"} for it in "abc"],
     ),
+    "leaves_released_as_fp32": case(
+        3,
+        zero={"stage3_module_granularity_threshold": 4},
+        config={"bf16": {"enabled": True}, "gradient_accumulation_steps": 2},
+        model={
+            "layers": [{"name": "a", "module": "Embedding"}],
+            "recompute": True,
+            "reentrant": True,
+        },
+    ),
     "narrow_masters": case(2, config={"bf16": NARROW}),
     "weights_alone": case(1, operations=[*SAVED, {"load_weights": {}}, {"train": 1}]),
     "other_dp": case(3, resume_dp=3),

@@ -13,6 +13,19 @@ VERDICT = "plain PyTorch has"
 ROUNDING = {"fp32": 2**-17, "fp16": 2**-10, "bf16": 2**-7}
 
 
+def moments_check(framework: Framework, operation: str, tag: Any) -> list[str]:
+    """A load may spoil them by less than the next step would show."""
+    if operation == "save":
+        return [f"moments_{tag} = {framework.moments()}"]
+    if operation not in ("load", "restart", "universal_restart"):
+        return []
+    return block(
+        f"for found, saved in zip({framework.moments()}, moments_{tag}):",
+        "assert torch.equal(found, saved), "
+        f"f'a moment is {{found.tolist()}}; {VERDICT} what was saved, {{saved.tolist()}}'",
+    )
+
+
 class Judge:
     def __init__(self, framework: Framework) -> None:
         self.framework = framework

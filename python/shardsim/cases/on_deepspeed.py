@@ -258,6 +258,14 @@ class OnDeepSpeed(Framework):
             return f"{parameter}.float()"
         return f"deepspeed.utils.safe_get_full_fp32_param({parameter}).to(DEVICE)"
 
+    def moments(self) -> str:
+        if not self.shows_masters() or "Adam" not in self.case.optimizer_for("model"):
+            return super().moments()
+        pairs = (
+            "for p in model.parameters() if p.requires_grad for key in ('exp_avg', 'exp_avg_sq')"
+        )
+        return f"[deepspeed.utils.safe_get_full_optimizer_state(p, key) {pairs}]"
+
     def operation(self, name: str, argument: Any) -> list[str]:
         if name == "save":
             return [f"model.save_checkpoint('saved', '{argument}')"]

@@ -42,6 +42,8 @@ def variants(case: Message, check: str) -> Iterator[tuple[Message, dict[str, boo
     for is_judged in (False, True) if raises else (True,):
         yield with_sgd, {"is_judged": is_judged}
         yield case, {"is_judged": is_judged}
+    if check == "resume":
+        yield case, {"compares_moments": True}
     # The checks see some bugs a step before they do harm, and others only through poison.
     longer = case | {"operations": [*case["operations"], {"train": 1}]}
     yield longer, {"is_judged": not raises, "is_as_on_gpus": True}
@@ -113,7 +115,7 @@ def issue_for(finding: Message, source: str, errors: str, versions: dict[str, st
     title = re.sub(r"([\\`*_<>\[\]#&])", r"\\\1", finding["message"].splitlines()[0][:120])
     expected = "The script runs to its end"
     if judge.VERDICT in source:
-        expected += ", with the weights that plain PyTorch gets from the same batches"
+        expected += ", with the values that plain PyTorch gets from the same batches"
     trace = errors[max(errors.rfind("Traceback"), 0) :]
     for folder in sorted(filter(None, sys.path), key=len, reverse=True):
         trace = trace.replace(folder + os.sep, "")
@@ -156,7 +158,7 @@ def reproduce(request: Message, versions: dict[str, str]) -> Message:
         elif source not in tried:
             tried.add(source)
             status, errors = run_alone(source)
-            symptom = symptom_in(errors, request, is_judged=form["is_judged"])
+            symptom = symptom_in(errors, request, is_judged=judge.VERDICT in source)
             if status == 1 and symptom:
                 issue = issue_for(request, source, errors, versions)
                 return {

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from shardsim.cases.case import DTYPES, Case
-from shardsim.cases.judge import Judge
+from shardsim.cases.judge import Judge, moments_check
 from shardsim.cases.language_model import LanguageModel
 from shardsim.cases.on_deepspeed import OnDeepSpeed
 from shardsim.cases.on_fsdp2 import OnFsdp2
@@ -225,6 +225,8 @@ class Script:
                 step = step if name == "load_weights" else saved
             written.append(self.framework.operation(name, argument))
             written.append(self.judge and self.judge.operation(name, argument))
+            if self.case.compares_moments:
+                written.append(moments_check(self.framework, name, argument))
         return lines(written), step
 
     def _launcher(self) -> list[str]:
