@@ -126,6 +126,11 @@ def for_script(observer: "Observer", seed: int, speaks_of_gpus: bool, note: Note
     settings: Any = multiprocessing.current_process()
     settings._config["tempdir"], tempfile.tempdir = tempfile.gettempdir(), None
 
+    @around(torch.nn.parallel.DistributedDataParallel, "__init__")
+    def without_devices(init: Function, *arguments: Any, **options: Any) -> None:
+        bound = inspect.signature(init).bind(*arguments, **options).arguments
+        init(**bound | {"device_ids": None, "output_device": None})
+
     if speaks_of_gpus:
         for_cuda(observer, note)
     for_trainer(note)
@@ -134,7 +139,6 @@ def for_script(observer: "Observer", seed: int, speaks_of_gpus: bool, note: Note
 def for_cuda(observer: "Observer", note: Note) -> None:
     import torch
     from torch.distributed.device_mesh import DeviceMesh
-    from torch.nn.parallel import DistributedDataParallel
 
     link, streams, move = observer.link, observer.streams, torch.Tensor.to
     streams.lend_to(torch.cuda)
@@ -200,11 +204,6 @@ def for_cuda(observer: "Observer", note: Note) -> None:
     def mesh_on_cpu(init: Function, own: Any, device_type: str, *rest: Any, **more: Any) -> None:
         init(own, on_cpu(device_type), *rest, **more)
 
-    @around(DistributedDataParallel, "__init__")
-    def without_devices(init: Function, *arguments: Any, **options: Any) -> None:
-        bound = inspect.signature(init).bind(*arguments, **options).arguments
-        init(**bound | {"device_ids": None, "output_device": None})
-
 
 def for_deepspeed(observer: "Observer", note: Note) -> None:
     import torch
@@ -241,13 +240,13 @@ def for_deepspeed(observer: "Observer", note: Note) -> None:
     around(stage3, "reduce_scatter_coalesced")(quickly)
     around(gathers.AllGatherCoalescedHandle, "wait")(quickly)
 
-    # On one rank, a shard's move from NVMe's buffer to the GPU is all that a gather does. Here that
-    # would copy nothing, and the next read would overwrite what autograd has saved.
+    # On one rank, a gather only moves a shard to the GPU. Here that would copy nothing, so that a
+    # read from NVMe would overwrite what autograd has saved, or a write on the host seem to race.
     @around(gathers, "_no_gather_coalesced")
-    def copy_from_nvme(run: Function, parameters: Any) -> Any:
+    def copy_offloaded(run: Function, parameters: Any) -> Any:
         handle = run(parameters)
         for each in parameters:
-            if each.ds_tensor.final_location == "nvme":
+            if each.ds_tensor.final_location == "nvme" or observer.streams.is_on_host(each):
                 each.data = each.data.clone()
         return handle
 

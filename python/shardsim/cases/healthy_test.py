@@ -65,6 +65,12 @@ CASES = {
             "reentrant": True,
         },
     ),
+    "one_rank_offloaded": case(
+        3,
+        dp=1,
+        zero={"stage3_param_persistence_threshold": 0, "offload_param": {"device": "cpu"}},
+        operations=[{"train": 1}, {"export_16_bits": "a"}],
+    ),
     "narrow_masters": case(2, config={"bf16": NARROW}),
     "weights_alone": case(1, operations=[*SAVED, {"load_weights": {}}, {"train": 1}]),
     "other_dp": case(3, resume_dp=3),

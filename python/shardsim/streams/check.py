@@ -65,6 +65,9 @@ class Streams:
             if not self.memory.is_on_host(tensor):
                 self.memory.relocate(tensor.untyped_storage()).is_on_host = True
 
+    def is_on_host(self, tensor: Tensor) -> bool:
+        return self.is_watching and has_memory(tensor) and self.memory.is_on_host(tensor)
+
     def move_to_gpu(self, tensor: Tensor, *, non_blocking: bool) -> None:
         """It stays the same tensor here, but its past is that of the host's."""
         if not self.is_watching or not has_memory(tensor) or tensor.requires_grad:
