@@ -100,8 +100,10 @@ void fit_loop_to_deepspeed(const Traits& it, Json& script) {
 }
 
 void fit_operations_to_deepspeed(const Traits& it, Json& script) {
-  const bool has_movable_state = it.is_adam && !it.offloads && (it.stage < 3 || it.is_configured) &&
-                                 !(it.stage == 1 && it.sums_bf16_in_fp32);
+  const bool has_movable_state =
+      it.is_adam && !it.offloads && (it.stage < 3 || it.is_configured) &&
+      !(it.stage == 1 && it.sums_bf16_in_fp32) &&
+      !script.contains("/config/data_types/keep_in_fp32_modules"_json_pointer);
   // Neither converter reads the files that NVMe offload adds to a checkpoint.
   const bool converts = it.stage > 0 && script["config"].dump().find("nvme") == std::string::npos;
   for (const auto& [name, is_offered] : {std::pair("edit", it.stage == 3),

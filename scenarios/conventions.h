@@ -24,6 +24,8 @@ struct Conventions {
   double predivisor = 1;
   // It shows the gradient that the optimizer got, unscaled and clipped, and none in a skipped step.
   bool shows_applied = false;
+  // Otherwise it clips Muon's update.
+  bool clips_before_muon = false;
   // While it is built, its masters take a step without gradients.
   bool steps_when_built = false;
 };

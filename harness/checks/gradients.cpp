@@ -205,7 +205,7 @@ void unscale_and_clip(const Job& job, double loss_scale, ReferencePass& expected
 }
 
 // Muon gets the mean gradient, with the loss scale or without. Its update then takes the
-// gradient's place, also in the norm that clips. False after a finding.
+// gradient's place, also in any clipping that follows. False after a finding.
 bool orthogonalize(const Job& job, const Observation& observed, ReferencePass& expected,
                    Results& results) {
   const double loss_scale = observed.ranks[0].summary.loss_scale;
@@ -252,9 +252,11 @@ void check_applied(const Job& job, ReferencePass& expected, const Observation& o
                                 : "the step was applied, though a rank's gradient is not finite");
     return;
   }
-  if (!orthogonalize(job, observed, expected, results)) return;
   const std::optional<Gradients>& unedited = observed.script.unedited;
-  if (!unedited) unscale_and_clip(job, summary.loss_scale, expected);
+  const bool clips_first = job.conventions.clips_before_muon;
+  if (!unedited && clips_first) unscale_and_clip(job, summary.loss_scale, expected);
+  if (!orthogonalize(job, observed, expected, results)) return;
+  if (!unedited && !clips_first) unscale_and_clip(job, summary.loss_scale, expected);
   for (auto& gradient : expected.gradients) {
     if (gradient) gradient->may_overflow = false;
   }

@@ -219,6 +219,7 @@ def for_deepspeed(observer: "Observer", note: Note) -> None:
     note("DeepSpeed ran on its CPU accelerator, with fp16 and virtual streams")
     accelerator = get_accelerator()
     accelerator.is_fp16_supported = lambda: True
+    accelerator.current_device = lambda: "cpu"  # Its own answer, such as "0", names no device.
     accelerator._communication_backend_name = "gloo"  # Not oneCCL, even if that is installed.
     note("DeepSpeed's all-reduce over shared memory, which goes past the process group, was off")
     collectives: Any = importlib.import_module("deepspeed.comm.torch")

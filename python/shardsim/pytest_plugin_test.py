@@ -59,7 +59,7 @@ SUITE = """
             assert torch.nn.Linear(3, 3).weight.numel() == 0
 
     def stays_alone(rank):
-        assert dist.get_rank() == rank
+        assert torch.tensor(rank, device=get_accelerator().current_device()) == dist.get_rank()
 
     BODIES = [sums, skips, raises, hangs, reads_unwritten_memory, races]
 

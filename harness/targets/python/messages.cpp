@@ -272,6 +272,7 @@ ScriptEngine read_engine(const Json& description, Topology topology) {
   conventions.sums_locally = description.at("sums_locally");
   conventions.predivisor = description.value("predivisor", 1.0);
   conventions.shows_applied = description.at("shows_applied");
+  conventions.clips_before_muon = description.value("clips_before_muon", false);
   EngineConfig& config = engine.job.config;
   config.zero.hpz = description.value("hpz", 1);
   config.accumulation_steps = description.value("micro_batches", 1);

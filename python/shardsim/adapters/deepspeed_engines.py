@@ -212,6 +212,7 @@ class EngineModel(Followed):
             "sums_locally": self.sums_locally(),
             "predivisor": min(float(engine.gradient_predivide_factor()), 1),
             "shows_applied": self.shows_applied(),
+            "clips_before_muon": type(engine.optimizer).__name__ == "BF16_Optimizer",
         }
         if not self.grad_scaler():
             described["loss_scaling"] = None

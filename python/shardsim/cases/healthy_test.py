@@ -71,6 +71,15 @@ CASES = {
         zero={"stage3_param_persistence_threshold": 0, "offload_param": {"device": "cpu"}},
         operations=[{"train": 1}, {"export_16_bits": "a"}],
     ),
+    "muon_after_clipping": case(
+        1,
+        config={
+            "optimizer": {"type": "Muon"},
+            "bf16": {"enabled": True},
+            "data_types": {"grad_accum_dtype": "fp32"},
+            "gradient_clipping": 0.01,
+        },
+    ),
     "narrow_masters": case(2, config={"bf16": NARROW}),
     "weights_alone": case(1, operations=[*SAVED, {"load_weights": {}}, {"train": 1}]),
     "other_dp": case(3, resume_dp=3),
