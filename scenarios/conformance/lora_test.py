@@ -154,6 +154,14 @@ def test_an_adapter_turns_the_base_that_it_names_into_the_model(shardsim, rows, 
     assert report["evaluations"][0]["loss"] == pytest.approx(loss, rel=1e-5)
 
 
+@pytest.mark.parametrize("end", ["embed_tokens", "lm_head"])
+def test_adapters_that_would_share_memory_are_refused(shardsim, end):
+    model = {"kind": "causal_lm", "config": {"model_type": "llama"} | SIZES | TIED}
+    lora = {"target_modules": [end], "ensure_weight_tying": True}
+    name = shardsim.scenario(model=model, program=[{"add_lora": lora}])
+    assert "sharding would untie them" in shardsim.refusal("run", name)
+
+
 def test_an_adapter_that_peft_cannot_express_is_refused(shardsim, rows):
     noisy_model("llama", TIED).save_pretrained(shardsim.folder / "model")
     program = [{"rebuild_head": {}}, {"train": 1}, {"add_lora": {"target_modules": ["lm_head"]}}]

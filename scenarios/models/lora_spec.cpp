@@ -208,6 +208,12 @@ class Attachment {
 
   void add_adapter(const LmModule& module) {
     const bool is_embedding = module.kind == Kind::embedding;
+    if (config_.ensure_weight_tying && spec_.tied() && (is_embedding || module.path == head_path)) {
+      fail(concat("with 'ensure_weight_tying', PEFT makes the adapters of ", embedding_path,
+                  " and ", head_path,
+                  " share memory, and sharding would untie them; leave it out, or put them in "
+                  "'modules_to_save'"));
+    }
     if (is_embedding && config_.lora_bias) fail("PEFT has no 'lora_bias' for an embedding");
     const Shape& whole = spec_.parameters[module.weight].shape;
     const std::span<const int64_t> shape = std::span(whole).last(2);

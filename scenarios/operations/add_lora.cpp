@@ -102,6 +102,8 @@ Json draw_lora(Sampler& sampler) {
   for (const char* key : {"use_dora", "use_rslora", "ensure_weight_tying"}) {
     if (sampler.one_in(4)) keys[key] = true;
   }
+  // Each list of targets has an end of the tie, whose adapters sharding could not keep tied.
+  if (keys.value("target_modules", Json()).is_array()) keys.erase("ensure_weight_tying");
   sampler.now.has_adapters = true;
   // PEFT has no way to store an adapter on a head that was untied since its base.
   sampler.now.is_exportable =
