@@ -128,8 +128,9 @@ FeatureSet features_of_script_case(const Json& script) {
   add_keys(section_of(script, "fsdp2"), features);
   for (const Json* owner : {&script, &config}) {
     const std::string type = section_of(*owner, "optimizer").value("type", "");
-    if (!type.empty() && type != "SGD")
-      features.insert(owner == &config ? "DeepSpeed's " + type : type);
+    if (type.empty() || type == "SGD") continue;
+    features.insert(type);
+    if (owner == &config) features.insert("DeepSpeed's " + type);
   }
   for (const char* key : {"groups", "scheduler", "second_model", "faults", "resume_dp"}) {
     if (script.contains(key)) features.insert(key);

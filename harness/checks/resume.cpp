@@ -105,9 +105,21 @@ class ResumeCheck final : public Check {
                results.is_clean()) {
       check_repeat(input.job, input.before, input.observed, results);
     }
+    note_activity(input);
   }
 
  private:
+  // DeepSpeed's qwZ leaves a persistent parameter exact until something releases it, so what has
+  // run since the last step or load decides which weights are quantized.
+  void note_activity(const CheckInput& input) {
+    if (input.is(Activity::step) || input.is(Activity::load)) {
+      has_released_ = false;
+    } else if (input.job.conventions.quantizes_messages && input.job.config.quantization.weights) {
+      has_released_ =
+          has_released_ || input.is(Activity::evaluation) || input.is(Activity::export_model);
+    }
+  }
+
   void check_repeat(const Job& job, const State& before, const Observation& observed,
                     Results& results) {
     Digest start;
@@ -116,7 +128,8 @@ class ResumeCheck final : public Check {
     result.add(observed);
     const auto [first, is_new] = digests_.try_emplace(
         concat(job.dp(), " ", job.step, " ", job.cursor, " ", before.progress.applied_steps, " ",
-               before.progress.loss_scale.value, " ", start.hex(), " ", before.structure),
+               before.progress.loss_scale.value, " ", start.hex(), " ", before.structure,
+               has_released_),
         result.hex());
     if (is_new) return;
     results.count();
@@ -127,6 +140,7 @@ class ResumeCheck final : public Check {
   }
 
   bool has_checkpoint_ = false;
+  bool has_released_ = false;
   std::map<std::string, std::string> digests_;  // By all that decides a step.
 };
 

@@ -11,4 +11,4 @@ operations: [{train: 1}, {save: a}, {restart: {}}, {train: 3}]
 deepspeed:
   - fails: [0.20.4]
     cause: "update: a learning rate is not the schedule's"
-    needs: ["DeepSpeed's Adagrad", "save", "scheduler"]
+    needs: ["Adagrad", "save", "scheduler"]

@@ -54,6 +54,20 @@ def test_poisoned_padding_changes_quantized_weights(shardsim):
     assert any("stand-in" in note for note in report["notes"])
 
 
+def test_under_qwz_a_step_is_repeated_only_after_the_same_releases(shardsim):
+    again = [{"restart": {}}, {"evaluate": 1}, {"train": 1}]
+    scenario = shardsim.scenario(
+        topology={"dp": 2},
+        config={"zero_optimization": {"zero_quantized_weights": True}},
+        model={"kind": "probe", "layers": [{"name": "a", "params": {"w": [96]}}]},
+        program=[{"save": "a"}, {"train": 1}, *again, *again],
+    )
+    exact, *quantized = (
+        it["loss"] for it in run(shardsim, scenario, shardsim.newest, exit_code=0)["steps"]
+    )
+    assert exact != quantized[0] == quantized[1]
+
+
 def test_faults_exports_restarts_and_what_deepspeed_cannot_do(shardsim):
     resumed = [{"train": 1}, {"save": "a"}, {"train": 2}, {"restart": {}}, {"train": 1}]
     files = [
