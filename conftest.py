@@ -1,11 +1,13 @@
 """Runs the built program as a user would. ci/test says where it is."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import re
 import signal
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -143,6 +145,29 @@ class Cluster:
         return process
 
 
+class Framework:
+    """This interpreter's DeepSpeed, or else the newest that has been tested."""
+
+    def __init__(self, shardsim):
+        self.folder = shardsim.folder
+        self.python, self.target = sys.executable, "--target=deepspeed"
+        self.variables = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        if importlib.util.find_spec("deepspeed") is None:
+            self.target = shardsim.newest
+            self.python, folder = shardsim.environment_of(self.target.partition("==")[2])
+            self.variables["PYTHONPATH"] = str(folder)
+        # To build its operators, DeepSpeed looks for the ninja that was installed with it.
+        self.variables["PATH"] = f"{os.path.dirname(self.python)}:{os.environ['PATH']}"
+
+    def run(self, *arguments):
+        """Without shardsim. Returns the output."""
+        command = [self.python, *map(str, arguments)]
+        options = {"cwd": self.folder, "env": os.environ | self.variables}
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+        assert result.returncode == 0, result.stderr[-3000:]
+        return result.stdout
+
+
 def pytest_configure():
     # Under nohup, the programs that the tests hang up on would ignore the signal too.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -160,6 +185,11 @@ def cluster(shardsim, tmp_path_factory, request):
 @pytest.fixture
 def shardsim(tmp_path):
     return Shardsim(tmp_path)
+
+
+@pytest.fixture
+def framework(shardsim):
+    return Framework(shardsim)
 
 
 @pytest.fixture

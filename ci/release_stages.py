@@ -15,6 +15,11 @@ SCENARIOS = sorted([*ROOT.glob("regressions/*.yaml"), *ROOT.glob("scenarios/exam
 SCENARIOS_IN_A_STAGE = 15
 CASES_IN_A_STAGE = 25
 SANITIZERS = ["memcheck", "racecheck", "synccheck", "initcheck"]
+COMPARISONS = {
+    "operators": "regressions/on_gpu/operators_test.py",
+    "streams": "python/shardsim/streams/rules_test.py",
+    "memory": "regressions/on_gpu/memory_test.py",
+}
 SEVERAL_GPUS = "it needs several GPUs"  # As conftest.py gives it.
 
 
@@ -35,7 +40,8 @@ def judge_tests(junit: str, gpus: int) -> dict[str, Any]:
     passed = 0
     not_tried = []
     wrong = []
-    for case in ElementTree.fromstring(junit).iter("testcase"):
+    results = ElementTree.fromstring(junit)
+    for case in results.iter("testcase"):
         outcome = next((each for each in case if each.tag in ("failure", "error", "skipped")), None)
         if outcome is None:
             passed += 1
@@ -45,7 +51,8 @@ def judge_tests(junit: str, gpus: int) -> dict[str, Any]:
             wrong.append(f"{case.get('name')}: {outcome.tag}: {outcome.get('message', '')[:300]}")
     if wrong or passed == 0:
         raise StageError("\n".join(wrong) or "no test ran")
-    return {"passed": passed, "not_tried": not_tried}
+    figures = {it.attrib["name"]: it.get("value") for it in results.iter("property")}
+    return {"passed": passed, "not_tried": not_tried, **figures}
 
 
 def judge_validations(reports: list[Any]) -> dict[str, Any]:
@@ -95,6 +102,8 @@ class Gate:
         yield from self._cases("nccl", ["--backend", "nccl"], self.gpus)
         yield Stage("tests-library", partial(self._test, "engine"))
         yield Stage("tests-validate", partial(self._test, "cli/validate_test.py"))
+        for name, path in COMPARISONS.items():
+            yield Stage(f"compare-{name}", partial(self._test, path))
 
     def _kernels(self) -> Iterator[Stage]:
         program = self.programs / "cuda_kernels"
@@ -155,7 +164,9 @@ class Gate:
         junit.unlink(missing_ok=True)
         pytest = [sys.executable, "-m", "pytest", path, "-m", "gpu", f"--gpus={self.gpus}"]
         binary = f"SHARDSIM_BINARY={self.programs / 'shardsim'}"
-        commands.run("env", binary, *pytest, f"--junitxml={junit}", accepted=(0, 1))
+        commands.run(
+            "env", binary, *pytest, f"--junitxml={junit}", "-ojunit_family=xunit1", accepted=(0, 1)
+        )
         if not junit.exists():
             raise StageError(f"pytest did not run; {sys.executable} needs it")
         return judge_tests(junit.read_text(), self.gpus)

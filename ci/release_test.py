@@ -35,6 +35,11 @@ def test_a_skipped_test_fails_it_unless_it_needs_a_second_gpu():
             stages.judge_tests(junit(*outcomes), gpus)
 
 
+def test_a_figure_that_a_test_records_is_in_the_result():
+    recorded = '<properties><property name="measured_bytes" value="7"/></properties>'
+    assert stages.judge_tests(junit(recorded), gpus=1)["measured_bytes"] == "7"
+
+
 def test_without_a_gpu_it_fails_and_still_reports(cluster):
     command = [
         sys.executable,

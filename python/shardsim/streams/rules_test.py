@@ -1,6 +1,12 @@
 """Each rule of docs/streams.md, in a script that keeps to it and in one that does not."""
 
+import os
 import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
 
 # A line that ends in "# orders" is left out of the second script, and its function then has a race.
 SCRIPT = """\
@@ -162,6 +168,28 @@ def test_each_missing_order_is_one_race(shardsim):
         "  train.py:14 in written_aside: add_ writes on the stream made at train.py:8",
         "  train.py:20 in wait_stream: sum reads on the default stream",
     ]
+
+
+# It knows a tensor by its address, and follows neither the allocator, queries, NCCL nor the host.
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_ordered", [True, False])
+@pytest.mark.parametrize(
+    "case",
+    ["wait_stream", "event", "event_of_earlier_work", "host", "value_for_the_host", "backward"],
+)
+def test_pytorchs_cuda_sanitizer_agrees(cluster, case, is_ordered):
+    cluster.take_gpus(1)
+    body = textwrap.dedent(SCRIPT.partition('dist.init_process_group("nccl")')[2])
+    body = body if is_ordered else re.sub(r".*# orders", "", body)
+    source = f"import torch\ntorch.set_default_device('cuda')\nCASES = [{case!r}]\n{body}"
+    result = subprocess.run(
+        [sys.executable, "-c", source],
+        env=os.environ | {"TORCH_CUDA_SANITIZER": "1"},
+        capture_output=True,
+        text=True,
+    )
+    has_race = "CSAN detected a possible data race" in result.stderr
+    assert (result.returncode == 0, has_race) == (is_ordered, not is_ordered), result.stderr
 
 
 def test_a_scenario_is_checked_too(shardsim):
