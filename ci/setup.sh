@@ -11,7 +11,8 @@ torch_version=2.13.0
 build_packages=(g++ cmake ninja-build ccache pkg-config python3 python3-venv libcli11-dev
   libhwy-dev libxxhash-dev libfyaml-dev libpcre2-dev nlohmann-json3-dev rapidjson-dev
   libcereal-dev libglib2.0-dev libkainjow-mustache-dev libmuparserx-dev libpugixml-dev
-  libgtest-dev libgmock-dev libbenchmark-dev librapidcheck-dev libopenmpi-dev openmpi-bin)
+  libgtest-dev libgmock-dev libbenchmark-dev librapidcheck-dev libopenmpi-dev openmpi-bin
+  libjemalloc-dev)
 
 say() { echo "shardsim: $*" >&2; }
 

@@ -1,6 +1,3 @@
-#include <malloc.h>
-#include <sys/resource.h>
-
 #include <filesystem>
 
 #include "cli/commands.h"
@@ -10,13 +7,6 @@
 
 namespace shardsim::cli {
 namespace {
-
-// glibc reserves 64 MiB for each further arena, which `ulimit -v` counts.
-void spare_address_space() {
-  rlimit limit{};
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the only thread.
-  if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) mallopt(M_ARENA_MAX, 1);
-}
 
 ExitCode guarded_dispatch(int argc, char** argv) {
   try {
@@ -38,6 +28,5 @@ ExitCode guarded_dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   shardsim::cli::handle_signals();
-  shardsim::cli::spare_address_space();
   return static_cast<int>(shardsim::cli::guarded_dispatch(argc, argv));
 }

@@ -1,10 +1,11 @@
 # The kinds of target in this project.
 
 function(shardsim_compile_options target)
-  # No fused multiply-add: every machine and instruction set must give the same bits.
+  # No fused multiply-add: every machine and instruction set must give the same bits. At -O2,
+  # g++ 12 would vectorise only loops whose length it knows.
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off
-    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+    -ftree-vectorize -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 endfunction()
 
 # The current folder as the library shardsim::NAME, which uses the LAYERS named.

@@ -15,6 +15,7 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 
 #include "engine/quantized_wire.h"
 #include "engine/tensor_elements.h"
@@ -121,6 +122,10 @@ class Shard {
     scratch_.copy_(codes_).mul_(steps_);
   }
 
+  void copy_decoded() const {
+    std::memcpy(scratch_.data_ptr(), values_.data_ptr(), values_.nbytes());
+  }
+
   bool round_trips_agree() {
     quantize();
     dequantize();
@@ -155,6 +160,13 @@ void beside_aten_dequantize(benchmark::State& state, const Quantizer& quantizer)
   compare(state, [&] { shard.dequantize(); }, [&] { shard.dequantize_in_aten(); });
 }
 
+// A copy of as many bytes as are decoded.
+void beside_memcpy_dequantize(benchmark::State& state, const Quantizer& quantizer) {
+  const Shard shard(state.range(0), quantizer);
+  shard.quantize();
+  compare(state, [&] { shard.dequantize(); }, [&] { shard.copy_decoded(); });
+}
+
 void at_both_sizes(benchmark::internal::Benchmark* benchmark) {
   benchmark->ArgName("numel")->Arg(1 << 15)->Arg(1 << 24)->Unit(benchmark::kMillisecond);
 }
@@ -164,6 +176,7 @@ BENCHMARK_CAPTURE(beside_aten_quantize, qwz, engine::weight_quantizer)->Apply(at
 BENCHMARK_CAPTURE(beside_aten_quantize, qgz, engine::gradient_quantizer)->Apply(at_both_sizes);
 BENCHMARK_CAPTURE(beside_aten_dequantize, qwz, engine::weight_quantizer)->Apply(at_both_sizes);
 BENCHMARK_CAPTURE(beside_aten_dequantize, qgz, engine::gradient_quantizer)->Apply(at_both_sizes);
+BENCHMARK_CAPTURE(beside_memcpy_dequantize, qwz, engine::weight_quantizer)->Apply(at_both_sizes);
 
 }  // namespace
 }  // namespace shardsim::kernels

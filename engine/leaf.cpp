@@ -3,61 +3,54 @@
 #include "engine/leaf.h"
 
 #include <ATen/ops/empty.h>
-#include <torch/csrc/autograd/custom_function.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
+#include "engine/backward_node.h"
 #include "engine/interception.h"
 
 namespace shardsim {
 namespace {
 
 using engine::Interception;
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
+using engine::variable_list;
+using torch::autograd::collect_next_edges;
 
-// Depends on every input and parameter. Their gradients thus become complete here on every rank,
-// and at the same point, even where the body ignored them.
-struct LeafEntry : torch::autograd::Function<LeafEntry> {
-  static at::Tensor forward(AutogradContext* context, at::TensorList inputs,
-                            at::TensorList parameters) {
-    // Without a gradient, the layers before would skip their backward pass on this rank alone.
-    std::vector<at::Tensor> zeros;
-    for (const at::Tensor& input : inputs) zeros.push_back(input.new_zeros({}).expand_as(input));
-    context->saved_data["zeros"] = zeros;
-    context->saved_data["parameters"] = static_cast<int64_t>(parameters.size());
-    return at::empty({0});
+// A token that depends on every input and parameter. Their gradients thus become complete here on
+// every rank, and at the same point, even where the body ignored them.
+at::Tensor mark_entry(const variable_list& inputs, const variable_list& parameters) {
+  const at::Tensor token = at::empty({0});
+  engine::edge_list edges = collect_next_edges(inputs, parameters);
+  // Without a gradient, the layers before would skip their backward pass on this rank alone.
+  variable_list zeros(edges.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    zeros[i] = at::zeros({}, inputs[i].options()).expand(inputs[i].sizes());
   }
+  engine::record_backward(std::move(edges), {&token, 1},
+                          [zeros](const auto& /*node*/, const variable_list& /*token*/) {
+                            if (auto* handler = Interception::handler()) handler->leave_leaf();
+                            return zeros;
+                          });
+  return token;
+}
 
-  static variable_list backward(AutogradContext* context, const variable_list& /*token*/) {
-    if (auto* handler = Interception::handler()) handler->leave_leaf();
-    variable_list gradients = context->saved_data["zeros"].toTensorVector();
-    gradients.resize(gradients.size() + context->saved_data["parameters"].toInt());
-    return gradients;
-  }
-};
-
-// Through the token, its outputs need a gradient on every rank if they might on any.
-struct LeafExit : torch::autograd::Function<LeafExit> {
-  static variable_list forward(AutogradContext* context, at::TensorList outputs,
-                               const at::Tensor& /*token*/, const std::vector<int>& ids) {
-    context->set_materialize_grads(false);
-    context->saved_data["ids"] = std::vector<int64_t>(ids.begin(), ids.end());
-    // Copies, because autograd forbids changing in place a view that a custom node returned.
-    variable_list copies;
+// Through the token, the outputs need a gradient on every rank if they might on any.
+variable_list mark_exit(const variable_list& outputs, const at::Tensor& token,
+                        const std::vector<int>& ids) {
+  variable_list copies;
+  {
+    const at::NoGradGuard no_graph;
     for (const at::Tensor& output : outputs) copies.push_back(output.clone());
-    return copies;
   }
-
-  static variable_list backward(AutogradContext* context, variable_list gradients) {
-    const std::vector<int64_t> ids = context->saved_data["ids"].toIntVector();
-    if (auto* handler = Interception::handler()) {
-      handler->enter_leaf(std::vector<int>(ids.begin(), ids.end()));
-    }
-    gradients.resize(gradients.size() + 2);  // None for the token and the ids.
-    return gradients;
-  }
-};
+  engine::record_backward(collect_next_edges(outputs, token), copies,
+                          [ids](const auto& /*node*/, variable_list gradients) {
+                            if (auto* handler = Interception::handler()) handler->enter_leaf(ids);
+                            gradients.emplace_back();  // None for the token.
+                            return gradients;
+                          });
+  return copies;
+}
 
 }  // namespace
 
@@ -83,10 +76,9 @@ std::vector<at::Tensor> run_leaf(const std::vector<at::Tensor>& parameters,
                        [](const at::Tensor& input) { return input.requires_grad(); });
 
   handler->enter_leaf(ids);
-  const at::Tensor token =
-      LeafEntry::apply(at::TensorList(differentiable), at::TensorList(parameters));
+  const at::Tensor token = mark_entry(differentiable, parameters);
   std::vector<at::Tensor> outputs = body();
-  if (!outputs.empty()) outputs = LeafExit::apply(at::TensorList(outputs), token, ids);
+  if (!outputs.empty()) outputs = mark_exit(outputs, token, ids);
   handler->leave_leaf();
   return outputs;
 }

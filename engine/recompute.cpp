@@ -5,15 +5,16 @@
 
 #include <ATen/Context.h>
 #include <ATen/SequenceNumber.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
 #include <cstring>
 #include <map>
 #include <stdexcept>
+
+#include "engine/backward_node.h"
 
 namespace shardsim {
 namespace {
@@ -69,7 +70,8 @@ class Run {
 // Of the type and shape of the edge's gradients, without their size in memory.
 at::Tensor placeholder_for(const Edge& edge) {
   const autograd::InputMetadata& metadata = edge.function->input_metadata(edge.input_nr);
-  return at::empty({}, metadata.options()).expand_symint(metadata.shape_as_dim_vector()).detach();
+  const c10::SymIntArrayRef shape = metadata.shape_as_dim_vector();
+  return at::empty_strided_symint(shape, c10::SymDimVector(shape.size(), 0), metadata.options());
 }
 
 // Sets the generator's state, if one is given. Returns the state before.
@@ -110,7 +112,7 @@ std::vector<int64_t> versions_of(const variable_list& tensors) {
   return versions;
 }
 
-struct Recipe : torch::CustomClassHolder {
+struct Recipe {
   Block block;
   variable_list inputs;
   std::vector<int64_t> versions;
@@ -132,83 +134,55 @@ struct Recipe : torch::CustomClassHolder {
   }
 };
 
-struct Recomputation : autograd::Function<Recomputation> {
-  static variable_list forward(autograd::AutogradContext* context, at::TensorList /*exits*/,
-                               const Run* run, const c10::intrusive_ptr<Recipe>& recipe) {
-    context->set_materialize_grads(false);
-    context->saved_data["recipe"] = c10::IValue::make_capsule(recipe);
-    variable_list values;
-    for (const at::Tensor& output : run->outputs()) {
-      if (run->made(output)) values.push_back(output.detach());
-    }
-    return values;
+variable_list backward_through(const Recipe& recipe, const variable_list& arrived) {
+  const Run run = recipe.run_again();
+  variable_list outputs;
+  std::ranges::copy_if(run.outputs(), std::back_inserter(outputs),
+                       [&](const at::Tensor& output) { return run.made(output); });
+  const std::vector<Edge*> exits = run.exits();
+  if (outputs.size() != arrived.size() || exits.size() != recipe.exits) {
+    throw std::logic_error("a block given to recompute did something else the second time");
   }
 
-  static variable_list backward(autograd::AutogradContext* context, const variable_list& arrived) {
-    // Taken out, so that the inputs are freed as the backward pass goes on.
-    const auto held = context->saved_data.find("recipe");
-    if (held == context->saved_data.end()) {
-      throw std::logic_error("a recomputed block takes only one backward pass");
-    }
-    const auto recipe = c10::static_intrusive_pointer_cast<Recipe>(held->second.toCapsule());
-    context->saved_data.erase(held);
-
-    const Run run = recipe->run_again();
-    variable_list outputs;
-    std::ranges::copy_if(run.outputs(), std::back_inserter(outputs),
-                         [&](const at::Tensor& output) { return run.made(output); });
-    const std::vector<Edge*> exits = run.exits();
-    if (outputs.size() != arrived.size() || exits.size() != recipe->exits) {
-      throw std::logic_error("a block given to recompute did something else the second time");
-    }
-
-    variable_list sinks;
-    for (Edge* exit : exits) {
-      *exit = autograd::impl::gradient_edge(
-          sinks.emplace_back(placeholder_for(*exit).requires_grad_()));
-    }
-    variable_list roots;
-    variable_list root_gradients;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!arrived[i].defined()) continue;
-      roots.push_back(outputs[i]);
-      root_gradients.push_back(arrived[i]);
-    }
-    variable_list gradients;
-    if (!roots.empty()) {
-      gradients = autograd::grad(roots, sinks, root_gradients, /*retain_graph=*/false,
-                                 /*create_graph=*/false, /*allow_unused=*/true);
-    }
-    gradients.resize(sinks.size() + 2);  // None for the run and the recipe.
-    return gradients;
+  variable_list sinks;
+  for (Edge* exit : exits) {
+    *exit = autograd::impl::gradient_edge(
+        sinks.emplace_back(placeholder_for(*exit).set_requires_grad(true)));
   }
-};
+  variable_list roots;
+  variable_list root_gradients;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!arrived[i].defined()) continue;
+    roots.push_back(outputs[i]);
+    root_gradients.push_back(arrived[i]);
+  }
+  if (roots.empty()) return variable_list(sinks.size());
+  return autograd::grad(roots, sinks, root_gradients, /*retain_graph=*/false,
+                        /*create_graph=*/false, /*allow_unused=*/true);
+}
 
 }  // namespace
 
 std::vector<at::Tensor> recompute(const std::vector<at::Tensor>& inputs, Block block) {
   if (!at::GradMode::is_enabled()) return block(inputs);
-  const auto recipe = c10::make_intrusive<Recipe>();
-  recipe->block = std::move(block);
-  recipe->inputs = inputs;
-  recipe->versions = versions_of(inputs);
+  Recipe recipe{std::move(block), inputs, versions_of(inputs), random_states(inputs)};
+  const Run run(recipe.block, inputs);
+  std::erase_if(recipe.random_states, std::mem_fn(&RandomState::is_current));
 
-  recipe->random_states = random_states(inputs);
-  const Run run(recipe->block, inputs);
-  std::erase_if(recipe->random_states, std::mem_fn(&RandomState::is_current));
-
-  variable_list exits;
-  for (const Edge* exit : run.exits()) {
-    autograd::impl::set_gradient_edge(exits.emplace_back(placeholder_for(*exit)), *exit);
-  }
-  recipe->exits = exits.size();
+  engine::edge_list exits;
+  for (const Edge* exit : run.exits()) exits.push_back(*exit);
+  recipe.exits = exits.size();
   variable_list outputs = run.outputs();
   if (exits.empty()) return outputs;
-  const variable_list values = Recomputation::apply(at::TensorList(exits), &run, recipe);
-  auto value = values.begin();
+  variable_list values;
   for (at::Tensor& output : outputs) {
-    if (run.made(output)) output = *value++;
+    if (run.made(output)) output = values.emplace_back(output.tensor_data());
   }
+  engine::record_backward(
+      std::move(exits), values,
+      [recipe = std::move(recipe)](const Node& /*node*/, const variable_list& arrived) {
+        return backward_through(recipe, arrived);
+      });
   return outputs;
 }
 

@@ -30,7 +30,7 @@ shardsim_layer(harness
     reference/quantized_node_sum.cpp reference/schedules.cpp reference/weights.cpp
     targets/engine/engine_executor.cpp targets/engine/footprint.cpp targets/engine/on_device.cpp
     targets/engine/rank.cpp targets/engine/simulated_ranks.cpp
-  LAYERS scenarios
+  LAYERS heap scenarios
   PRIVATE PkgConfig::xxhash)
 # Only the second batch reads LibTorch's headers.
 set_target_properties(shardsim_harness PROPERTIES UNITY_BUILD_BATCH_SIZE 32)

@@ -10,4 +10,5 @@ shardsim_test(properties_test
   LIBRARIES shardsim::fuzz shardsim::planning PkgConfig::xxhash)
 if(SHARDSIM_TESTS)
   shardsim_program(compare_stand_ins SOURCES compare_stand_ins.cpp LIBRARIES shardsim::fuzz)
+  shardsim_program(print_cases SOURCES print_cases.cpp LIBRARIES shardsim::fuzz)
 endif()

@@ -64,7 +64,8 @@ std::vector<Incident> take_incidents(std::deque<Endpoint>& endpoints) {
 
 struct Cluster::State {
   explicit State(const ClusterOptions& options)
-      : scheduler(options.topology.ranks, options.jobs, options.running),
+      : scheduler(options.topology.ranks, options.jobs, options.running,
+                  options.fibers != nullptr ? *options.fibers : own_fibers),
         network(options.topology, scheduler, options.running),
         options(options) {
     for (int rank = 0; rank < options.topology.ranks; ++rank) {
@@ -109,6 +110,7 @@ struct Cluster::State {
     return incident;
   }
 
+  FiberPool own_fibers;
   Scheduler scheduler;
   Network network;
   ClusterOptions options;

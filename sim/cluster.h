@@ -17,6 +17,8 @@
 
 namespace shardsim::sim {
 
+class FiberPool;
+
 // What Linux's default limits on threads and mappings leave room for.
 inline constexpr int max_ranks = 16384;
 
@@ -30,6 +32,7 @@ struct ClusterOptions {
   // Unless it is empty, only these ranks run, in ascending order. The others are stand-ins, which
   // send what the rank that represents them sends, unless they are supplied.
   std::vector<int> running;
+  FiberPool* fibers = nullptr;  // Borrowed. Without one, the ranks get new threads.
 };
 
 struct Outcome {

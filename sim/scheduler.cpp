@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <system_error>
 #include <utility>
 
@@ -11,8 +12,6 @@
 
 namespace shardsim::sim {
 namespace {
-
-constexpr size_t stack_bytes = size_t{1} << 20;
 
 // Linux 6.17 and later size a process's futex table by its cores, so with thousands of sleeping
 // threads each wake-up would walk a long chain. Older kernels refuse the call, and do not need it.
@@ -24,125 +23,96 @@ void widen_futex_table(int threads) {
 
 }  // namespace
 
-Scheduler::Scheduler(int ranks, int jobs, std::span<const int> running)
-    : threads_(ranks), jobs_(jobs) {
-  widen_futex_table(ranks);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, stack_bytes);
-  const auto entry = [](void* argument) -> void* {
-    Thread& thread = *static_cast<Thread*>(argument);
-    thread.scheduler->serve(thread);
-    return nullptr;
-  };
-  int error = 0;
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (!running.empty() && !std::ranges::binary_search(running, rank)) continue;
-    Thread& thread = threads_[rank];
-    thread.scheduler = this;
-    thread.rank = rank;
-    sem_init(&thread.turn, 0, 0);
-    error = pthread_create(&thread.handle, &attributes, entry, &thread);
-    if (error != 0) break;
-    started_.push_back(rank);
+template <typename Condition>
+void Scheduler::work_until(const Condition& is_done) {
+  std::unique_lock lock(mutex_);
+  while (!is_done()) {
+    if (ready_.empty()) {
+      changed_.wait(lock);
+      continue;
+    }
+    const int rank = ready_.top();
+    ready_.pop();
+    ++running_;
+    Turn& turn = turns_[rank];
+    lock.unlock();
+    turn.fiber->resume();
+    lock.lock();
+    if (!turn.fiber->has_returned()) {
+      turn.blocked = !std::exchange(turn.woken_early, false);
+      if (!turn.blocked) ready_.push(rank);
+    }
+    if (--running_ == 0 && ready_.empty()) changed_.notify_all();
   }
-  pthread_attr_destroy(&attributes);
-  if (error != 0) {
-    join_threads();
+}
+
+Scheduler::Scheduler(int ranks, int jobs, std::span<const int> running, FiberPool& pool)
+    : pool_(pool), turns_(ranks) {
+  widen_futex_table(ranks);
+  int started = 0;
+  try {
+    for (int rank = 0; rank < ranks; ++rank) {
+      if (!running.empty() && !std::ranges::binary_search(running, rank)) continue;
+      turns_[rank].fiber = pool.take();
+      ++started;
+    }
+    for (int job = 1; job < std::min(jobs, started); ++job)
+      helpers_.emplace_back([this] { work_until([&] { return is_stopping_; }); });
+  } catch (const std::system_error& error) {
+    stop();
     throw std::system_error(
-        error, std::generic_category(),
-        concat("each of the ", ranks, " ranks needs a thread, and only ", started_.size(),
-               " could be started (see ulimit -u and ulimit -v)"));
+        error.code(), concat("each of the ", ranks, " ranks needs a thread, and only ", started,
+                             " could be started (see ulimit -u and ulimit -v)"));
   }
 }
 
 Scheduler::~Scheduler() {
-  join_threads();
+  stop();
 }
 
 void Scheduler::start(std::function<void(int)> task) {
-  std::unique_lock lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   task_ = std::move(task);
-  for (const int rank : started_) ready_.push(rank);
-  hand_out_turns(std::move(lock), Caller::sleeps);
+  for (int rank = 0; rank < std::ssize(turns_); ++rank) {
+    if (!turns_[rank].fiber) continue;
+    turns_[rank].fiber->assign([this, rank] { task_(rank); });
+    ready_.push(rank);
+  }
+  changed_.notify_all();
 }
 
 std::vector<int> Scheduler::settle() {
-  std::unique_lock lock(mutex_);
-  settled_.wait(lock, [&] { return running_ == 0; });
+  work_until([&] { return running_ == 0 && ready_.empty(); });
   std::vector<int> blocked;
-  for (const Thread& thread : threads_) {
-    if (thread.blocked) blocked.push_back(thread.rank);
+  for (int rank = 0; rank < std::ssize(turns_); ++rank) {
+    if (turns_[rank].blocked) blocked.push_back(rank);
   }
   return blocked;
 }
 
-void Scheduler::block(int rank) {
-  Thread& thread = threads_[rank];
-  std::unique_lock lock(mutex_);
-  if (std::exchange(thread.woken_early, false)) return;
-  thread.blocked = true;
-  end_turn(thread, std::move(lock));
-}
-
 void Scheduler::wake(std::span<const int> ranks) {
-  std::unique_lock lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (const int rank : ranks) {
-    if (std::exchange(threads_[rank].blocked, false)) {
+    if (std::exchange(turns_[rank].blocked, false)) {
       ready_.push(rank);
     } else {
-      threads_[rank].woken_early = true;
+      turns_[rank].woken_early = true;
     }
   }
-  hand_out_turns(std::move(lock), Caller::goes_on);
+  if (!ranks.empty()) changed_.notify_all();
 }
 
-void Scheduler::serve(Thread& thread) {
-  Cores::never_preempt();
-  await_turn(thread);
-  while (task_) {
-    task_(thread.rank);
-    end_turn(thread, std::unique_lock(mutex_));
+void Scheduler::stop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    is_stopping_ = true;
   }
-}
-
-void Scheduler::end_turn(Thread& thread, std::unique_lock<std::mutex> lock) {
-  --running_;
-  cores_.release(std::exchange(thread.core, std::nullopt));
-  hand_out_turns(std::move(lock), Caller::sleeps);
-  await_turn(thread);
-}
-
-void Scheduler::await_turn(Thread& thread) {
-  while (sem_wait(&thread.turn) != 0) {
-    // Interrupted by a signal.
-  }
-  if (thread.core) cores_.allow_all();
-}
-
-void Scheduler::hand_out_turns(std::unique_lock<std::mutex> lock, Caller caller) {
-  std::vector<int> next;
-  for (; running_ < jobs_ && !ready_.empty(); ready_.pop()) {
-    next.push_back(ready_.top());
-    ++running_;
-  }
-  if (running_ == 0) settled_.notify_all();
-  Thread* heir = caller == Caller::sleeps && !next.empty() ? &threads_[next[0]] : nullptr;
-  if (heir != nullptr) heir->core = cores_.claim_mine();
-  lock.unlock();
-  if (heir != nullptr) Cores::bequeath(heir->core, heir->handle);
-  for (const int rank : next) sem_post(&threads_[rank].turn);
-}
-
-void Scheduler::join_threads() {
-  task_ = nullptr;
-  // One at a time, since an exit takes a spin lock in OpenMP.
-  const std::optional<int> core = cores_.claim_mine();
-  for (const int rank : started_) {
-    Thread& thread = threads_[rank];
-    Cores::bequeath(core, thread.handle);
-    sem_post(&thread.turn);
-    pthread_join(thread.handle, nullptr);
+  changed_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+  // Each thread that ends is waited for, since an exit takes a spin lock in OpenMP. The first ranks
+  // go last, so that a smaller job gets the fibers that were in use most recently.
+  for (Turn& turn : std::views::reverse(turns_)) {
+    if (turn.fiber) pool_.give_back(std::move(turn.fiber));
   }
 }
 

@@ -1,70 +1,60 @@
 #pragma once
 
-#include <pthread.h>
-#include <semaphore.h>
-
 #include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <queue>
 #include <span>
+#include <thread>
 #include <vector>
 
-#include "sim/cores.h"
+#include "sim/fiber.h"
 
 namespace shardsim::sim {
 
-// A thread for each rank, of which at most `jobs` run at a time. A rank runs until it blocks or
-// ends, and then hands its turn straight to the lowest rank that is ready.
+// A fiber for each rank, of which at most `jobs` run at a time. A rank runs until it blocks or
+// ends, and then the lowest rank that is ready has its turn.
 class Scheduler {
  public:
-  // Unless `running` is empty, only those ranks get a thread and a task. Throws std::system_error
-  // if the system refuses that many threads.
-  Scheduler(int ranks, int jobs, std::span<const int> running);
+  // Unless `running` is empty, only those ranks get a fiber and a task. Throws std::system_error
+  // if the system refuses that many threads. The pool is borrowed.
+  Scheduler(int ranks, int jobs, std::span<const int> running, FiberPool& pool);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   // No rank may be blocked.
   ~Scheduler();
 
-  // Starts task(rank) on every rank. The task must not throw, and no rank may be blocked.
+  // Makes every rank ready to run task(rank). The task must not throw, and no rank may be blocked.
   void start(std::function<void(int)> task);
-  // Returns when no rank can run, with those that are blocked.
+  // Runs ranks, as one of the jobs, until none can run. Returns those that are blocked.
   std::vector<int> settle();
 
-  // Called by `rank` itself. Returns at once if it was woken since it last blocked.
-  void block(int rank);
+  // Called by `rank` itself. It stays ready if it was woken since it last blocked.
+  void block(int rank) { turns_[rank].fiber->yield(); }
   void wake(std::span<const int> ranks);
 
  private:
-  enum class Caller : uint8_t { sleeps, goes_on };
-
-  struct Thread {
-    Scheduler* scheduler = nullptr;
-    int rank = 0;
-    pthread_t handle{};
-    // std::binary_semaphore shares 16 futexes among all its waiters, and wakes them in herds.
-    sem_t turn{};
+  struct Turn {
+    std::unique_ptr<Fiber> fiber;
     bool blocked = false;
     bool woken_early = false;
-    std::optional<int> core;  // For this turn, from the thread that woke it.
   };
 
-  void serve(Thread& thread);
-  void end_turn(Thread& thread, std::unique_lock<std::mutex> lock);
-  void await_turn(Thread& thread);
-  void hand_out_turns(std::unique_lock<std::mutex> lock, Caller caller);
-  void join_threads();
+  // Runs ranks until that holds, and sleeps while none is ready.
+  template <typename Condition>
+  void work_until(const Condition& is_done);
+  void stop();
 
-  std::vector<Thread> threads_;
-  std::vector<int> started_;
-  int jobs_;
-  std::function<void(int)> task_;  // Empty tells the threads to exit.
+  FiberPool& pool_;
+  std::vector<Turn> turns_;
+  std::vector<std::thread> helpers_;  // The other jobs.
+  std::function<void(int)> task_;
 
-  Cores cores_;
   std::mutex mutex_;
-  std::condition_variable settled_;
+  std::condition_variable changed_;
   std::priority_queue<int, std::vector<int>, std::greater<>> ready_;
   int running_ = 0;
+  bool is_stopping_ = false;
 };
 
 }  // namespace shardsim::sim

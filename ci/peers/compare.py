@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import campaigns
 from shardsim import releases
 
 HERE = Path(__file__).parent
@@ -64,17 +65,70 @@ class Comparison:
         command = (self.environment.python, HERE / "train.py", name, scenario, ranks)
         return ranks_in(output_of(*command, PYTHONPATH=str(self.environment.deepspeed)))
 
+    def benchmark(self, program: str, names: str, repetitions: int) -> list[Any]:
+        """The medians."""
+        flags = (f"filter={names}", f"repetitions={repetitions}", "format=json")
+        runs = output_of(self.programs / program, *(f"--benchmark_{it}" for it in flags))
+        return [it for it in json.loads(runs)["benchmarks"] if it.get("aggregate_name") == "median"]
+
+    def speed(self) -> None:
+        self.simulation()
+        self.rank_step()
+        self.cases()
+        self.dequantization()
+        self.first_verdict()
+
     def simulation(self) -> None:
         print(f"{HEADLINE.name} at dp=64. Only shardsim's time includes building and checks.")
-        flags = ("filter=hpz_2048_on_64", "repetitions=9", "format=json")
-        runs = output_of(self.programs / "scaling_bench", *(f"--benchmark_{it}" for it in flags))
-        rows = json.loads(runs)["benchmarks"]
-        (ours,) = (row["real_time"] for row in rows if row.get("aggregate_name") == "median")
+        ours = self.benchmark("scaling_bench", "hpz_2048_on_64", 9)[0]["real_time"]
         print(f"  {'shardsim':28}{ours:7.2f} s")
         peers = {"deepspeed": f"DeepSpeed {self.release} over Gloo", "fsdp2": "FSDP2 on threads"}
         for name, title in peers.items():
             theirs = max(sum(rank["seconds"]) for rank in self.peer(name, HEADLINE, 64))
             print(f"  {title:28}{theirs:7.2f} s, {theirs / ours:.0f} times as long")
+
+    def rank_step(self) -> None:
+        print(
+            "A rank's step with its checks, in unsharded steps on the same and on stock operators."
+        )
+        for row in self.benchmark("rank_step_bench", "rank_step", 3):
+            title = row["name"].split("/")[1].replace(":", "=")
+            print(f"  {title:28}{row['ratio']:7.2f}, {row['ratio_to_stock']:.2f}")
+
+    def cases(self) -> None:
+        print(f"Generated cases on {campaigns.WORKERS} workers.")
+        release, cases = campaigns.build_release(), campaigns.draw_cases(self.programs, 3000)
+        before, passed_before = campaigns.run_cases(release, cases, is_release=True)
+        now, passed = campaigns.run_cases(self.programs / "shardsim", cases, is_release=False)
+        for title, seconds in ((campaigns.RELEASE, before), ("this source", now)):
+            rate = 60 * len(cases) / seconds
+            print(f"  {title:28}{rate:7.0f} a minute, {before / seconds:.2f} times")
+        print(f"  of {len(cases)}, {len(passed_before)} and {len(passed)} passed")
+
+    def dequantization(self) -> None:
+        print("Speed of dequantization from 8 bits, over ATen's and over a copy of its output.")
+        for row in self.benchmark("aten_bench", "dequantize/qwz", 5):
+            peer, numel = re.findall(r"beside_([a-z]+).*numel:(\d+)", row["name"])[0]
+            print(f"  {f'{peer}, {numel} elements':28}{row['speedup']:7.2f}")
+
+    def first_verdict(self) -> None:
+        job = HERE / "small_job.py"
+        print(f"{job.name} at dp=8, from the command's start to its end.")
+        ours, _ = self.launch("--dp", 8, job)
+        meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        torchrun = [self.environment.python, "-m", "torch.distributed.run", *meeting]
+        settings = {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
+        start = time.perf_counter()
+        output_of(
+            *torchrun,
+            "--nproc-per-node=8",
+            job,
+            PYTHONPATH=str(self.environment.deepspeed),
+            **settings,
+        )
+        theirs = time.perf_counter() - start
+        print(f"  {'launch, with every check':28}{ours:7.2f} s")
+        print(f"  {'torchrun over Gloo':28}{theirs:7.2f} s, {theirs / ours:.2f} times as long")
 
     def training(self) -> None:
         print("SmolLM2-135M in fp32 on 2 processes: the median step, and a rank's peak memory.")
@@ -127,11 +181,11 @@ class Comparison:
 
 
 def main() -> None:
-    parts = ["simulation", "training", "memory", "checks", "streams"]
+    parts = ["speed", "training", "memory", "checks", "streams"]
     parser = argparse.ArgumentParser("ci/compare")
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--deepspeed", default="0.19.5", metavar="VERSION")
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", choices=[*parts, "simulation"])
     arguments = parser.parse_args()
     comparison = Comparison(arguments.programs, arguments.deepspeed)
     for part in [arguments.only] if arguments.only else parts:

@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "scenarios/models/model.h"
+#include "scenarios/models/probe_passes.h"
 #include "sim/cluster.h"
 #include "support/formats/document.h"
 #include "support/testing.h"
@@ -105,6 +106,37 @@ INSTANTIATE_TEST_SUITE_P(
         language_model("model_type: mistral, num_attention_heads: 2, num_key_value_heads: 2, "
                        "sliding_window: 3")),
     [](const auto& info) { return std::to_string(info.index); });
+
+TEST(ProbePasses, GiveTheBitsOfAutograd) {
+  const auto* text =
+      "{kind: probe, layers: [{name: a, params: {frozen: [3], w: [], empty: [0], long: [4100]}}, "
+      "{name: b, params: {w: [5]}, reads: [a.long], repeat: 3, layers: [{name: c, params: {w: "
+      "[2]}, "
+      "when: {ranks: [1]}}]}]}";
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    ModelSpec spec = parse_model(formats::parse_yaml(text, "model"), dtype);
+    parameters_of(spec)[0].trainable = false;
+    const Weights weights = initial_weights(spec, 1);
+    const ProbePasses passes(std::get<ProbeSpec>(spec), weights);
+    for (const int rank : {0, 1}) {
+      const Batch batch{.rows = {{1, 5}, {3}, {7, 4}}, .rank = rank};
+      const Model model = build_model(spec, &weights);
+      const at::Tensor loss = loss_of(spec, model, batch);
+      loss.mul(3).backward();
+      const ProbePasses::Result found = passes.compute(batch, 3);
+      EXPECT_EQ(found.loss, loss.item<double>());
+      EXPECT_EQ(passes.compute(batch, std::nullopt).loss, found.loss);
+      for (size_t i = 0; i < model.parameters.size(); ++i) {
+        std::optional<std::vector<float>> expected;
+        if (model.parameters[i].grad().defined()) {
+          const at::Tensor values = model.parameters[i].grad().to(at::kFloat);
+          expected.emplace(values.data_ptr<float>(), values.data_ptr<float>() + values.numel());
+        }
+        EXPECT_EQ(found.gradients[i], expected) << "parameter " << i << " in " << name_of(dtype);
+      }
+    }
+  }
+}
 
 }  // namespace
 }  // namespace shardsim::models

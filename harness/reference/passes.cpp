@@ -6,32 +6,46 @@
 
 #include "harness/reference/reference.h"
 #include "scenarios/models/model.h"
+#include "scenarios/models/probe_passes.h"
 #include "support/ordered_loop.h"
 
 namespace shardsim::harness {
 namespace {
 
-// A target with its own operators is best matched by LibTorch's.
-models::Model model_of(const Job& job, const models::Weights& weights) {
-  models::Model model = models::build_model(job.model, &weights, job.device);
-  model.stock_operators = job.conventions.own_operators;
-  return model;
-}
-
-// The model, and the passes of the next step on it. Threads may share it.
+// The model, and passes on it with the same weights. Threads may share it.
 class Passes {
  public:
-  Passes(const Job& job, const models::Weights& weights, double loss_scale)
-      : job_(job),
-        model_(model_of(job, weights)),
-        share_(at::scalar_tensor(loss_scale / job.config.accumulation_steps,
-                                 at::device(model_.device).dtype(at::kFloat))) {
+  Passes(const Job& job, const models::Weights& weights) : job_(job) {
+    // A target with its own operators is best matched by LibTorch's.
+    const bool is_stock = job.conventions.own_operators;
+    const auto* probe = std::get_if<models::ProbeSpec>(&job.model);
+    if (probe != nullptr && !is_stock && at::Device(job.device).is_cpu()) {
+      probe_.emplace(*probe, weights);
+      return;
+    }
+    model_ = models::build_model(job.model, &weights, job.device);
+    model_.stock_operators = is_stock;
     for (size_t i = 0; i < model_.parameters.size(); ++i) {
       if (model_.parameters[i].requires_grad()) positions_.push_back(i);
     }
   }
 
-  MicroBatch compute(int rank, int64_t index) const {
+  double evaluate(const models::Batch& batch) const {
+    if (probe_) return probe_->compute(batch, std::nullopt).loss;
+    models::compute_on_this_thread_only();
+    const c10::NoGradGuard without_gradients;
+    return models::loss_of(job_.model, model_, batch).item<double>();
+  }
+
+  MicroBatch train(double loss_scale, int rank, int64_t index) const {
+    const auto share = static_cast<float>(loss_scale / job_.config.accumulation_steps);
+    if (!probe_) return differentiate(job_.batch(index, rank), share);
+    auto [loss, gradients] = probe_->compute(job_.batch(index, rank), share);
+    return {loss, std::move(gradients)};
+  }
+
+ private:
+  MicroBatch differentiate(const models::Batch& batch, float share) const {
     models::compute_on_this_thread_only();
     // Autograd writes to a leaf's node without a lock, so passes share only the values.
     models::Model model = model_;
@@ -40,12 +54,12 @@ class Passes {
       model.parameters[i] = model.parameters[i].variable_data().set_requires_grad(true);
       trainable.push_back(model.parameters[i]);
     }
-    const at::Tensor loss = models::loss_of(job_.model, model, job_.batch(index, rank));
+    const at::Tensor loss = models::loss_of(job_.model, model, batch);
     MicroBatch result{loss.item<double>(), Gradients(model_.parameters.size())};
     if (!loss.requires_grad()) return result;
-    std::vector<at::Tensor> gradients =
-        torch::autograd::grad({loss}, trainable, {share_}, /*retain_graph=*/false,
-                              /*create_graph=*/false, /*allow_unused=*/true);
+    std::vector<at::Tensor> gradients = torch::autograd::grad(
+        {loss}, trainable, {at::scalar_tensor(share, loss.options())}, /*retain_graph=*/false,
+        /*create_graph=*/false, /*allow_unused=*/true);
     for (size_t j = 0; j < gradients.size(); ++j) {
       if (!gradients[j].defined()) continue;
       const at::Tensor dense =
@@ -56,10 +70,9 @@ class Passes {
     return result;
   }
 
- private:
   const Job& job_;
+  std::optional<models::ProbePasses> probe_;  // In place of the model.
   models::Model model_;
-  at::Tensor share_;
   std::vector<size_t> positions_;  // Of the trainable parameters.
 };
 
@@ -134,12 +147,12 @@ ReferencePass Reference::train(const models::Weights& weights, double loss_scale
 }
 
 void Reference::visit(const models::Weights& weights, double loss_scale, const Visit& take) const {
-  const Passes passes(job, weights, loss_scale);
+  const Passes passes(job, weights);
   const std::vector<int> ranks = job.real_ranks();
   const int64_t count = std::ssize(ranks);
   ordered_loop(
       count * job.config.accumulation_steps, jobs,
-      [&](int64_t i) { return passes.compute(ranks[i % count], i / count); },
+      [&](int64_t i) { return passes.train(loss_scale, ranks[i % count], i / count); },
       [&](int64_t i, const MicroBatch& result) {
         take(ranks[i % count], i / count, result);
         tick();
@@ -148,7 +161,7 @@ void Reference::visit(const models::Weights& weights, double loss_scale, const V
 
 MicroBatch Reference::pass(const models::Weights& weights, double loss_scale, int rank,
                            int64_t index) const {
-  return Passes(job, weights, loss_scale).compute(rank, index);
+  return Passes(job, weights).train(loss_scale, rank, index);
 }
 
 MicroBatch Reference::in_fp32(const models::Weights& weights, double loss_scale, int rank,
@@ -157,16 +170,14 @@ MicroBatch Reference::in_fp32(const models::Weights& weights, double loss_scale,
   for (models::ParameterSpec& parameter : models::parameters_of(wide.model)) {
     parameter.dtype = DType::f32;
   }
-  return Passes(wide, weights, loss_scale).compute(rank, index);
+  return Passes(wide, weights).train(loss_scale, rank, index);
 }
 
 ReferencePass Reference::evaluate(const models::Weights& weights, int64_t pass) const {
-  const models::Model model = model_of(job, weights);
+  const Passes passes(job, weights);
   const std::vector<int> ranks = job.real_ranks();
   const auto compute = [&](int64_t i) {
-    models::compute_on_this_thread_only();
-    const c10::NoGradGuard without_gradients;
-    return models::loss_of(job.model, model, job.evaluation_batch(pass, ranks[i])).item<double>();
+    return passes.evaluate(job.evaluation_batch(pass, ranks[i]));
   };
   ReferencePass result{.losses = std::vector<std::vector<double>>(job.dp())};
   ordered_loop(std::ssize(ranks), jobs, compute, [&](int64_t i, double loss) {

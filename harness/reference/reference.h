@@ -1,5 +1,5 @@
-// The same model, unsharded, on LibTorch's own autograd and optimizers. It shares no code with the
-// engine or the kernels, never recomputes, and starts each step from the state that was observed.
+// The same model, unsharded, on LibTorch's own optimizers and, but for a probe, its autograd. It
+// shares no code with the engine, never recomputes, and starts each step from the observed state.
 #pragma once
 
 #include <optional>

@@ -5,8 +5,8 @@
 // The first term tells every element and position apart, and the second makes the backward pass
 // read w. The loss is the mean of log(1 + (h - target)^2), whose slope is bounded. Whatever the
 // type of w, the arithmetic is in fp32 or wider.
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/cos.h>
-#include <ATen/ops/empty.h>
 
 #include <cmath>
 #include <numbers>
@@ -18,24 +18,19 @@
 namespace shardsim::models {
 namespace {
 
-template <typename Generate>
-at::Tensor generated(int64_t numel, at::Device device, const Generate& value_at) {
-  at::Tensor tensor = at::empty({numel});
-  auto* values = tensor.data_ptr<float>();
-  for (int64_t i = 0; i < numel; ++i) values[i] = static_cast<float>(value_at(i));
+at::Tensor vector_on(at::Device device, std::span<const float> values) {
+  const at::Tensor tensor = at::detail::empty_cpu({std::ssize(values)}, at::kFloat);
+  std::ranges::copy(values, tensor.data_ptr<float>());
   return moved_to(device, tensor);
 }
 
-at::Tensor from_tokens(const ForwardPass& pass, std::string_view purpose) {
-  return generated(std::ssize(pass.batch.rows), pass.device,
-                   [&](int64_t row) { return probe_number(pass.batch.rows[row], purpose); });
-}
-
 at::Tensor probe_step(const at::Tensor& h, const at::Tensor& w) {
-  const at::Tensor angles = generated(w.numel(), h.device(), [](int64_t i) {
+  std::vector<float> radians(w.numel());
+  for (size_t i = 0; i < radians.size(); ++i) {
     const double turns = static_cast<double>(i) * (2 - std::numbers::phi);
-    return 2 * std::numbers::pi * (turns - std::floor(turns));
-  });
+    radians[i] = static_cast<float>(2 * std::numbers::pi * (turns - std::floor(turns)));
+  }
+  const at::Tensor angles = vector_on(h.device(), radians);
   const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(w.numel(), 1)));
   return h.add(at::cos(h.unsqueeze(1).add(angles)).add(w, scale / 2).mul(w).sum(1), scale);
 }
@@ -70,10 +65,9 @@ struct Forward : ForwardPass {
     return run(layer.layers, std::move(h));
   }
 
-  // Through a view, as real layers read their weights: the engine must know it for the parameter.
   at::Tensor step(const at::Tensor& h, const at::Tensor& parameter) const {
-    const at::Tensor w = parameter.reshape({parameter.numel()});
-    return fuses ? fused::probe_step(h, w) : probe_step(h, w);
+    return fuses ? fused::probe_step(h, parameter)
+                 : probe_step(h, parameter.reshape({parameter.numel()}));
   }
 
   at::Tensor call_as_leaf(const ProbeLayer& leaf, const at::Tensor& h) const {
@@ -93,8 +87,9 @@ struct Forward : ForwardPass {
 }  // namespace
 
 at::Tensor loss_of(const ProbeSpec& spec, const ForwardPass& pass) {
-  const at::Tensor h = Forward{pass}.run(spec.layers, from_tokens(pass, "start"));
-  const at::Tensor target = from_tokens(pass, "target");
+  const at::Tensor h =
+      Forward{pass}.run(spec.layers, vector_on(pass.device, probe_numbers(pass.batch, "start")));
+  const at::Tensor target = vector_on(pass.device, probe_numbers(pass.batch, "target"));
   return pass.fuses ? fused::probe_loss(h, target) : h.sub(target).square().log1p().mean();
 }
 

@@ -174,6 +174,14 @@ double probe_number(std::span<const int64_t> row, std::string_view purpose) {
   return 2 * random.uniform() - 1;
 }
 
+std::vector<float> probe_numbers(const Batch& batch, std::string_view purpose) {
+  std::vector<float> numbers;
+  numbers.reserve(batch.rows.size());
+  for (const auto& row : batch.rows)
+    numbers.push_back(static_cast<float>(probe_number(row, purpose)));
+  return numbers;
+}
+
 bool Condition::holds(const Batch& batch) const {
   const auto allows = [](const std::optional<std::vector<int64_t>>& list, int64_t number) {
     return !list || std::ranges::count(*list, number) > 0;

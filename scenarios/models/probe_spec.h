@@ -42,6 +42,7 @@ ProbeSpec parse_probe(const formats::Value& layers, DType dtype);
 
 // A row's "start" or "target": a number in [-1, 1) that depends on all its tokens.
 double probe_number(std::span<const int64_t> row, std::string_view purpose);
+std::vector<float> probe_numbers(const Batch& batch, std::string_view purpose);
 
 // Visits each layer before its children.
 template <typename Layers, typename Visit>

@@ -13,12 +13,14 @@
 namespace shardsim::harness {
 namespace {
 
-// Measured: a rank's thread with LibTorch's state for it, and the records and graph of a parameter.
+// Measured: a rank's thread with LibTorch's and the allocator's state for it, and the records and
+// graph of a parameter.
 constexpr double process_bytes = 300 << 20;
-constexpr double thread_bytes = 80 << 10;
+constexpr double thread_bytes = 260 << 10;
 constexpr double parameter_record_bytes = 8 << 10;
 
-// Measured: freed memory that glibc keeps, and cannot reuse for another thread or another size.
+// Measured: freed memory that the allocator keeps, and cannot reuse for another thread or another
+// size.
 constexpr double allocator_slack = 1.3;
 
 // Sums over parameters, in elements.

@@ -1,5 +1,3 @@
-#include <malloc.h>
-
 #include <deque>
 #include <optional>
 #include <system_error>
@@ -11,11 +9,20 @@
 #include "scenarios/scenario.h"
 #include "sim/cluster.h"
 #include "sim/faults/injector.h"
+#include "sim/fiber.h"
+#include "support/process/heap.h"
 
 namespace shardsim::harness {
 namespace {
 
 constexpr int64_t large_rank_bytes = int64_t{16} << 20;
+
+// Kept from one run of a campaign to the next. A GPU's driver is left on ordinary threads.
+sim::FiberPool& fibers_for(const Device* device) {
+  thread_local sim::FiberPool for_the_cpu(sim::Fiber::Switch::in_user_space);
+  thread_local sim::FiberPool for_a_device(sim::Fiber::Switch::in_kernel);
+  return device == nullptr ? for_the_cpu : for_a_device;
+}
 
 class SimulatedRanks final : public RankPool {
  public:
@@ -27,8 +34,11 @@ class SimulatedRanks final : public RankPool {
   void launch(const Job& job, const formats::Location& dp_location) override {
     members_.clear();
     try {
-      cluster_.emplace(sim::ClusterOptions{job.topology, options_.jobs,
-                                           job.seed + (options_.other_poison ? 1 : 0), &disk_});
+      cluster_.emplace(sim::ClusterOptions{.topology = job.topology,
+                                           .jobs = options_.jobs,
+                                           .seed = job.seed + (options_.other_poison ? 1 : 0),
+                                           .storage = &disk_,
+                                           .fibers = &fibers_for(options_.device)});
     } catch (const std::system_error& error) {
       throw TooLarge(dp_location, error.what());
     }
@@ -58,8 +68,8 @@ class SimulatedRanks final : public RankPool {
     for (int index = 0; index < job.dp(); ++index) {
       observation.ranks[index].memory = members_[index].rank.usage();
     }
-    // glibc keeps what a thread frees for that thread, and the checks need it on another.
-    if (observation.ranks[0].memory.peak_bytes > large_rank_bytes) malloc_trim(0);
+    // The checks need it on another thread.
+    if (observation.ranks[0].memory.peak_bytes > large_rank_bytes) release_free_memory();
     return std::move(observation);
   }
 

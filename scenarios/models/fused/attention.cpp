@@ -149,28 +149,20 @@ class Mixer {
   std::vector<float> sin_;
 };
 
-struct Attention : torch::autograd::Function<Attention> {
-  static at::Tensor forward(AutogradContext* context, at::TensorList tensors, int64_t window) {
-    context->save_for_backward(tensors.vec());
-    context->saved_data["window"] = window;
-    return shaped_like(tensors[0], Mixer(tensors.vec(), window).forward());
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& upstream) {
-    const variable_list saved = context->get_saved_variables();
-    const std::array slopes =
-        Mixer(saved, context->saved_data["window"].toInt()).backward(floats_of(upstream[0]));
-    variable_list results(saved.size() + 1);
-    for (size_t i = 0; i < slopes.size(); ++i) results[i] = shaped_like(saved[i], slopes[i].values);
-    return results;
-  }
-};
-
 }  // namespace
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const at::Tensor& cos, const at::Tensor& sin, int64_t window) {
-  return Attention::apply(at::TensorList({query, key, value, cos, sin}), window);
+  const variable_list tensors{query, key, value, cos, sin};
+  const auto backward = [=](const Node& /*node*/, const at::Tensor& upstream) {
+    const std::array slopes = Mixer(tensors, window).backward(floats_of(upstream));
+    variable_list results(slopes.size());
+    for (size_t i = 0; i < slopes.size(); ++i)
+      results[i] = shaped_like(tensors[i], slopes[i].values);
+    return results;
+  };
+  return differentiable(shaped_like(query, Mixer(tensors, window).forward()),
+                        collect_next_edges(query, key, value), backward);
 }
 
 }  // namespace shardsim::models::fused

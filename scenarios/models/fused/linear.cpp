@@ -40,31 +40,19 @@ at::Tensor slope_of_input(const at::Tensor& upstream, const at::Tensor& weight) 
                    {upstream.size(0), weight.size(1)}, upstream.scalar_type());
 }
 
-struct Linear : torch::autograd::Function<Linear> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
-                            const at::Tensor& weight) {
-    // An alias, as ATen saves the transpose: the engine must know it for the parameter.
-    context->save_for_backward({weight.requires_grad() ? x : at::Tensor(), weight.detach()});
-    return tensor_of(Matrix::of(x).times(Matrix::of(weight).transposed()),
-                     {x.size(0), weight.size(0)}, x.scalar_type());
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& upstream) {
-    const variable_list saved = context->get_saved_variables();
-    variable_list slopes(2);
-    if (context->needs_input_grad(0)) {
-      slopes[0] = dispatch<&slope_of_input>("linear_backward", upstream[0], saved[1]);
-    }
-    if (context->needs_input_grad(1)) {
-      slopes[1] =
-          shaped_like(saved[1], Matrix::of(upstream[0]).transposed().times(Matrix::of(saved[0])));
-    }
-    return slopes;
-  }
-};
-
 at::Tensor apply(const at::Tensor& x, const at::Tensor& weight) {
-  return Linear::apply(x, weight);
+  const auto backward = [x = weight.requires_grad() ? x : at::Tensor(), weight = alias_of(weight)](
+                            const Node& node, const at::Tensor& upstream) {
+    variable_list slopes(2);
+    if (node.task_should_compute_output(0))
+      slopes[0] = dispatch<&slope_of_input>("linear_backward", upstream, weight);
+    if (node.task_should_compute_output(1))
+      slopes[1] = shaped_like(weight, Matrix::of(upstream).transposed().times(Matrix::of(x)));
+    return slopes;
+  };
+  return differentiable(tensor_of(Matrix::of(x).times(Matrix::of(weight).transposed()),
+                                  {x.size(0), weight.size(0)}, x.scalar_type()),
+                        collect_next_edges(x, weight), backward);
 }
 
 }  // namespace

@@ -3,21 +3,28 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "engine/backward_node.h"
 #include "engine/tensor_elements.h"
 #include "kernels/kernels.h"
 #include "support/text.h"
 
 namespace shardsim::models::fused {
 
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
+using engine::variable_list;
+using torch::autograd::collect_next_edges;
+using torch::autograd::Node;
 
 inline std::vector<float> floats_of(const at::Tensor& tensor) {
-  std::vector<float> values(tensor.numel());
-  kernels::cpu().copy({{{elements_of(tensor.contiguous()), values}}});
+  const c10::MaybeOwned<at::Tensor> dense = tensor.expect_contiguous();
+  const ConstElements elements = elements_of(*dense);
+  if (elements.dtype == DType::f32) {
+    const auto* values = reinterpret_cast<const float*>(elements.data);
+    return {values, values + elements.numel};
+  }
+  std::vector<float> values(elements.numel);
+  kernels::cpu().copy({{{elements, values}}});
   return values;
 }
 
@@ -35,6 +42,24 @@ inline at::Tensor shaped_like(const at::Tensor& like, std::span<const float> val
 
 inline void add_scaled(float factor, std::span<const float> term, std::span<float> sum) {
   for (size_t i = 0; i < sum.size(); ++i) sum[i] += factor * term[i];
+}
+
+// What a backward pass keeps of a parameter. It is an alias, as ATen keeps a transpose, so the
+// engine must know it by its storage.
+inline at::Tensor alias_of(const at::Tensor& parameter) {
+  return parameter.tensor_data();
+}
+
+// Returns the output, with backward(node, its gradient) as the node that leads to the edges.
+template <typename Backward>
+at::Tensor differentiable(at::Tensor output, engine::edge_list edges, Backward backward) {
+  engine::record_backward(
+      std::move(edges), {&output, 1},
+      [backward = std::move(backward)](const Node& node, const variable_list& arrived) {
+        return backward(node,
+                        arrived[0].defined() ? arrived[0] : node.input_metadata(0).zeros_like());
+      });
+  return output;
 }
 
 // Calls the function through LibTorch's dispatcher, which is where an engine sees that a parameter

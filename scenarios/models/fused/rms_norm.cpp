@@ -46,37 +46,23 @@ at::Tensor slope_of_weight(const at::Tensor& upstream, const at::Tensor& x,
   return shaped_like(weight, sum);
 }
 
-struct RmsNorm : torch::autograd::Function<RmsNorm> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            double epsilon) {
-    context->save_for_backward({x, weight});
-    context->saved_data["epsilon"] = epsilon;
-    const std::vector<float> w = floats_of(weight);
-    std::vector<float> values = floats_of(x);
-    for (size_t begin = 0; begin < values.size(); begin += w.size()) {
-      normalise({&values[begin], w.size()}, epsilon);
-      for (size_t i = 0; i < w.size(); ++i) values[begin + i] *= w[i];
-    }
-    return shaped_like(x, values);
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& upstream) {
-    const variable_list saved = context->get_saved_variables();
-    const double epsilon = context->saved_data["epsilon"].toDouble();
-    variable_list slopes(3);
-    if (context->needs_input_grad(0)) {
-      slopes[0] = dispatch<&slope_of_unnormalised>("rms_norm_backward", upstream[0], saved[0],
-                                                   saved[1], epsilon);
-    }
-    if (context->needs_input_grad(1)) {
-      slopes[1] = slope_of_weight(upstream[0], saved[0], saved[1], epsilon);
-    }
-    return slopes;
-  }
-};
-
 at::Tensor apply_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
-  return RmsNorm::apply(x, weight, epsilon);
+  const std::vector<float> w = floats_of(weight);
+  std::vector<float> values = floats_of(x);
+  for (size_t begin = 0; begin < values.size(); begin += w.size()) {
+    normalise({&values[begin], w.size()}, epsilon);
+    for (size_t i = 0; i < w.size(); ++i) values[begin + i] *= w[i];
+  }
+  const auto backward = [=](const Node& node, const at::Tensor& upstream) {
+    variable_list slopes(2);
+    if (node.task_should_compute_output(0))
+      slopes[0] =
+          dispatch<&slope_of_unnormalised>("rms_norm_backward", upstream, x, weight, epsilon);
+    if (node.task_should_compute_output(1))
+      slopes[1] = slope_of_weight(upstream, x, weight, epsilon);
+    return slopes;
+  };
+  return differentiable(shaped_like(x, values), collect_next_edges(x, weight), backward);
 }
 
 }  // namespace
