@@ -280,9 +280,9 @@ def test_simulated_ranks_share_a_gpu(shardsim, gpus):
         shardsim.report(shardsim.examples / "awkward_parameters.yaml", "--device", device)
         for device in ["cpu", "cuda"]
     )
-    # A GPU takes two operators to apply a parameter, and the CPU one. On each of 12 ranks, seven
-    # forward passes apply 12 parameters, and three of them the late one too.
-    uses = on_cpu["checks"]["weights"] + 12 * (7 * 12 + 3)
+    # A GPU takes three operators to apply a parameter, and the CPU one. On each of 12 ranks,
+    # seven forward passes apply 12 parameters, and three of them the late one too.
+    uses = on_cpu["checks"]["weights"] + 2 * 12 * (7 * 12 + 3)
     assert on_gpu["checks"] == on_cpu["checks"] | {"weights": uses}
     assert on_gpu["steps"][0]["loss"] == pytest.approx(on_cpu["steps"][0]["loss"], rel=1e-4)
 

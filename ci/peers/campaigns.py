@@ -16,7 +16,6 @@ RELEASE = "b6ec0bc"
 ROOT = Path(__file__).parents[2]
 WORKERS = 2
 REPEAT_EVERY = 50  # As a campaign does.
-PASS = 0
 
 Case = dict[str, Any]
 
@@ -41,11 +40,11 @@ def draw_cases(programs: Path, count: int) -> list[Case]:
     ]
 
 
-def serve(program: Path, is_release: bool, cases: Iterator[tuple[int, Case]]) -> set[int]:
-    """Returns the numbers of those that passed."""
+def serve(program: Path, is_release: bool, cases: Iterator[tuple[int, Case]]) -> int:
+    """Returns how many passed."""
     ours, theirs = socket.socketpair()
     command = ["sh", "-c", 'exec "$0" --fuzz-worker 3<&0', str(program)]
-    passed = set()
+    passed = 0
     with subprocess.Popen(command, stdin=theirs.fileno()), ours, ours.makefile("rb") as answers:
         theirs.close()
         for index, case in cases:
@@ -57,15 +56,15 @@ def serve(program: Path, is_release: bool, cases: Iterator[tuple[int, Case]]) ->
                 if is_release
                 else answers.read(sum(SIZES.unpack(answers.read(SIZES.size))))
             )
-            if json.loads(answer)["outcome" if is_release else "verdict"] == PASS:
-                passed.add(index)
+            trial = json.loads(answer)
+            passed += trial["outcome"] == 0 if is_release else trial["verdict"] == "pass"
     return passed
 
 
-def run_cases(program: Path, cases: list[Case], *, is_release: bool) -> tuple[float, set[int]]:
-    """Its seconds, with the start of the workers, and the numbers of the cases that passed."""
+def run_cases(program: Path, cases: list[Case], *, is_release: bool) -> tuple[float, int]:
+    """Its seconds, with the start of the workers, and how many cases passed."""
     queue = enumerate(cases)
     start = time.perf_counter()
     with ThreadPoolExecutor(WORKERS) as pool:
-        passed = list(pool.map(lambda _: serve(program, is_release, queue), range(WORKERS)))
-    return time.perf_counter() - start, set().union(*passed)
+        passed = sum(pool.map(lambda _: serve(program, is_release, queue), range(WORKERS)))
+    return time.perf_counter() - start, passed

@@ -96,14 +96,20 @@ class Comparison:
             print(f"  {title:28}{row['ratio']:7.2f}, {row['ratio_to_stock']:.2f}")
 
     def cases(self) -> None:
-        print(f"Generated cases on {campaigns.WORKERS} workers.")
-        release, cases = campaigns.build_release(), campaigns.draw_cases(self.programs, 3000)
-        before, passed_before = campaigns.run_cases(release, cases, is_release=True)
-        now, passed = campaigns.run_cases(self.programs / "shardsim", cases, is_release=False)
-        for title, seconds in ((campaigns.RELEASE, before), ("this source", now)):
-            rate = 60 * len(cases) / seconds
-            print(f"  {title:28}{rate:7.0f} a minute, {before / seconds:.2f} times")
-        print(f"  of {len(cases)}, {len(passed_before)} and {len(passed)} passed")
+        print(
+            f"The same generated cases on {campaigns.WORKERS} workers, each program twice in turn."
+        )
+        programs = {campaigns.RELEASE: campaigns.build_release(), "now": self.programs / "shardsim"}
+        cases = campaigns.draw_cases(self.programs, 3000)
+        seconds, passed = dict.fromkeys(programs, 0.0), dict.fromkeys(programs, 0)
+        for name in [*programs, *reversed(programs)]:
+            taken, passed[name] = campaigns.run_cases(
+                programs[name], cases, is_release=name == campaigns.RELEASE
+            )
+            seconds[name] += taken / 2
+        for name, taken in seconds.items():
+            rate, ratio = 60 * len(cases) / taken, seconds[campaigns.RELEASE] / taken
+            print(f"  {name:28}{rate:7.0f} a minute, {ratio:.2f} times; {passed[name]} passed")
 
     def dequantization(self) -> None:
         print("Speed of dequantization from 8 bits, over ATen's and over a copy of its output.")

@@ -57,7 +57,8 @@ CASES = {
     ),
     "leaves_released_as_fp32": case(
         3,
-        zero={"stage3_module_granularity_threshold": 4},
+        # With a gather stream, it would meet the race of granularity_frees_without_a_record.
+        zero={"stage3_module_granularity_threshold": 4, "overlap_comm": False},
         config={"bf16": {"enabled": True}, "gradient_accumulation_steps": 2},
         model={
             "layers": [{"name": "a", "module": "Embedding"}],
