@@ -213,6 +213,8 @@ TEST(Cluster, CatchesEachMisuseOfABuffer) {
               HasSubstr("freed before the wait"));
   EXPECT_THAT(breach([](auto&, Gather& gather) { gather.output.data()[4] = 9; }),
               HasSubstr("past its end"));
+  EXPECT_THAT(breach([](auto&, Gather& gather) { gather.output.data()[-1] = 9; }),
+              HasSubstr("before its start"));
   EXPECT_THAT(breach([](Communicator& communicator, Gather& gather) {
                 gather.collective.input = gather.output.data();
                 communicator.run(gather.collective);

@@ -22,14 +22,14 @@ int64_t footprint_bytes(std::span<const std::byte> bytes) {
 }  // namespace
 
 void* RankMemory::allocate(int64_t size_bytes, MemoryKind kind) {
-  // Aligned by hand: glibc's aligned allocation fragments the heap.
+  // Aligned by hand, since it lies between two guards.
   size_t space = size_bytes + alignment_bytes + guard_bytes;
-  Block block{.allocation = {std::malloc(space), std::free}, .kind = kind};
-  void* start = block.allocation.get();
-  if (start == nullptr) throw std::bad_alloc();
+  Block block{.allocation = {std::malloc(space + guard_bytes), std::free}, .kind = kind};
+  if (!block.allocation) throw std::bad_alloc();
+  void* start = static_cast<std::byte*>(block.allocation.get()) + guard_bytes;
   std::align(alignment_bytes, size_bytes + guard_bytes, start, space);
   block.bytes = {static_cast<std::byte*>(start), static_cast<size_t>(size_bytes)};
-  poison_.fill({block.bytes.data(), size_bytes + guard_bytes});
+  poison_.fill({block.bytes.data() - guard_bytes, size_bytes + 2 * guard_bytes});
 
   live_.emplace(start, std::move(block));
   usage_[kind] += size_bytes;
@@ -45,10 +45,12 @@ void RankMemory::free(void* block) noexcept {
   }
   const auto& [allocation, bytes, kind] = node.mapped();
   listener_.on_free(bytes);
-  if (!poison_.fills({bytes.data() + bytes.size(), guard_bytes})) {
+  for (const auto& [guard, where] : {std::pair(bytes.data() - guard_bytes, "before its start"),
+                                     std::pair(bytes.data() + bytes.size(), "past its end")}) {
+    if (poison_.fills({guard, guard_bytes})) continue;
     listener_.on_misuse(concat("a buffer of ", bytes.size(), " bytes for ",
-                               memory_kind_names[static_cast<size_t>(kind)],
-                               " was written past its end"));
+                               memory_kind_names[static_cast<size_t>(kind)], " was written ",
+                               where));
   }
   usage_[kind] -= std::ssize(bytes);
   poison_.fill(bytes);
