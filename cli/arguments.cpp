@@ -222,6 +222,8 @@ void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
           "What carries the collectives (default: mpi for the engine, gloo for a framework)")
       ->check(CLI::IsMember({"mpi", "nccl", "gloo"}));
   validate.add_option("--steps", arguments.steps, "Of a script, as for launch")->check(at_least(0));
+  validate.add_flag("--allow-writes", arguments.allows_writes, "As for launch");
+  validate.add_flag("--allow-network", arguments.allows_network, "As for launch");
   validate.add_option("--device", arguments.device, "With mpi and cuda, ranks may share a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   describe_overrides(validate, arguments.overrides);

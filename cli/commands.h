@@ -88,6 +88,8 @@ struct ValidateArguments {
   std::optional<int> processes;
   double timeout_seconds = 60;
   std::optional<std::string> hostfile;
+  bool allows_writes = false;  // To a script, as is the next.
+  bool allows_network = false;
   bool relays = false;  // Another `validate` has started this process, and presents the results.
 
   bool uses_nccl() const { return backend == "nccl"; }

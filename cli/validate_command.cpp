@@ -152,7 +152,12 @@ ExitCode validate_command(const CommonArguments& common, const ValidateArguments
   if (is_for_framework(common, given)) return validate_on_framework(common, given);
   ValidateArguments arguments = given;
   if (arguments.backend.empty()) arguments.backend = "mpi";
-  if (arguments.steps) throw formats::InputError({"--steps"}, "is for a script");
+  refuse_script_flags(arguments);
+  if (const auto launcher = harness::python::Launcher::find();
+      launcher && launcher->name != "mpirun") {
+    throw formats::InputError(
+        {launcher->name}, "our engine runs under mpirun; give a script or a framework's --target");
+  }
   ValidateOutput output(common, arguments);
   if (arguments.relays || mpi::World::is_launched()) return join(common, arguments, output);
   try {

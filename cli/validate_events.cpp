@@ -43,7 +43,7 @@ std::string summarise(const harness::validation::Validation& validation) {
   if (comparison.rounding()) {
     print_row(
         out, "note",
-        concat("the real sums round otherwise from ", describe(*comparison.rounding()), " on"));
+        concat("the real run rounds otherwise from ", describe(*comparison.rounding()), " on"));
   }
   if (!comparison.undecided().empty()) print_row(out, "note", comparison.undecided());
   for (const std::string& note : real.notes) print_row(out, "note", note);

@@ -4,6 +4,7 @@
 
 #include "cli/scenario_files.h"
 #include "cli/validate_events.h"
+#include "cli/validate_work.h"
 #include "property_tests/script_run.h"
 #include "support/text.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 using formats::InputError;
 using harness::python::ForkServer;
+using harness::python::Launcher;
 using harness::python::RankSelection;
 using harness::validation::export_folders;
 using harness::validation::Validation;
@@ -31,14 +33,33 @@ void refuse_given(std::initializer_list<std::pair<const char*, bool>> flags, con
   }
 }
 
-void require_flags_for_gloo(const CommonArguments& common, const ValidateArguments& arguments) {
-  refuse_given({{"--backend", !arguments.backend.empty() && arguments.backend != "gloo"},
-                {"--device", arguments.device == "cuda"},
-                {"--hostfile", arguments.hostfile.has_value()},
-                {"--processes", arguments.processes.has_value()},
-                {"--cases", arguments.cases.has_value()},
-                {"validate", mpi::World::is_launched()}},
-               "a framework is validated over Gloo, on this machine's CPUs, without mpirun");
+void require_fit_of_launcher(const Launcher& launcher, const CommonArguments& common,
+                             const ValidateArguments& arguments) {
+  if (launcher.is_on_one_machine()) return;
+  if (launcher.ranks_per_machine % arguments.overrides.ranks_per_node.value_or(1) != 0) {
+    throw InputError({"--ranks-per-node"},
+                     concat("must divide the ", launcher.ranks_per_machine, " processes that ",
+                            launcher.name, " has started on each machine"));
+  }
+  if (names_a_script(common, arguments) && !(arguments.allows_writes && arguments.allows_network)) {
+    throw InputError({"validate"},
+                     "on several machines a script cannot be kept from your files or the network; "
+                     "give --allow-writes and --allow-network");
+  }
+}
+
+void require_flags_for_framework(const CommonArguments& common,
+                                 const ValidateArguments& arguments) {
+  refuse_given(
+      {{"--backend", arguments.backend == "mpi"},
+       {"--device", arguments.device && (arguments.device == "cuda") != arguments.uses_nccl()}},
+      "a framework is validated over gloo on CPUs, or over nccl on GPUs");
+  refuse_given(
+      {{"--hostfile", arguments.hostfile.has_value()},
+       {"--processes", arguments.processes.has_value()},
+       {"validate", mpi::World::is_launched() && !Launcher::find()}},
+      "to place a framework's ranks, start this command with Open MPI's mpirun or torchrun");
+  refuse_given({{"--cases", arguments.cases.has_value()}}, "is for our engine");
   if (names_a_script(common, arguments)) {
     if (arguments.paths.size() > 1)
       throw InputError({arguments.paths[1]}, "a script's own arguments come after --");
@@ -51,32 +72,60 @@ void require_flags_for_gloo(const CommonArguments& common, const ValidateArgumen
   if (arguments.paths.empty())
     throw InputError({"validate"}, "expected scenario files or a script");
   if (common.on_engine()) throw InputError({"--backend"}, "gloo needs --target deepspeed or fsdp2");
-  refuse_given({{"--steps", arguments.steps.has_value()}, {"--", !common.passed_on.empty()}},
-               "is for a script");
+  refuse_script_flags(arguments);
+  refuse_given({{"--", !common.passed_on.empty()}}, "is for a script");
 }
 
-void compare_sides(const SideRun& run, const std::string& replay, ValidateOutput& output) {
+// One `validate` of a framework, on process 0 if a launcher has started it.
+struct Request {
+  void make_real(ForkServer& server) const {
+    server.use_backend(arguments.uses_nccl() ? "nccl" : "gloo");
+    if (launcher) server.meet(*launcher, common.folder(), Seconds(arguments.timeout_seconds));
+  }
+  // What takes another start of the program to the same ranks.
+  std::string launchers_words() const {
+    if (!launcher) return "";
+    return launcher->name == "mpirun"
+               ? concat("mpirun -n ", launcher->processes, " ")
+               : concat("torchrun --no-python --nproc-per-node ", launcher->processes, " ");
+  }
+  std::string launchers_limit() const {
+    return concat(launcher.value().name, " has started ", launcher.value().processes);
+  }
+
+  CommonArguments common;
+  ValidateArguments arguments;
+  std::optional<Launcher> launcher;
+  ValidateOutput& output;
+};
+
+void compare_sides(const Request& request, const SideRun& run, const std::string& replay) {
   const auto begin = std::chrono::steady_clock::now();
   const auto side = [&](size_t number) {
     return
         [&run, number](const harness::OnObserved& on_observed) { return run(number, on_observed); };
   };
-  Validation validation = harness::validation::run_in_lockstep(side(0), side(1));
-  validation.real.note(
-      "over Gloo, collectives are not seen, so only the simulated run checks their buffers, "
-      "streams and traffic");
+  const bool is_on_gpus = request.arguments.uses_nccl();
+  Validation validation = harness::validation::run_in_lockstep(side(0), side(1), is_on_gpus);
+  validation.real.note(concat("over ", is_on_gpus ? "NCCL" : "Gloo",
+                              ", collectives are not seen, so only the simulated run checks their "
+                              "buffers, streams and traffic"));
   ValidateEvent event =
       event_of(validation, Seconds(std::chrono::steady_clock::now() - begin).count());
-  event["replay"] = replay;
+  event["replay"] = request.launchers_words() + replay;
   if (validation.simulated.is_config_refused) event["refusal"] = validation.simulated.obstacle();
-  output.show(event);
+  request.output.show(event);
 }
 
-void validate_script(CommonArguments common, const ValidateArguments& arguments,
-                     ValidateOutput& output) {
-  const std::string replay = command_line_of(common);
+void validate_script(const Request& request) {
+  const auto& [given, arguments, launcher, output] = request;
+  CommonArguments common = given;
   common.passed_on.insert(common.passed_on.begin(), arguments.paths.begin(), arguments.paths.end());
-  const scenarios::Overrides& flags = arguments.overrides;
+  scenarios::Overrides flags = arguments.overrides;
+  if (launcher && !flags.dp) flags.dp = launcher->processes;
+  if (launcher && flags.dp > launcher->processes)
+    throw InputError({"--dp"},
+                     concat("is ", flags.dp.value(), ", and ", request.launchers_limit()));
   Servers servers;
   std::array<harness::python::Launch, 2> launches;
   for (size_t side = 0; side < launches.size(); ++side) {
@@ -85,17 +134,20 @@ void validate_script(CommonArguments common, const ValidateArguments& arguments,
                           .seed = flags.seed.value_or(0),
                           .selection = {.kind = RankSelection::Kind::all},
                           .jobs = common.jobs,
+                          .allows_writes = arguments.allows_writes,
+                          .prefers_own_files = side == 0,
+                          .allows_network = arguments.allows_network,
                           .logs = common.folder() / export_folders[side] / "logs",
                           .is_quiet = true};
     servers[side] = read_job_command(common, {flags.dp, flags.ranks_per_node}, launch);
     replace_logs(common, launch);
     if (!servers[side]) servers[side] = start_script_server(common);
   }
-  servers[1]->use_gloo();
+  request.make_real(*servers[1]);
   const auto run = [&](size_t side, const harness::OnObserved& on_observed) {
     return run_script(*servers[side], launches[side], {.on_observed = on_observed});
   };
-  compare_sides(run, replay, output);
+  compare_sides(request, run, command_line_of(given));
 }
 
 harness::Report run_task(const Task& task, ForkServer& server, const harness::RunOptions& options) {
@@ -109,19 +161,30 @@ harness::Report run_task(const Task& task, ForkServer& server, const harness::Ru
   } else if (task.scenario.faults.list.empty()) {
     report = run_on_framework(server, task.scenario, all, options);
   } else {
-    report.note(report.results.undecided = "faults cannot be injected over Gloo");
+    report.note(report.results.undecided =
+                    "faults cannot be injected into a framework's real ranks");
   }
   report.scenario = file;
   return report;
 }
 
-void validate_scenarios(const CommonArguments& common, const ValidateArguments& arguments,
-                        ValidateOutput& output) {
+void validate_scenarios(const Request& request) {
+  const CommonArguments& common = request.common;
+  const ValidateArguments& arguments = request.arguments;
   const std::vector<Task> tasks =
       prepare_tasks(common, arguments.paths, arguments.overrides, export_folders);
+  for (const Task& task : tasks) {
+    if (task.script_case && (arguments.uses_nccl() || request.launcher)) {
+      throw InputError({task.scenario.file},
+                       "a script case is validated over gloo, without a launcher; the script that "
+                       "`reproduce` writes of it also runs on GPUs");
+    }
+  }
+  if (request.launcher)
+    require_processes(tasks, request.launcher->processes, request.launchers_limit());
   const Servers servers{std::make_unique<ForkServer>(common.target),
                         std::make_unique<ForkServer>(common.target)};
-  servers[1]->use_gloo();
+  request.make_real(*servers[1]);
   for (const Task& task : tasks) {
     const auto run = [&](size_t side, const harness::OnObserved& on_observed) {
       return run_task(task, *servers[side],
@@ -129,10 +192,10 @@ void validate_scenarios(const CommonArguments& common, const ValidateArguments& 
                        .out = task.out / export_folders[side],
                        .on_observed = on_observed});
     };
-    compare_sides(run,
+    compare_sides(request, run,
                   concat(shell_word(common.program), " validate ", shell_word(task.scenario.file),
-                         flags_of(arguments.overrides), target_flag(common)),
-                  output);
+                         flags_of(arguments.overrides), target_flag(common),
+                         arguments.uses_nccl() ? " --backend nccl" : ""));
   }
 }
 
@@ -142,14 +205,24 @@ bool is_for_framework(const CommonArguments& common, const ValidateArguments& ar
   return arguments.backend == "gloo" || !common.on_engine() || names_a_script(common, arguments);
 }
 
+void refuse_script_flags(const ValidateArguments& arguments) {
+  refuse_given({{"--steps", arguments.steps.has_value()},
+                {"--allow-writes", arguments.allows_writes},
+                {"--allow-network", arguments.allows_network}},
+               "is for a script");
+}
+
 ExitCode validate_on_framework(const CommonArguments& common, const ValidateArguments& arguments) {
-  require_flags_for_gloo(common, arguments);
+  const std::optional<Launcher> launcher = Launcher::find();
+  if (launcher && launcher->rank > 0)
+    return run_ranks(*launcher, common.folder()) ? ExitCode::pass : ExitCode::inconclusive;
+  require_flags_for_framework(common, arguments);
   ValidateOutput output(common, arguments);
-  if (names_a_script(common, arguments)) {
-    validate_script(common, arguments, output);
-  } else {
-    validate_scenarios(common, arguments, output);
-  }
+  Request request{common, arguments, launcher, output};
+  if (launcher) require_fit_of_launcher(*launcher, common, arguments);
+  if (launcher && !launcher->is_on_one_machine() && !arguments.overrides.ranks_per_node)
+    request.arguments.overrides.ranks_per_node = launcher->ranks_per_machine;
+  (names_a_script(common, arguments) ? validate_script : validate_scenarios)(request);
   output.show(event_of(harness::validation::JobEnd{}));
   return output.conclude();
 }

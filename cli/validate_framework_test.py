@@ -37,7 +37,7 @@ def test_the_trainer_example_agrees_at_dp_4(shardsim):
     assert (real["dp"], len(real["steps"]), report["difference"]) == (4, 3, None)
     assert real["steps"][0]["loss"] == simulated["steps"][0]["loss"]
     assert real["checks_made"] == simulated["checks_made"]
-    assert "every process group was Gloo's, over loopback" in real["accommodations"]
+    assert "every process group was Gloo's" in real["accommodations"]
     assert not (shardsim.folder / "out/trainer").exists()
 
 
@@ -88,7 +88,7 @@ def test_an_error_of_one_real_rank_is_a_finding(shardsim):
 def test_a_scenario_with_faults_is_not_judged(shardsim):
     scenario = shardsim.scenario(faults=[{"kind": "crash", "rank": 1, "step": 0}])
     report = shardsim.outcome("validate", "--target=fsdp2", scenario, exit_code=3)
-    assert report["real"]["notes"][0] == "faults cannot be injected over Gloo"
+    assert report["real"]["notes"][0] == "faults cannot be injected into a framework's real ranks"
 
 
 @pytest.mark.parametrize(

@@ -38,11 +38,14 @@ CUDA_ANSWERS = {
 }
 
 
-def before_imports(scratch: str) -> None:
-    """One thread, which makes a fork safe and a sum's order fixed; no GPU; no stray cache."""
+def before_imports(scratch: str, *, has_gpus: bool = False) -> None:
+    """One thread, which makes a fork safe and a sum's order fixed; no stray cache."""
+    if has_gpus:
+        os.environ.update(DS_ACCELERATOR="cuda")
+    else:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
+        around_import("deepspeed", without_triton)
     os.environ.update(
-        CUDA_VISIBLE_DEVICES="",
-        DS_ACCELERATOR="cpu",
         MKL_NUM_THREADS="1",
         OMP_NUM_THREADS="1",
         OPENBLAS_NUM_THREADS="1",
@@ -51,7 +54,6 @@ def before_imports(scratch: str) -> None:
         TRITON_CACHE_DIR=os.path.join(scratch, "triton"),
     )
     tempfile.tempdir = scratch
-    around_import("deepspeed", without_triton)
     around_import("filelock", without_audit_hook)
 
 
@@ -97,15 +99,22 @@ def in_rank(link: Link) -> None:
         "TORCHELASTIC_RESTART_COUNT": 0,
     }
     os.environ.update({name: str(value) for name, value in settings.items()})
+    # DeepSpeed and accelerate would take those of the mpirun around us for the job's.
+    for name in [it for it in os.environ if it.startswith(("OMPI_COMM_WORLD_", "PMI_"))]:
+        del os.environ[name]
 
 
 def for_any_rank(observer: "Observer", note: Note) -> None:
     from shardsim.adapters.deepspeed_streams import give_streams
     from shardsim.process_groups import redirect_groups
+    from shardsim.real import gpu
 
-    observer.streams.install()
     observer.traffic.install()
     redirect_groups(observer, note)
+    if observer.link.is_on_gpu:
+        gpu.install(observer, note)
+        return
+    observer.streams.install()
     when_imported("deepspeed", lambda _: for_deepspeed(observer, note))
     when_imported("deepspeed", lambda it: give_streams(it.get_accelerator(), observer.streams))
 
@@ -113,18 +122,23 @@ def for_any_rank(observer: "Observer", note: Note) -> None:
 def for_script(observer: "Observer", seed: int, speaks_of_gpus: bool, note: Note) -> None:
     import torch
 
+    from shardsim import generators
+
     link = observer.link
-    note("each rank computes on one CPU thread, and its standard input is empty")
-    note("torch.empty and its kin return poison")
+    has = "has" if link.is_on_gpu else "computes on"
+    note(f"each rank {has} one CPU thread, and its standard input is empty")
+    note("torch.empty and its kin return poison" + " on the host" * link.is_on_gpu)
     note("PyTorch, and the libraries on it that the script names, are imported before it starts")
     note("the generators of Python, NumPy and PyTorch start from the seed and the rank")
     own_seed = (seed * link.ranks + link.rank) % 2**32
     random.seed(own_seed)
-    torch.default_generator.manual_seed(own_seed)
+    generators.seed(link, own_seed)
     when_imported("numpy", lambda numpy: numpy.random.seed(own_seed))
     # Workers' sockets go where they are sure to be removed, and the script's files where they stay.
     settings: Any = multiprocessing.current_process()
     settings._config["tempdir"], tempfile.tempdir = tempfile.gettempdir(), None
+    if link.is_on_gpu:
+        return
 
     @around(torch.nn.parallel.DistributedDataParallel, "__init__")
     def without_devices(init: Function, *arguments: Any, **options: Any) -> None:

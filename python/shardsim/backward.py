@@ -10,6 +10,7 @@ from torch import Tensor
 from shardsim.adapter import Followed
 from shardsim.calls import Call, Calls, edge_of, in_backward
 from shardsim.differences import Difference, narrowest, unit_of
+from shardsim.generators import torch_states
 from shardsim.patching import Function, around
 from shardsim.structure import is_a_frameworks
 from shardsim.twin import leaves
@@ -41,12 +42,12 @@ def watch_backward(observer: "Observer") -> None:
         backward_pass = BackwardPass(observer.calls, roots, seeds)
         if options.get("inputs") is not None:
             backward_pass.obstacle = "a backward pass was limited to some inputs"
-        generator = torch.get_rng_state()
+        states = torch_states(observer.link)
         try:
             run(tensors, grad_tensors, *rest, **options)
         finally:
             backward_pass.remove_hooks()
-        backward_pass.has_drawn = not torch.equal(generator, torch.get_rng_state())
+        backward_pass.has_drawn = not all(map(torch.equal, states, torch_states(observer.link)))
         backward_pass.compare(observer.gradients.after_backward(roots))
 
 

@@ -75,5 +75,5 @@ def stale_masters(model: Followed) -> Iterator[str]:
             own = shard.parameter.detach().reshape(-1)[shard.offset :][: len(shard.weight)]
         else:
             continue
-        if not torch.allclose(own, shard.weight.to(own.dtype), rtol=0, atol=0, equal_nan=True):
+        if not torch.allclose(own, shard.weight.to(own), rtol=0, atol=0, equal_nan=True):
             yield shard.name

@@ -25,7 +25,7 @@ def narrowest(dtypes: Any) -> torch.dtype:
 def nudged(tensor: Tensor, dtype: torch.dtype, draw: int) -> Tensor:
     """Each element, up or down by about one rounding of that type."""
     generator = torch.Generator().manual_seed(draw)
-    signs = torch.randint(2, tensor.shape, generator=generator) * 2.0 - 1
+    signs = torch.randint(2, tensor.shape, generator=generator).to(tensor.device) * 2.0 - 1
     return (tensor.double() * (1 + 1.5 * unit_of(dtype) * signs.double())).to(tensor.dtype)
 
 
@@ -59,8 +59,10 @@ class Difference:
         if found.shape != expected.shape:
             shapes = f"its shape is {list(found.shape)}, expected {list(expected.shape)}"
             return cls(f"{what}\n{shapes}", **fields)
+        expected = expected.to(found.device)
         if found.dtype == expected.dtype and torch.equal(found, expected):
             return None
+        slack = torch.as_tensor(slack, dtype=torch.double, device=found.device)
         excess = (gaps(found, expected) - slack).clamp(min=0)
         if not excess.any():
             return None

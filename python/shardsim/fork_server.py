@@ -12,13 +12,14 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from shardsim import releases, sharing
 from shardsim.branches import Branches
 from shardsim.cases import reproducer, script
 from shardsim.channel import Channel
-from shardsim.launch import command, disk
+from shardsim.launch import command, disk, isolation
+from shardsim.libraries import Libraries
 from shardsim.processes import (
     SET_CHILD_SUBREAPER,
     SET_PARENT_DEATH_SIGNAL,
@@ -28,9 +29,8 @@ from shardsim.processes import (
     reap,
 )
 from shardsim.protocol import Message
-
-if TYPE_CHECKING:
-    from shardsim.libraries import Libraries
+from shardsim.real import fresh_rank, remote_rank
+from shardsim.real.meeting import Meeting
 
 CHANNEL = 3
 
@@ -41,6 +41,8 @@ class ForkServer:
         self.scratch: str | None = None
         self.is_prepared = False
         self.branches: Branches | None = None
+        self.meeting: Meeting | None = None  # With the other processes of a launcher.
+        self.shared: tempfile.TemporaryDirectory[str] | None = None  # Between their machines.
         self.terminal = (os.dup(1), os.dup(2))
         prctl(SET_CHILD_SUBREAPER, 1)
         signal.signal(signal.SIGTERM, lambda *_: self.end())
@@ -54,6 +56,8 @@ class ForkServer:
                 for mark in Path(self.scratch).glob("forked-*"):
                     forget(int(mark.name.removeprefix("forked-")))
                 self.folder.cleanup()
+            if self.shared is not None:
+                self.shared.cleanup()
         finally:
             os._exit(0)
 
@@ -84,13 +88,12 @@ class ForkServer:
     def serve(self, target: str, deepspeed_folder: str) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="shardsim-", ignore_cleanup_errors=True)
         self.scratch, self.target = self.folder.name, target
+        self.deepspeed_folder, self.environment = deepspeed_folder, dict(os.environ)
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 1)
             os.dup2(nowhere.fileno(), 2)
         if deepspeed_folder:
             releases.put_on_path(Path(deepspeed_folder), Path(self.scratch))
-        from shardsim.libraries import Libraries
-
         libraries = Libraries(self.scratch)
         greeting = {"scratch": self.scratch, "process_bytes": sharing.PROCESS_BYTES}
         self.channel.send(greeting | {"target": target, "versions": libraries.versions()})
@@ -98,7 +101,7 @@ class ForkServer:
             request, _ = self.channel.receive()
             self.channel.send(self.answer(request, libraries))
 
-    def answer(self, request: Message, libraries: "Libraries") -> Message:
+    def answer(self, request: Message, libraries: Libraries) -> Message:
         if request["do"] == "import":
             libraries.load(request["modules"], optional=request["optional"])
             self.is_prepared = False
@@ -111,8 +114,15 @@ class ForkServer:
             return {"isolation": libraries.isolate_again()}
         elif request["do"] == "fork":
             return {"process": self.fork(request, libraries)}
+        elif request["do"] == "meet":
+            self.meeting = Meeting(request)
+            if request["processes"] > request["ranks_per_machine"]:
+                out = Path(request["file"]).parent
+                self.shared = tempfile.TemporaryDirectory(None, ".shardsim-", out, True)
+                libraries.scratch = self.shared.name
+            return {"scratch": libraries.scratch}
         elif request["do"] == "make_folder":
-            return {"folder": tempfile.mkdtemp(dir=self.scratch)}
+            return {"folder": tempfile.mkdtemp(dir=libraries.scratch)}
         elif request["do"] == "damage":
             disk.damage(request["isolation"], request["files"])
         elif request["do"] == "reap":
@@ -128,12 +138,13 @@ class ForkServer:
             return reproducer.reproduce(request, libraries.versions())
         return {}
 
-    def fork(self, request: Message, libraries: "Libraries") -> int:
+    def fork(self, request: Message, libraries: Libraries) -> int:
         _, (descriptor,), _, _ = socket.recv_fds(self.channel.socket, 1, 1)
         processes = len(request["real_ranks"]) or request["ranks"]
         if not self.is_prepared and processes >= sharing.WORTHWHILE_PROCESSES:
             sharing.prepare_to_fork()
             self.is_prepared = True
+        remote = self.meeting.take(request["rank"]) if self.meeting and request["rank"] else None
         gc.freeze()  # The collector writes to each object that it visits.
         process = os.fork()
         if process == 0:
@@ -141,6 +152,14 @@ class ForkServer:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
                 self.channel.socket.close()
+                if self.meeting:
+                    self.meeting.close()
+                if remote:
+                    remote_rank.be_proxy(self.order_for(request, libraries), descriptor, remote)
+                if self.meeting or request["backend"] == "nccl":
+                    order = self.order_for(request, libraries)
+                    fresh_rank.start(order, descriptor, self.folder.name, self.environment)
+                isolation.join(request["settings"].get("isolation"))
                 # A rank reaps its own workers, so there is no other way to hear of them.
                 os.register_at_fork(
                     after_in_child=lambda: Path(f"{self.scratch}/forked-{os.getpid()}").touch()
@@ -150,7 +169,21 @@ class ForkServer:
             finally:
                 os._exit(1)
         os.close(descriptor)
+        if remote:
+            remote.socket.close()
         return process
+
+    def order_for(self, place: Message, libraries: Libraries) -> Message:
+        return {
+            "do": "start_rank",
+            "place": place,
+            "ranks_per_machine": self.meeting and self.meeting.launcher["ranks_per_machine"],
+            "python": sys.executable,
+            "variables": libraries.variables | {"PYTHONPATH": os.environ["PYTHONPATH"]},
+            "deepspeed": self.deepspeed_folder,
+            "modules": list(libraries.loaded),
+            "is_offline": libraries.is_offline,
+        }
 
 
 def main() -> None:

@@ -39,13 +39,16 @@ LAZY_MODULES = {
 
 
 class Libraries:
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, *, has_gpus: bool = False) -> None:
         self.scratch = scratch
-        accommodations.before_imports(scratch)
+        accommodations.before_imports(scratch, has_gpus=has_gpus)
         from shardsim.memory import Poisoner
 
         self.poisoner = Poisoner()
-        self.withholds_uploads = False
+        # What a rank that is not forked has to repeat.
+        self.loaded: dict[str, None] = {}
+        self.variables: dict[str, str] = {}  # That the job's command sets.
+        self.is_offline: bool | None = None  # None while no upload is withheld.
 
     def versions(self) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -66,6 +69,7 @@ class Libraries:
 
     def load(self, names: list[str], *, optional: bool) -> None:
         """A name may also be that of a class, which its package imports on first use."""
+        self.loaded |= dict.fromkeys(names)
         for name in dict.fromkeys(names):
             try:
                 pkgutil.resolve_name(name)
@@ -82,7 +86,8 @@ class Libraries:
     def read_command(self, request: Message) -> Message:
         self._withhold_uploads(request)
         try:
-            found = command.read(command.split_variables(request["words"])[1])
+            variables, words = command.split_variables(request["words"])
+            found = command.read(words)
         except command.CommandError as error:
             return {"complaint": str(error)}
         except ImportError as error:
@@ -90,6 +95,7 @@ class Libraries:
         if found.is_module and imports.file_of(found.script) is None:
             return {"complaint": f"{sys.executable} has no module {found.script} to run"}
         os.environ.update(found.variables)
+        self.variables = variables | found.variables
         if "PYTHONPATH" in found.variables:
             sys.path += [it for it in os.environ["PYTHONPATH"].split(":") if it not in sys.path]
         return vars(found) | {"variables": None, "ranks": found.ranks()}
@@ -130,9 +136,9 @@ class Libraries:
 
     def _withhold_uploads(self, request: Message) -> None:
         """Once, though a campaign's server runs thousands of scripts."""
-        if not self.withholds_uploads:
-            uploads.withhold(is_offline=not request["allows_network"])
-        self.withholds_uploads = True
+        if self.is_offline is None:
+            self.is_offline = not request["allows_network"]
+            uploads.withhold(is_offline=self.is_offline)
 
     def isolate_again(self) -> Message | None:
         """None where namespaces are off, and the user has done without them."""

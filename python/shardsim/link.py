@@ -17,7 +17,12 @@ class Link:
         self.real_ranks: list[int] = place["real_ranks"]  # Empty if all are.
         self.poison: int = place["poison"]
         self.has_faults: bool = place["has_faults"]
-        self.gloo_folder: str | None = place["gloo_folder"]  # None if the simulator is its network.
+        self.backend: str | None = place["backend"]  # "gloo" or "nccl", if not the simulator.
+        self.store_folder: str | None = place["store_folder"]  # In which real ranks meet.
+        self.is_on_one_machine: bool = place["is_on_one_machine"]
+        self.is_on_gpu = self.backend == "nccl"
+        self.device_type = "cuda" if self.is_on_gpu else "cpu"
+        self.device = f"cuda:{self.rank % self.ranks_per_node}" if self.is_on_gpu else "cpu"
         self.process = os.getpid()
         self.was_spoiled = False  # A fault has changed something that it sent.
         self.is_replaying = False  # What runs then is ours, and no part of the job.

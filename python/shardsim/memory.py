@@ -34,7 +34,7 @@ def _view(address: int, size: int) -> memoryview:
 
 
 def bytes_of(tensor: torch.Tensor) -> bytes:
-    dense = tensor.detach().contiguous()
+    dense = (tensor if tensor.is_cpu else tensor.cpu()).detach().contiguous()
     return bytes(_view(dense.data_ptr(), dense.nbytes))
 
 

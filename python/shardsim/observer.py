@@ -199,6 +199,8 @@ class Observer:
         self.gradients.mark()
 
     def shards(self) -> Iterator[Shard]:
+        if self.link.is_on_gpu:  # The framework may have written them on any stream.
+            torch.cuda.synchronize(self.link.device)
         for model in self.models:
             yield from model.shards()
 

@@ -1,4 +1,4 @@
-"""Whatever back end a job asks for, it gets the simulator's, or under `validate` a real Gloo."""
+"""Whatever back end a job asks for, it gets the simulator's, or under `validate` a real one."""
 
 import dataclasses
 import inspect
@@ -24,15 +24,19 @@ c10d: Any = dist.distributed_c10d
 
 def redirect_groups(observer: "Observer", note: Callable[[str], None]) -> None:
     link = observer.link
-    if link.gloo_folder:
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        files = (f"{link.gloo_folder}/store-{it}" for it in itertools.count())
-        stores: Iterator[dist.Store] = (dist.FileStore(it, link.ranks) for it in files)
-        choose = _gloo(note)
+    stores: Iterator[dist.Store]
+    if link.backend:
+        if link.is_on_one_machine:
+            os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        files = (f"{link.store_folder}/store-{it}" for it in itertools.count())
+        stores = (dist.FileStore(it, link.ranks) for it in files)
     else:
         # Ranks meet in the simulator, so each has a store of its own.
-        stores, choose = (dist.HashStore() for _ in itertools.count()), _simulator(observer, note)
+        stores = (dist.HashStore() for _ in itertools.count())
     c10d.rendezvous = lambda *_, **__: iter([(next(stores), link.rank, link.ranks)])
+    if link.is_on_gpu:
+        return
+    choose = _gloo(note) if link.backend else _simulator(observer, note)
 
     def make_group(call: Function, *arguments: Any, **options: Any) -> Any:
         bound = inspect.signature(call).bind(*arguments, **options).arguments
@@ -48,7 +52,7 @@ def redirect_groups(observer: "Observer", note: Callable[[str], None]) -> None:
 
 def _gloo(note: Callable[[str], None]) -> Chooser:
     def choose(_: Message) -> str:
-        note("every process group was Gloo's, over loopback")
+        note("every process group was Gloo's")
         return "gloo"
 
     return choose

@@ -21,7 +21,10 @@ TO_FORK_SERVER = {
     "import_for": "script is_module arguments allows_writes allows_network",
     "isolate": "",  # Answered by another isolation for that script, or by null.
     # The rank's end of a channel follows. Answered by its process.
-    "fork": "settings rank ranks real_ranks ranks_per_node poison has_faults gloo_folder",
+    "fork": "settings rank ranks real_ranks ranks_per_node poison has_faults backend store_folder"
+    " is_on_one_machine",
+    # The other processes of a launcher. Answered by a scratch folder that all of them see.
+    "meet": "file address processes ranks_per_machine timeout",
     "make_folder": "",  # Answered by a new one in the scratch folder.
     "damage": "isolation files",  # By path, the fault that has hit each.
     "reap": "process",  # Answered by its wait status.
@@ -111,12 +114,20 @@ FROM_RANK = {
     "stack": "text",
 }
 
+# Between a rank's proxy and the process of a launcher that runs the rank.
+OF_REMOTE_RANKS = {
+    "start_rank": "place ranks_per_machine python variables deepspeed modules is_offline",
+    "bytes": "",  # With some of the rank's channel, in either direction.
+    "interrupt": "",
+    "ended": "status",
+}
+
 _FIELDS = {
     name: (
         {"do", *(it for it in spec.split() if it[-1] != "?")},
         {"do", *spec.replace("?", "").split()},
     )
-    for name, spec in (TO_FORK_SERVER | TO_RANK | FROM_RANK).items()
+    for name, spec in (TO_FORK_SERVER | TO_RANK | FROM_RANK | OF_REMOTE_RANKS).items()
 }
 
 

@@ -78,7 +78,7 @@ def tell_phases(observer: Observer) -> None:
 
 def adapt_job(observer: Observer, note: Callable[[str], None]) -> None:
     """So that one meant for days on GPUs takes a minute here."""
-    gpu_kernels.install(note)
+    gpu_kernels.install(note, is_on_gpu=observer.link.is_on_gpu)
     command.refuse_launchers()
     if not observer.settings["is_full_size"]:
         observer.miniatures.install()

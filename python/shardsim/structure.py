@@ -125,7 +125,7 @@ class Copier:
             vars(both).update(self(vars(value)))
             return both
         if isinstance(value, torch.Generator):
-            return torch.Generator().set_state(value.get_state())
+            return torch.Generator(value.device).set_state(value.get_state())
         if isinstance(value, random.Random) or type(value).__module__.startswith("numpy.random"):
             return copy.deepcopy(value)
         return self._object(value) if self._may_change(value) else value

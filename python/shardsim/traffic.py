@@ -73,7 +73,7 @@ class Traffic:
     def __init__(self, observer: "Observer") -> None:
         self.observer = observer
         link = observer.link
-        self.is_counting = observer.observes and link.rank == 0 and not link.gloo_folder
+        self.is_counting = observer.observes and link.rank == 0 and not link.backend
         self.transfers: list[tuple[str, int, int, str]] = []
         # By a model's identity for its passes, or a unit's for its fetches.
         self.forward: Counter[int] = Counter()

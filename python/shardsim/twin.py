@@ -6,8 +6,6 @@ and generator states. It lives for as long as that call's graph does.
 
 import contextlib
 import io
-import random
-import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,6 +15,7 @@ from torch import Tensor, nn
 
 from shardsim.adapter import Followed
 from shardsim.differences import NUDGES, Difference, narrowest, nudged
+from shardsim.generators import Generators
 from shardsim.memory import checksum
 from shardsim.sharded import is_whole, sharding_of
 from shardsim.structure import Copier, is_a_frameworks
@@ -51,24 +50,6 @@ def add_to(trace: Trace, name: str, output: object) -> None:
         trace[name, call, place] = tensor.detach().clone() if is_plain else torch.zeros(0)
 
 
-class Generators:
-    """The states of those that a forward pass draws from without naming them."""
-
-    def __init__(self) -> None:
-        self.numpy = sys.modules.get("numpy.random")
-        self.states = (
-            torch.get_rng_state(),
-            random.getstate(),
-            self.numpy and self.numpy.get_state(),
-        )
-
-    def restore(self) -> None:
-        torch.set_rng_state(self.states[0])
-        random.setstate(self.states[1])
-        if self.numpy:
-            self.numpy.set_state(self.states[2])
-
-
 def _outside_any_checkpoint() -> contextlib.AbstractContextManager[object]:
     """One would take the twin's tensors for its own. Any hook costs a parameter its attributes."""
     graph = torch.autograd.graph
@@ -82,7 +63,7 @@ def _outside_any_checkpoint() -> contextlib.AbstractContextManager[object]:
 @contextlib.contextmanager
 def replaying(observer: "Observer") -> Iterator[None]:
     """What runs within it prints nothing, sends nothing, and leaves the generators as they are."""
-    generators, silence = Generators(), io.StringIO()
+    generators, silence = Generators(observer.link), io.StringIO()
     observer.link.is_replaying = True
     try:
         with (
@@ -111,8 +92,9 @@ class Twin:
             if id(live) in self.observer.modules:
                 owner, self.names[id(twin)] = self.observer.modules[id(live)]
                 owner.adapt_twin(live, twin)
-        self.generators = Generators()
-        self.autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+        self.generators = Generators(self.observer.link)
+        kind = self.observer.link.device_type
+        self.autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
         self.has_grad = torch.is_grad_enabled()
         tensors = [it for it in leaves(inputs) if it.layout is torch.strided and is_whole(it)]
         self.batch = checksum(torch.tensor(list(map(checksum, tensors)))) if tensors else None
@@ -130,7 +112,7 @@ class Twin:
         """With the checked masters, unless the live call has used other values for good reason."""
         values = self.observer.whole_weights([it for it in self.awaited if it not in used]) | used
         for name in self.awaited:
-            self.parameters[name].data = values[name].to(self.parameters[name].dtype)
+            self.parameters[name].data = values[name].to(self.parameters[name])
 
     def compare_forward(self, live: Trace) -> tuple[int, list[Difference]]:
         """`live` ends with the buffers, which `buffers_of` gives."""
@@ -175,7 +157,8 @@ class Twin:
         is_gathered = self.observer.is_gathered(name)
         self.awaited += [name] * is_gathered
         dtype = sharding.dtype if (sharding := sharding_of(live)) else owner.dtype_of(live)
-        value = torch.zeros(0, dtype=dtype) if is_gathered else live.detach().clone()
+        device = self.observer.link.device
+        value = torch.zeros(0, dtype=dtype, device=device) if is_gathered else live.detach().clone()
         twin = self.parameters[name] = nn.Parameter(value, live.requires_grad)
         owner.adapt_twin_parameter(live, twin)
         for hook in (tensor._backward_hooks or {}).values():
@@ -195,7 +178,7 @@ class Twin:
         with self._running(), torch.set_grad_enabled(self.has_grad):
             self.generators.restore()
             folding = self.observer.miniatures.vocabulary.folding()
-            with torch.autocast("cpu", dtype, enabled), folding:
+            with torch.autocast(self.observer.link.device_type, dtype, enabled), folding:
                 outputs = list(leaves(self.module(*self.inputs[0], **self.inputs[1])))
         trace, self.trace = self.trace, {}
         return outputs, trace | buffers_of(self.module, self.names[id(self.module)])

@@ -98,14 +98,14 @@ class Replay:
         self.observer = observer
         self.optimizer = WholeOptimizer(observer, members)
         self.before = {
-            it.name: (_dtypes(it), it.copy_of_other_state())
+            it.name: (_kinds(it), it.copy_of_other_state())
             for it in observer.shards()
             if it.name in members
         }
 
     def compare(self) -> None:
         observer = self.observer
-        after = {it.name: _dtypes(it) for it in observer.shards() if it.name in self.before}
+        after = {it.name: _kinds(it) for it in observer.shards() if it.name in self.before}
         old = {name: self._whole(name, kinds) | rest for name, (kinds, rest) in self.before.items()}
         new = {name: self._whole(name, kinds, is_new=True) for name, kinds in after.items()}
         gradients = {name: self._whole(name, {"gradient": after[name]["weight"]}) for name in old}
@@ -141,15 +141,15 @@ class Replay:
         return [difference for _, difference in found]
 
     def _whole(
-        self, name: str, kinds: dict[str, torch.dtype], *, is_new: bool = False
+        self, name: str, kinds: dict[str, Tensor], *, is_new: bool = False
     ) -> dict[str, Tensor]:
         shape = self.optimizer.shape_of(name)
         whole = {}
-        for key, dtype in kinds.items():
+        for key, kind in kinds.items():
             request = {"do": "state", "name": name, "part": MOMENTS.get(key, key), "is_new": is_new}
             values = tensor_of(self.observer.link.ask(request)[1], torch.float)
             if len(values) > 0 or 0 in shape:
-                whole[key] = values.view(shape).to(dtype)
+                whole[key] = values.view(shape).to(kind)
         return whole
 
 
@@ -168,5 +168,6 @@ def _without_parameters(kind: type, fields: Message) -> Any:
     return optimizer
 
 
-def _dtypes(shard: Shard) -> dict[str, torch.dtype]:
-    return {"weight": shard.weight.dtype} | {key: it.dtype for key, it in shard.state.items()}
+def _kinds(shard: Shard) -> dict[str, Tensor]:
+    """An empty tensor with the type and device of each part."""
+    return {key: it.new_zeros(0) for key, it in ({"weight": shard.weight} | shard.state).items()}

@@ -201,7 +201,7 @@ void Comparison::add(const Job& job, const Observation& simulated, const Observa
   }
   if (difference_ || !real.incidents.empty()) return;
   if (job.conventions.own_operators) {
-    difference_ = pair.in_work();
+    if (!is_on_other_device_) difference_ = pair.in_work();
   } else {
     collectives_ += real.collectives;
     difference_ = pair.in_collectives();
@@ -221,7 +221,15 @@ void Comparison::add(const Job& job, const Observation& simulated, const Observa
 }
 
 void Comparison::part(int64_t step, const std::string& message) {
-  if (!is_over()) difference_ = {.step = step, .message = message};
+  if (is_over()) return;
+  difference_ = {.step = step, .message = message};
+  has_parted_ = true;
+}
+
+void Comparison::excuse(const std::string& reason) {
+  if (reason.empty() || !std::exchange(has_parted_, false)) return;
+  difference_.reset();
+  undecided_ = reason;
 }
 
 }  // namespace shardsim::harness::validation

@@ -25,10 +25,18 @@ struct Difference {
 // traffic, or the parameters and batches that a framework's ranks used.
 class Comparison {
  public:
+  // On another device than the simulated run's, a framework has other kernels and other random
+  // numbers. Then only the operations that the runs go through must be the same.
+  Comparison() : Comparison(false) {}
+  explicit Comparison(bool is_on_other_device)
+      : is_on_other_device_(is_on_other_device), has_unseen_sum_(is_on_other_device) {}
+
   // `job` is the real one.
   void add(const Job& job, const Observation& simulated, const Observation& real);
   // The runs did not go on to the same operation.
   void part(int64_t step, const std::string& message);
+  // A run could not be judged, for this reason. That it ended early is then no difference.
+  void excuse(const std::string& reason);
 
   const std::optional<Difference>& difference() const { return difference_; }
   // Where other rounding first showed.
@@ -44,7 +52,9 @@ class Comparison {
   std::optional<Difference> difference_;
   std::optional<Difference> rounding_;
   std::string undecided_;
-  bool has_unseen_sum_ = false;  // Any value may then show its rounding.
+  bool has_parted_ = false;
+  bool is_on_other_device_;
+  bool has_unseen_sum_;  // Any value may then show its rounding.
   int64_t collectives_ = 0;
   int64_t values_ = 0;
 };

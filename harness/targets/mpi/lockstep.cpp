@@ -91,7 +91,8 @@ constexpr const char* went_on =
 
 // The simulated side offers its turns from a thread of its own, and the real one takes them.
 Validation take_turns(const std::function<Report(Handoff&)>& simulated,
-                      const std::function<Report(Handoff&, Comparison&)>& real) {
+                      const std::function<Report(Handoff&, Comparison&)>& real,
+                      bool is_on_other_device = false) {
   Handoff handoff;
   using Holder = std::unique_ptr<Handoff, decltype([](Handoff* held) { held->drop(); })>;
   std::future<Report> leader = std::async(std::launch::async, [&] {
@@ -99,7 +100,7 @@ Validation take_turns(const std::function<Report(Handoff&)>& simulated,
     return simulated(handoff);
   });
 
-  Validation validation;
+  Validation validation{.comparison = Comparison(is_on_other_device)};
   Comparison& comparison = validation.comparison;
   {
     const Holder holder(&handoff);
@@ -111,6 +112,8 @@ Validation take_turns(const std::function<Report(Handoff&)>& simulated,
   if (!comparison.rounding() && validation.simulated.digest != validation.real.digest) {
     comparison.part(validation.real.results.step, "the digests differ");
   }
+  comparison.excuse(validation.real.results.undecided);
+  comparison.excuse(validation.simulated.results.undecided);
   return validation;
 }
 
@@ -159,13 +162,14 @@ Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simu
   });
 }
 
-Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real) {
+Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real,
+                           bool is_on_other_device) {
   const auto lead = [&](Handoff& handoff) {
     return simulated([&](const Job& job, const Observation& observed) {
       handoff.offer({observed.activity, "", job, observed});
     });
   };
-  return take_turns(lead, [&](Handoff& handoff, Comparison& comparison) {
+  const auto follow = [&](Handoff& handoff, Comparison& comparison) {
     return real([&](const Job& job, const Observation& observed) {
       const Turn* turn = handoff.take();
       if (turn == nullptr || !turn->is(observed.activity, "", job)) {
@@ -174,7 +178,8 @@ Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real
         comparison.add(job, turn->observed, observed);
       }
     });
-  });
+  };
+  return take_turns(lead, follow, is_on_other_device);
 }
 
 Json to_json(const Validation& validation) {

@@ -34,7 +34,8 @@ Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simu
 using ObservedRun = std::function<Report(const OnObserved&)>;
 
 // The same for a framework, whose real collectives are not seen.
-Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real);
+Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real,
+                           bool is_on_other_device);
 
 // The format of docs/running.md.
 nlohmann::ordered_json to_json(const Validation& validation);

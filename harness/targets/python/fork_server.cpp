@@ -18,17 +18,22 @@ void allow_all_descriptors() {
 }
 
 // With our package first on the path. Sets and dictionaries of strings get one order in every run.
-ProcessOptions server_options(const std::string& target, std::span<const std::string> job,
-                              const Channel& its_end) {
+ProcessOptions python_options(std::vector<std::string> module_and_arguments) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it.
   const char* path = std::getenv("PYTHONPATH");
   const std::string rest = path != nullptr && *path != '\0' ? concat(":", path) : "";
-  std::vector<std::string> command{base_python(), "-m", "shardsim.fork_server", "move", target};
-  command.insert(command.end(), job.begin(), job.end());
-  return {.command = std::move(command),
+  module_and_arguments.insert(module_and_arguments.begin(), {base_python(), "-m"});
+  return {.command = std::move(module_and_arguments),
           .variables = {{"PYTHONPATH", resource("python").string() + rest}},
-          .defaults = {{"PYTHONHASHSEED", "0"}},
-          .descriptors = {{Channel::to_parent, its_end.descriptor()}}};
+          .defaults = {{"PYTHONHASHSEED", "0"}}};
+}
+
+ProcessOptions server_options(const std::string& target, std::span<const std::string> job,
+                              const Channel& its_end) {
+  ProcessOptions options = python_options({"shardsim.fork_server", "move", target});
+  options.command.insert(options.command.end(), job.begin(), job.end());
+  options.descriptors = {{Channel::to_parent, its_end.descriptor()}};
+  return options;
 }
 
 constexpr const char* other_interpreter = "; SHARDSIM_PYTHON names another interpreter";
@@ -66,6 +71,19 @@ ForkServer::~ForkServer() {
   end();
 }
 
+void ForkServer::meet(const Launcher& launcher, const std::filesystem::path& folder,
+                      Seconds timeout) {
+  std::filesystem::create_directories(folder);
+  const Json met = ask({{"do", "meet"},
+                        {"file", launcher.meeting_file(folder)},
+                        {"address", launcher.address},
+                        {"processes", launcher.processes},
+                        {"ranks_per_machine", launcher.ranks_per_machine},
+                        {"timeout", timeout.count()}});
+  scratch_ = met.at("scratch").get<std::string>();
+  is_on_one_machine_ = launcher.is_on_one_machine();
+}
+
 void ForkServer::import(const std::vector<std::string>& modules, bool optional) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> missing = modules;
@@ -98,6 +116,8 @@ ForkServer::Child ForkServer::fork(Json place) {
   const std::scoped_lock lock(mutex_);
   auto [own_end, its_end] = Channel::open();
   place["do"] = "fork";
+  place["backend"] = is_simulated() ? Json() : Json(backend_);
+  place["is_on_one_machine"] = is_on_one_machine_;
   channel_->send(place);
   channel_->send_end_of(its_end);
   return {answer().at("process"), std::move(own_end)};
@@ -137,6 +157,14 @@ Json ForkServer::answer() const {
 void ForkServer::end() {
   channel_.reset();
   process_->end(std::chrono::minutes(10));  // It has its ranks and their files to remove.
+}
+
+bool run_ranks(const Launcher& launcher, const std::filesystem::path& folder) {
+  Process process(python_options({"shardsim.real.remote_rank", launcher.meeting_file(folder),
+                                  concat(launcher.rank), concat(launcher.local_rank)}));
+  while (!process.ends_within(std::chrono::hours(1))) {
+  }
+  return process.end() == 0;
 }
 
 }  // namespace shardsim::harness::python

@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include "engine/platform/clock.h"
+#include "harness/targets/python/launcher.h"
 #include "support/process/channel.h"
 #include "support/process/process.h"
 
@@ -48,10 +50,13 @@ class ForkServer {
   std::string version_of(const std::string& library) const { return versions_.value(library, ""); }
   const std::filesystem::path& scratch() const { return scratch_; }
 
-  // From now on its ranks meet in PyTorch's own Gloo groups, and not in the simulator. They then
-  // run all at once, without faults or stand-ins.
-  void use_gloo() { uses_gloo_ = true; }
-  bool uses_gloo() const { return uses_gloo_; }
+  // From now on its ranks meet in PyTorch's own groups, "gloo" or "nccl", and not in the simulator.
+  // They then run all at once, without faults or stand-ins, and with NCCL on GPUs.
+  void use_backend(std::string backend) { backend_ = std::move(backend); }
+  bool is_simulated() const { return backend_.empty(); }
+  // From now on the launcher's other processes, which are in `run_ranks`, run a rank each. It must
+  // have a backend. Throws std::runtime_error if one of them does not come in time.
+  void meet(const Launcher& launcher, const std::filesystem::path& folder, Seconds timeout);
 
   // What a rank's process takes, besides its tensors.
   double process_bytes() const { return process_bytes_; }
@@ -86,9 +91,14 @@ class ForkServer {
   std::mutex mutex_;
   Json versions_;
   double process_bytes_ = 0;
-  bool uses_gloo_ = false;
+  std::string backend_;
+  bool is_on_one_machine_ = true;
   std::filesystem::path scratch_;
   std::set<std::string> imported_;
 };
+
+// For a launcher's process other than 0: runs its rank of each job, until process 0 has ended.
+// Returns false if it could not, and has then said why.
+bool run_ranks(const Launcher& launcher, const std::filesystem::path& folder);
 
 }  // namespace shardsim::harness::python

@@ -88,7 +88,7 @@ Report run_once(ForkServer& server, const Scenario& scenario, RealRanks* real,
   Scenario adapted = server.is_fsdp2()
                          ? adapted_to_fsdp2(scenario)
                          : adapted_to_deepspeed(scenario, server.version_of("deepspeed"));
-  adapted.job.sums_on_the_wire = server.uses_gloo();
+  adapted.job.sums_on_the_wire = !server.is_simulated();
   if (real != nullptr) adapted.job.stands_for = real->stands_for();
   FrameworkExecutor executor(
       server, adapted,

@@ -146,6 +146,9 @@ Report run_script(ForkServer& server, const Launch& launch, const Progress& prog
                 {"allows_writes", launch.allows_writes},
                 {"allows_network", launch.allows_network}};
   settings.update(server.import_for(settings));
+  if (launch.allows_writes && launch.prefers_own_files) {
+    if (const Json own = server.isolate(); !own.is_null()) settings["isolation"] = own;
+  }
   settings.update(Json{{"seed", launch.seed},
                        {"full_dp", launch.topology.ranks},
                        {"local_rank_flag", launch.local_rank_flag},

@@ -25,7 +25,8 @@ struct Launch {
   RankSelection selection;
   double timeout_seconds = 600;  // For a rank to get to its next collective.
   int jobs = 1;
-  bool allows_writes = false;  // To the real files.
+  bool allows_writes = false;      // To the real files.
+  bool prefers_own_files = false;  // Even so it gets a view of its own, where the system has one.
   bool allows_network = false;
   std::filesystem::path logs;       // For the output of the ranks after the first.
   bool keeps_stdout_clear = false;  // Rank 0's then goes to standard error.

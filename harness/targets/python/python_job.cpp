@@ -1,6 +1,9 @@
 #include "harness/targets/python/python_job.h"
 
+#include <sys/socket.h>
+
 #include <csignal>
+#include <thread>
 
 #include "harness/targets/python/messages.h"
 #include "harness/targets/scenario_target.h"
@@ -11,6 +14,7 @@ namespace shardsim::harness::python {
 namespace {
 
 constexpr size_t max_shown_stacks = 4;
+constexpr auto time_to_fail_too = std::chrono::seconds(5);
 
 // With which a rank's process ended of its own accord.
 class RankError : public std::runtime_error {
@@ -57,12 +61,12 @@ PythonJob::PythonJob(ForkServer& server, PythonJobOptions options, sim::Injector
       options_(std::move(options)),
       injector_(injector),
       cluster_({.topology = options_.topology,
-                .jobs = server.uses_gloo() ? options_.topology.ranks : options_.jobs,
+                .jobs = server.is_simulated() ? options_.jobs : options_.topology.ranks,
                 .seed = options_.poison_seed,
                 .flights_outlive_tasks = true,
                 .running = options_.real_ranks()}) {
   const std::vector<int> real = options_.real_ranks();
-  const Json meeting = server.uses_gloo() ? server.ask({{"do", "make_folder"}})["folder"] : Json();
+  const Json store = server.is_simulated() ? Json() : server.ask({{"do", "make_folder"}})["folder"];
   for (int rank = 0; rank < options_.topology.ranks; ++rank) {
     if (!real.empty() && !std::ranges::binary_search(real, rank)) continue;
     sim::Trigger* trigger = injector != nullptr ? injector->trigger_of(rank) : nullptr;
@@ -73,7 +77,7 @@ PythonJob::PythonJob(ForkServer& server, PythonJobOptions options, sim::Injector
                                              {"ranks_per_node", options_.topology.ranks_per_node},
                                              {"poison", sim::Poison(options_.poison_seed).byte()},
                                              {"has_faults", trigger != nullptr},
-                                             {"gloo_folder", meeting}});
+                                             {"store_folder", store}});
     process.channel.set_timeout(options_.timeout);
     processes_.try_emplace(rank, std::move(process), Recorder(rank, no_memory_, recording_),
                            trigger);
@@ -93,10 +97,20 @@ Observation PythonJob::run(const Job& job, const std::function<Json(int rank)>& 
   logs_.assign(job.dp(), {});
   values_ = std::move(values);
   Observation& observed = recording_.observation;
+  for (auto& [rank, process] : processes_) process.is_busy = true;
   sim::Outcome outcome = cluster_.run([&](const Platform& simulated) {
     const int rank = simulated.communicator.rank();
-    noting_errors(observed.ranks[rank],
-                  [&] { run_rank(processes_.at(rank), simulated, command_for(rank)); });
+    RankProcess& process = processes_.at(rank);
+    noting_errors(observed.ranks[rank], [&] {
+      try {
+        run_rank(process, simulated, command_for(rank));
+        process.is_busy = false;
+      } catch (const std::exception&) {
+        process.is_busy = false;
+        if (!server_.is_simulated()) abandon_busy_ranks();
+        throw;
+      }
+    });
     observed.ranks[rank].finished = true;
   });
   require_support();
@@ -118,6 +132,18 @@ Observation PythonJob::run(const Job& job, const std::function<Json(int rank)>& 
     meet_the_others(simulated.communicator, observed.ranks[simulated.communicator.rank()]);
   });
   return std::move(observed);
+}
+
+// NCCL does not notice that a rank has gone, and so the others would wait for it to the time-out.
+void PythonJob::abandon_busy_ranks() {
+  const auto deadline = std::chrono::steady_clock::now() + time_to_fail_too;
+  for (auto& [rank, process] : processes_) {
+    while (process.is_busy && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    if (!process.is_busy) continue;
+    process.is_abandoned = true;
+    shutdown(process.child.channel.descriptor(), SHUT_RDWR);
+  }
 }
 
 void PythonJob::require_support() {
@@ -216,6 +242,10 @@ void PythonJob::hear(RankProcess& process, const Message& message) {
 void PythonJob::explain_loss(RankProcess& process, const ChannelLost& loss) {
   const std::string stack = loss.timed_out ? interrupt(process.child) : "";
   const int status = server_.reap(process.child.id);
+  if (process.is_abandoned) {
+    process.is_retired = true;
+    return;
+  }
   if (loss.timed_out) {
     throw RankError(concat("its process neither ended nor reached a collective within ",
                            options_.timeout.count(), " s", stack));

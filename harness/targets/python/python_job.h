@@ -64,7 +64,9 @@ class PythonJob {
     std::optional<sim::FaultyPlatform> faulty;
     std::optional<Platform> platform;
     std::optional<Relay> relay;
+    std::atomic<bool> is_busy = false;  // It has yet to get to this run's pause.
     // How it ended.
+    std::atomic<bool> is_abandoned = false;  // After another's error.
     bool is_retired = false;
     std::string stack;
     std::string origin;  // Of its error: what ranks have in common if only the text differs.
@@ -73,6 +75,7 @@ class PythonJob {
     std::string refusal;  // Of the configuration.
   };
 
+  void abandon_busy_ranks();
   void require_support();
   void run_rank(RankProcess& process, const Platform& simulated, const Json& command);
   void serve(RankProcess& process, const Json& command);

@@ -106,7 +106,7 @@ void ScriptTarget::conclude(Report& report) const {
 
 void ScriptTarget::describe_engine(const Json& description) {
   engine_ = read_engine(description, options_.processes.topology);
-  engine_.job.sums_on_the_wire = server_.uses_gloo();
+  engine_.job.sums_on_the_wire = !server_.is_simulated();
   if (const RealRanks* real = options_.processes.real) engine_.job.stands_for = real->stands_for();
 }
 

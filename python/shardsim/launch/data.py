@@ -192,9 +192,9 @@ def shorten(batch: MutableMapping[str, Any]) -> bool:
             counts = torch.ones(shape, dtype=torch.bool)
             for key, values in own.items():
                 if key.endswith(("labels", "attention_mask", "completion_mask")):
-                    fewer = counts & (values != (-100 if key.endswith("labels") else 0))
+                    fewer = counts & (values.cpu() != (-100 if key.endswith("labels") else 0))
                     counts = torch.where(fewer.any(1, keepdim=True), fewer, counts)
             ends = (counts * torch.arange(1, shape[1] + 1)).amax(1, keepdim=True)
             columns = (ends - MOST_TOKENS).clamp(min=0) + torch.arange(MOST_TOKENS)
-            batch.update({key: it.gather(1, columns) for key, it in own.items()})
+            batch.update({key: it.gather(1, columns.to(it.device)) for key, it in own.items()})
     return bool(long)

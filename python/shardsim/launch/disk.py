@@ -87,6 +87,7 @@ def damage(view: Message, files: dict[str, str]) -> None:
     if (process := os.fork()) == 0:
         status = 1
         try:
+            isolation.join(view)
             isolation.enter(view, lambda _: None)
             for file, fault in files.items():
                 if os.path.isfile(file):

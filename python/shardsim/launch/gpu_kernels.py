@@ -11,7 +11,9 @@ from shardsim.patching import Function, around, passed_on, when_imported
 PACKAGES = ("apex/", "bitsandbytes/", "flash_attn/", "liger_kernel/", "triton/", "xformers/")
 
 
-def install(note: Callable[[str], None]) -> None:
+def install(note: Callable[[str], None], *, is_on_gpu: bool) -> None:
+    """Also on a GPU, where `validate` runs the job that it has simulated."""
+
     def in_models(module: Any) -> None:
         @around(module.PreTrainedModel, "__init__")
         def build(init: Function, model: Any, config: Any, *rest: Any, **options: Any) -> None:
@@ -29,7 +31,9 @@ def install(note: Callable[[str], None]) -> None:
                 options["device_map"] = None
             return passed_on(load, cls, *arguments, **options)
 
-        module.PreTrainedModel.from_pretrained = classmethod(functools.wraps(load)(from_pretrained))
+        if not is_on_gpu:
+            wrapped = functools.wraps(load)(from_pretrained)
+            module.PreTrainedModel.from_pretrained = classmethod(wrapped)
 
     def in_quantizers(module: Any) -> None:
         def refuse(_: type, /, config: Any, **__: object) -> None:

@@ -178,7 +178,7 @@ def _set_up(folder: Path, kinds: list[str], arguments: list[str]) -> None:
 
 
 def create(scratch: str, *, files: bool, network: bool, arguments: list[str]) -> Message:
-    """For the fork server, which stays outside. Returns what `enter` takes in its children."""
+    """For the fork server, which stays outside. Returns what `join` and `enter` take."""
     kinds = ["mnt"] * files + ["net"] * network
     if not kinds:
         return {"namespaces": {}}
@@ -213,15 +213,23 @@ def create(scratch: str, *, files: bool, network: bool, arguments: list[str]) ->
             }
     finally:
         reap(builder)
-    return {"namespaces": opened, "root": str(folder / "root")}
+    paths = {kind: f"/proc/{os.getpid()}/fd/{number}" for kind, number in opened.items()}
+    return {"namespaces": paths, "root": str(folder / "root")}
+
+
+def join(isolation: Message | None) -> None:
+    """For a rank, while it has one thread. It still sees the real files."""
+    here, namespaces = os.getcwd(), isolation["namespaces"] if isolation else {}
+    opened = {kind: os.open(path, os.O_RDONLY) for kind, path in namespaces.items()}
+    for kind, descriptor in opened.items():
+        _call("setns", descriptor, NAMESPACES[kind])
+        os.close(descriptor)
+    os.chdir(here)
 
 
 def enter(isolation: Message, note: Callable[[str], None]) -> None:
-    """For a rank, while it has one thread."""
+    """After `join`."""
     here = os.getcwd()
-    for kind, descriptor in isolation["namespaces"].items():
-        _call("setns", descriptor, NAMESPACES[kind])
-        os.close(descriptor)
     if "mnt" in isolation["namespaces"]:
         os.chroot(isolation["root"])
         os.chdir(here)

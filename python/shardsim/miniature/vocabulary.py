@@ -15,12 +15,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shardsim import failures
 from shardsim.miniature.description import is_near
 from shardsim.patching import Function, around, passed_on, when_imported
 
 OUT_OF_RANGE = re.compile(r"out of (range|bounds)|smaller than num_classes|within num_embeddings")
+ID_TYPES = (torch.int64, torch.int32)
+# The functions that take ids for positions.
+INDEXING = re.compile(
+    r"__[gs]etitem__|one_hot|cross_entropy|nll_loss|gather|(embedding|index_|scatter|take)\w*"
+)
 # By module, in transformers 5 and 4.
 TOKENIZERS = {
     "tokenization_utils_tokenizers": "TokenizersBackend",
@@ -39,6 +45,8 @@ class Folding(TorchFunctionMode):
     ) -> Any:
         options = options or {}
         try:
+            if INDEXING.fullmatch(getattr(call, "__name__", "")):
+                _try_on_host(call, arguments, options)
             return passed_on(call, *arguments, **options)
         except (IndexError, RuntimeError, AssertionError) as error:
             is_range = OUT_OF_RANGE.search(str(error)) is not None
@@ -62,9 +70,21 @@ class Folding(TorchFunctionMode):
             it if is_indexing and place != 1 else self.vocabulary.fold(it, rows)
             for place, it in enumerate(arguments)
         ]
-        return passed_on(
-            call, *folded, **{key: self.vocabulary.fold(it, rows) for key, it in options.items()}
+        options = {key: self.vocabulary.fold(it, rows) for key, it in options.items()}
+        _try_on_host(call, folded, options)
+        return passed_on(call, *folded, **options)
+
+
+def _try_on_host(call: Any, arguments: Any, options: Any) -> None:
+    """On a GPU, an id out of range is an assertion from which the process does not recover."""
+    if not torch.cuda.is_initialized() or "distributed" in str(getattr(call, "__module__", "")):
+        return
+    tensors = [it for it in tree_leaves((arguments, options)) if isinstance(it, Tensor)]
+    if any(it.is_cuda for it in tensors) and any(it.dtype in ID_TYPES for it in tensors):
+        arguments, options = tree_map_only(
+            Tensor, lambda it: it.detach().to("cpu", copy=True), (arguments, options)
         )
+        passed_on(call, *arguments, **options)
 
 
 class Vocabulary:
@@ -86,7 +106,7 @@ class Vocabulary:
         near = [full - small for small, full in self.sizes.items() if is_near(rows, small)]
         if isinstance(value, list | tuple):
             return type(value)(self.fold(it, rows) for it in value)
-        is_ids = isinstance(value, Tensor) and value.dtype in (torch.int64, torch.int32)
+        is_ids = isinstance(value, Tensor) and value.dtype in ID_TYPES
         if not near or not (is_ids or type(value) is int):
             return value
         shift, common = max(near), min(self.sizes) // 4

@@ -30,12 +30,13 @@ def build(job: Message, dtype: torch.dtype) -> Any:
     return model
 
 
-def inputs_of(batch: Message) -> Message:
+def inputs_of(batch: Message, device: str) -> Message:
     """Short rows are filled on the right, where the causal mask hides the filler."""
     length = max(map(len, batch["rows"]))
 
     def filled(filler: int) -> torch.Tensor:
-        return torch.tensor([row + [filler] * (length - len(row)) for row in batch["rows"]])
+        rows = [row + [filler] * (length - len(row)) for row in batch["rows"]]
+        return torch.tensor(rows).to(device)
 
     return {"input_ids": filled(0), "labels": filled(NO_LABEL)}
 
@@ -48,7 +49,7 @@ def resize_embeddings(model: Any, change: Message) -> Any:
 def rebuild_head(model: Any, change: Message) -> Any:
     old = model.get_output_embeddings().weight
     with gathered(old):
-        head = nn.Linear(old.shape[1], old.shape[0], bias=False, dtype=old.dtype)
+        head = nn.Linear(old.shape[1], old.shape[0], bias=False, device=old.device, dtype=old.dtype)
         head.weight.data.copy_(old.data)
     model.set_output_embeddings(head)
     model.config.tie_word_embeddings = False

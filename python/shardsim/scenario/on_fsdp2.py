@@ -39,7 +39,7 @@ class Script(BaseScript):
             parameter.data = parameter.data.to(dtype).float()
         wire = DTYPES[config.get("communication_data_type") or self.job["dtype"]]
         hpz = config["zero_optimization"].get("zero_hpz_partition_size", 1)
-        mesh = init_device_mesh("cpu", (self.link.ranks,))
+        mesh = init_device_mesh(self.link.device_type, (self.link.ranks,))
         policy = MixedPrecisionPolicy(dtype, wire, cast_forward_inputs=False)
         reshards: bool | int = hpz if 1 < hpz < self.link.ranks else True
         for module in (*self._units(), self.model):

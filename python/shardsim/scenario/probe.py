@@ -16,7 +16,7 @@ GOLDEN_TURN = 2 - (1 + math.sqrt(5)) / 2
 def mix_in(weight: Tensor, shape: list[int], h: Tensor) -> Tensor:
     """It takes no view of the weight, so the backward pass reads what is gathered then."""
     numel = math.prod(shape)
-    turns = torch.arange(numel, dtype=torch.float64) * GOLDEN_TURN
+    turns = torch.arange(numel, dtype=torch.float64, device=h.device) * GOLDEN_TURN
     angles = (2 * math.pi * (turns - turns.floor())).float()
     scale = 1 / math.sqrt(max(numel, 1))
     waves = torch.cos(h.unsqueeze(1) + angles).view(len(h), *shape)
@@ -95,8 +95,9 @@ def add_layers(
 
 
 class Probe(nn.Module):
-    def __init__(self, job: Message, dtype: torch.dtype) -> None:
+    def __init__(self, job: Message, dtype: torch.dtype, device: str) -> None:
         super().__init__()
+        self.device = device  # On which it computes, wherever its shards are.
         self.context = Context(job)
         add_layers(self, job["layers"], "", self.context, dtype)
         for layer in self.modules():
@@ -112,5 +113,5 @@ class Probe(nn.Module):
 
     def forward(self, batch: Message) -> Tensor:
         self.context.place = batch["place"]
-        start, target = (torch.tensor(batch[key]) for key in ("start", "target"))
+        start, target = (torch.tensor(batch[key]).to(self.device) for key in ("start", "target"))
         return (self.context.run(self, start) - target).square().log1p().mean()

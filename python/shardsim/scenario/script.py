@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from shardsim import failures
+from shardsim import failures, generators
 from shardsim.adapters.deepspeed_sharded import ShardedModel
 from shardsim.memory import DTYPES, bytes_of, tensor_of
 from shardsim.observer import Observer
@@ -31,6 +31,8 @@ class BaseScript:
         self.engine: Any = None  # What is called to run the model.
         self.language: Any = None  # Its module is imported only for a language model.
         self.turn = 0
+        if self.link.is_on_gpu:
+            torch.cuda.set_device(self.link.device)
 
     def in_turn(self, command: Message) -> Message | None:
         result = None
@@ -41,7 +43,7 @@ class BaseScript:
 
     def build(self, command: Message) -> None:
         job = self.job = command["job"]
-        torch.default_generator.manual_seed(job["seed"])
+        generators.seed(self.link, job["seed"])
         if "layers" not in job:
             self.language = importlib.import_module("shardsim.scenario.language_model")
         self.model = self._create()
@@ -85,7 +87,7 @@ class BaseScript:
         dtype = DTYPES[self.job["dtype"]]
         if self.language is not None:
             return self.language.build(self.job, dtype)
-        model = probe.Probe(self.job, dtype)
+        model = probe.Probe(self.job, dtype, self.link.device)
         model.context.on_borrowing = self.observer.uses.show_borrowing
         return model
 
@@ -122,8 +124,8 @@ class BaseScript:
         if self.language is None:
             return self.engine(batch)
         # A resumed step must drop out what it did before.
-        torch.default_generator.manual_seed(batch["seed"])
-        return self.engine(**self.language.inputs_of(batch)).loss
+        generators.seed(self.link, batch["seed"])
+        return self.engine(**self.language.inputs_of(batch, self.link.device)).loss
 
     def _find_parameters(self) -> dict[str, Any]:
         """By the names that the scenario gives them."""

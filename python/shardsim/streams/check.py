@@ -108,7 +108,7 @@ class Streams:
         """With one stream there is no race, so nothing is watched until there is a second."""
         link = self.observer.link
         is_wanted = self.observer.observes or self.observer.settings.get("is_test")
-        can_watch = link.rank == 0 and not link.is_inherited() and not link.gloo_folder
+        can_watch = link.rank == 0 and not link.is_inherited() and not link.backend
         if self.is_watching or not is_wanted or not can_watch:
             return
         self.is_watching = True
