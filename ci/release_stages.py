@@ -102,6 +102,7 @@ class Gate:
         yield from self._cases("nccl", ["--backend", "nccl"], self.gpus)
         yield Stage("tests-library", partial(self._test, "engine"))
         yield Stage("tests-validate", partial(self._test, "cli/validate_test.py"))
+        yield Stage("tests-frameworks", partial(self._test, "cli/validate_nccl_test.py"))
         for name, path in COMPARISONS.items():
             yield Stage(f"compare-{name}", partial(self._test, path))
 

@@ -45,7 +45,8 @@ std::string summarise(const harness::validation::Validation& validation) {
         out, "note",
         concat("the real run rounds otherwise from ", describe(*comparison.rounding()), " on"));
   }
-  if (!comparison.undecided().empty()) print_row(out, "note", comparison.undecided());
+  if (!comparison.undecided().empty() && comparison.undecided() != real.results.undecided)
+    print_row(out, "note", comparison.undecided());
   for (const std::string& note : real.notes) print_row(out, "note", note);
   for (const auto& [side, report] : sides) {
     if (report->verdict() != Verdict::fail) continue;

@@ -94,7 +94,10 @@ def test_a_scenario_with_faults_is_not_judged(shardsim):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--backend=nccl", "--dp=2", "train.py"], "--backend: a framework is validated over Gloo"),
+        (["--backend=mpi", "--dp=2", "train.py"], "--backend: a framework is validated over gloo"),
+        (["--device=cuda", "--dp=2", "train.py"], "--device: a framework is validated over gloo"),
+        (["--hostfile=hosts", "--dp=2", "train.py"], "--hostfile: to place a framework's ranks"),
+        (["--allow-writes", "scenario.json"], "--allow-writes: is for a script"),
         (["--backend=gloo", "scenario.json"], "--backend: gloo needs --target"),
         (["--dp=2", "train.py", "more"], "more: a script's own arguments come after --"),
         (["--dp=2", "--hpz=2", "train.py"], "--hpz: a script brings its own"),

@@ -42,6 +42,7 @@ def before_imports(scratch: str, *, has_gpus: bool = False) -> None:
     """One thread, which makes a fork safe and a sum's order fixed; no stray cache."""
     if has_gpus:
         os.environ.update(DS_ACCELERATOR="cuda")
+        os.environ.setdefault("USE_HUB_KERNELS", "NO")  # Or transformers would download some.
     else:
         os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
         around_import("deepspeed", without_triton)

@@ -1,7 +1,7 @@
 """A test double: torch.cuda on the device of device.cpp, and an NCCL that is Gloo.
 
 With this folder on PYTHONPATH, and that library in GPU_DOUBLE, it serves each process that may see
-a GPU. Its streams do nothing, and DeepSpeed's compiled operators are the stand-ins.
+a GPU. Its streams do nothing, nothing is compiled, and DeepSpeed's Adams are the stand-ins.
 """
 
 import contextlib
@@ -56,20 +56,18 @@ def give_gpus(torch: Any, count: int) -> None:
         "device": contextlib.nullcontext(),
         "memory_stats": {},
         "mem_get_info": (1 << 36, 1 << 36),
-        "get_device_properties": types.SimpleNamespace(
-            name="double", major=9, minor=0, total_memory=1 << 36
-        ),
+        "get_device_properties": types.SimpleNamespace(name="", major=9, minor=0, total_memory=1),
     }
     for name, answer in answers.items():
         setattr(cuda, name, functools.partial(lambda it, *_, **__: it, answer))
     cuda.Stream = cuda.Event = Idle
+    cuda._initialized = True
     cuda.set_device, cuda.current_device = set_device, lambda: own.current_device()
     cuda.get_rng_state = lambda *_: on_its_generator(torch.get_rng_state)
     cuda.set_rng_state = lambda state, *_: on_its_generator(torch.set_rng_state, state)
-    for name in ("manual_seed", "manual_seed_all"):
-        setattr(
-            cuda, name, functools.partial(on_its_generator, torch.default_generator.manual_seed)
-        )
+    cuda.manual_seed = cuda.manual_seed_all = lambda seed: on_its_generator(
+        torch.default_generator.manual_seed, seed + 1
+    )
     cuda.nvtx.range_push = cuda.nvtx.range_pop = torch.Tensor.record_stream = lambda *_: None
     torch.accelerator.current_stream = lambda *_: Idle()
     torch.Tensor.pin_memory = lambda tensor, *_, **__: tensor.clone()
@@ -78,6 +76,13 @@ def give_gpus(torch: Any, count: int) -> None:
     def resize(run: Function, storage: Any, size_bytes: int) -> None:
         (own.resize_storage if storage.is_cuda else run)(storage, size_bytes)
 
+    @around(torch.UntypedStorage, "clone")
+    def clone(run: Function, storage: Any) -> Any:
+        if not storage.is_cuda:
+            return run(storage)
+        whole = torch.zeros(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        return whole.clone().untyped_storage()
+
 
 def give_nccl(torch: Any) -> None:
     from torch.utils._pytree import tree_leaves, tree_map_only
@@ -85,6 +90,7 @@ def give_nccl(torch: Any) -> None:
     dist = torch.distributed
     c10d = dist.distributed_c10d
     c10d._NCCL_AVAILABLE = True
+    torch.cuda.nccl.version = lambda: (2, 27, 0)
 
     def over_gloo(operator: Any, *arguments: Any) -> Any:
         on_host = tree_map_only(torch.Tensor, torch.Tensor.cpu, arguments)
@@ -109,6 +115,7 @@ def give_nccl(torch: Any) -> None:
         return make(**bound | {"backend": "gloo"})
 
     around(c10d, "_new_process_group_helper")(make_group)
+    dist.Logger.set_runtime_stats_and_log = lambda _: None  # DDP's needs CUDA's timers.
     dist.get_backend = lambda *_, **__: "nccl"
 
 
@@ -125,6 +132,7 @@ def import_torch(execute: Function, torch: Any) -> None:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     count = sum(it != "" and int(it) < int(os.environ["GPU_DOUBLE_COUNT"]) for it in visible)
     if count > 0:  # PyTorch looks for CUDA's hooks only once.
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
         ctypes.CDLL(os.environ["GPU_DOUBLE"])
     execute(torch)
     if count > 0:
