@@ -20,6 +20,9 @@ namespace shardsim::kernels::HWY_NAMESPACE {
 inline constexpr int64_t run_numel = 256;
 // A block is read in one burst, and the processor's own prefetching rests while it is encoded.
 inline constexpr int64_t prefetch_numel = 1024;
+// A shard of so many does not stay in a core's cache. Stores that go past it need not read it
+// first.
+inline constexpr int64_t streamed_numel = 1 << 22;
 
 // Compares bits, among which NaN is the largest; a floating-point maximum would swallow it.
 HWY_INLINE float largest_magnitude(const ConstElements values, float scale) {
@@ -151,13 +154,17 @@ HWY_INLINE void decode_run(const Encoded<const std::byte>& encoded, int64_t bloc
 
 // Sets `out` to the decoded values plus `sum`, or plus zero if that is null.
 HWY_INLINE void add_run(const Encoded<const std::byte>& encoded, int64_t block, int64_t begin,
-                        const float* sum, const Elements out) {
+                        const float* sum, const Elements out, bool streams) {
   as_constant(sum != nullptr, [&](auto adds) HWY_ATTR {
     as_constant(out.dtype == DType::f32, [&](auto is_f32) HWY_ATTR {
       decode_run(encoded, block, begin, out.numel, [=](auto d, int64_t i, auto values) HWY_ATTR {
         values = hn::Add(adds ? hn::LoadU(d, sum + i) : hn::Zero(d), values);
-        if (is_f32) return hn::StoreU(values, d, reinterpret_cast<float*>(out.data) + i);
-        store(values, d, out, i);
+        if (!is_f32) return store(values, d, out, i);
+        float* const to = reinterpret_cast<float*>(out.data) + i;
+        if constexpr (hn::MaxLanes(decltype(d)()) > 1) {
+          if (streams) return hn::Stream(values, d, to);
+        }
+        hn::StoreU(values, d, to);
       });
     });
   });
@@ -176,11 +183,15 @@ inline void decode(std::span<const Wire<ConstElements>> terms, int64_t offset, i
         const Elements out = term + 1 == terms.size() ? shard.slice(begin, count) : Elements(sum);
         const Encoded<const std::byte> encoded{terms[term].cells.data + offset, shard_numel,
                                                quantizer};
-        add_run(encoded, block, begin, term == 0 ? nullptr : sum.data(), out.slice(0, count));
+        const bool streams = term + 1 == terms.size() && shard.numel >= streamed_numel &&
+                             reinterpret_cast<uintptr_t>(out.data) % HWY_MAX_BYTES == 0;
+        add_run(encoded, block, begin, term == 0 ? nullptr : sum.data(), out.slice(0, count),
+                streams);
       }
       begin += count;
     }
   }
+  if (shard.numel >= streamed_numel) hwy::FlushStream();
 }
 
 inline void dequantize(std::span<const Wire<ConstElements>> terms,

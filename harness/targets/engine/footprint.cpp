@@ -71,10 +71,15 @@ double estimate_at(const Job& job, int dp, int jobs) {
                           (zero.hpz > 1 ? dp * sizes.padded / zero.hpz : 0) + observed;
 
   // In a step, a rank may hold as much as the whole model, as it does before it is sharded, beside
-  // a message of up to a bucket and its padding. The network holds one result.
+  // a message of up to a bucket and its padding, with a scale for each quantized shard. The network
+  // holds one result.
   const auto bucket = static_cast<double>(std::max(zero.reduce_bucket_numel, zero.prefetch_numel));
+  const auto& quantization = job.config.quantization;
+  const double scales = quantization.weights || quantization.gradients
+                            ? dp * static_cast<double>(job.parameters().size())
+                            : 0;
   const double message =
-      std::min(sizes.padded, bucket + sizes.padded - sizes.whole + sizes.largest_padded);
+      scales + std::min(sizes.padded, bucket + sizes.padded - sizes.whole + sizes.largest_padded);
   const double stepping_bytes =
       sizeof(float) * (dp * (sizes.whole + message) + running * sizes.trainable + message) +
       dp * activation_bytes;
