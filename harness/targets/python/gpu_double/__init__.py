@@ -1,0 +1,1 @@
+"""A double of PyTorch's GPU, for the tests of `validate` over NCCL."""
