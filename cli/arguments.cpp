@@ -231,8 +231,9 @@ void describe_validate(CLI::App& validate, ValidateArguments& arguments) {
       .add_option("--processes", arguments.processes,
                   "The most that a restart or a case may take (default: 16, or the GPUs)")
       ->check(CLI::Range(1, sim::max_ranks));
-  as_time(validate.add_option("--timeout", arguments.timeout_seconds,
-                              "How long a real rank may be late (default: 60s)"),
+  as_time(validate.add_option(
+              "--timeout", arguments.timeout_seconds,
+              "How long a real rank may be late (default: 60s; a script's has 10m at least)"),
           1.0);
   validate.add_option("--hostfile", arguments.hostfile, "For mpirun")->type_name("FILE");
   validate.add_flag("--relay", arguments.relays)->group("");

@@ -139,13 +139,19 @@ void validate_script(const Request& request) {
                           .allows_network = arguments.allows_network,
                           .logs = common.folder() / export_folders[side] / "logs",
                           .is_quiet = true};
+    launch.timeout_seconds = std::max(launch.timeout_seconds, arguments.timeout_seconds);
     servers[side] = read_job_command(common, {flags.dp, flags.ranks_per_node}, launch);
     replace_logs(common, launch);
     if (!servers[side]) servers[side] = start_script_server(common);
   }
   request.make_real(*servers[1]);
   const auto run = [&](size_t side, const harness::OnObserved& on_observed) {
-    return run_script(*servers[side], launches[side], {.on_observed = on_observed});
+    const auto share_and_show = [&](const scenarios::Job& job,
+                                    const harness::Observation& observed) {
+      if (side == 0) servers[1]->take_miniatures_of(*servers[0]);
+      on_observed(job, observed);
+    };
+    return run_script(*servers[side], launches[side], {.on_observed = share_and_show});
   };
   compare_sides(request, run, command_line_of(given));
 }

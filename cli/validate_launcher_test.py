@@ -75,6 +75,14 @@ def test_the_death_of_another_processs_rank_is_a_finding(shardsim, cluster):
     assert "died of SIGSEGV" in finding["message"]
 
 
+@pytest.mark.nightly
+def test_a_script_on_several_machines_writes_real_files_once(shardsim, cluster):
+    flags = ["--allow-writes", "--allow-network", shardsim.script(JOB)]
+    result = on_two_machines(shardsim, cluster, *flags, "--", "os.mkdir(f'new-{rank}')")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert len(list(shardsim.folder.glob("new-*"))) == 2
+
+
 def test_a_scenario_resumes_across_torchruns_machines(shardsim, cluster):
     program = [{"train": 1}, {"save": "a"}, {"restart": {"dp": 2}}, {"train": 1}]
     scenario = shardsim.scenario(topology={"dp": 2}, program=program)

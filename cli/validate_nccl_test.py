@@ -31,7 +31,7 @@ JOB = """
     for step in range(2):
         exec(sys.argv[1])
         with torch.autocast("cuda", torch.bfloat16):
-            loss = model(torch.rand(4, 8, device="cuda")).float().square().mean()
+            loss = model(torch.rand(4, 8)).float().square().mean()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -71,6 +71,28 @@ def test_the_twin_has_the_gpus_generator_autocast_and_optimizer(nccl, shardsim):
     report = nccl.validate("--dp", nccl.dp, shardsim.script(JOB), "--", "pass", exit_code=0)
     assert all(report["real"]["checks"][it] > 0 for it in ("outputs", "gradients", "update"))
     assert report["real"]["digest"] != report["simulated"]["digest"]
+
+
+def test_deepspeeds_own_adam_and_parameters_on_the_host(nccl, shardsim, framework):
+    script = shardsim.script("""
+        import deepspeed, torch
+
+        config = {
+            "train_micro_batch_size_per_gpu": 1,
+            "optimizer": {"type": "AdamW"},
+            "zero_optimization": {"stage": 3, "offload_param": {"device": "cpu"}},
+        }
+        torch.manual_seed(0)
+        engine, *_ = deepspeed.initialize(model=torch.nn.Linear(8, 8), config=config)
+        torch.manual_seed(1 + engine.global_rank)
+        for _ in range(3):
+            engine.backward(engine(torch.rand(1, 8).to(engine.device)).square().mean())
+            engine.step()
+            with deepspeed.zero.GatheredParameters(engine.module.weight):
+                print(engine.module.weight.norm())
+    """)
+    report = nccl.validate(framework.target, "--dp", nccl.dp, script, exit_code=0)
+    assert report["real"]["checks"]["update"] > 0
 
 
 def test_a_bug_on_the_gpu_alone_is_a_finding(nccl, shardsim):

@@ -33,6 +33,8 @@ struct Job {
   std::string device = "cpu";  // As LibTorch names it. The reference computes there too.
   bool sums_on_the_wire =
       false;  // As NCCL and Gloo do: in any order, and each sum rounded to its type.
+  // As compiled Adams do: they take the betas in fp32, and subtract them and their powers from 1.
+  bool rounds_betas = false;
   Conventions conventions;
   // A script has its own model, schedule and data, so only its parameters are known.
   bool is_script = false;

@@ -26,6 +26,7 @@ class UpdateCheck {
   UpdateCheck(const Job& job, const State& before, const Observation& observed, int jobs)
       : config_(job.config),
         optimizers_(job.optimizers),
+        rounds_betas_(job.rounds_betas),
         skipped_(observed.ranks[0].summary.skipped),
         share_(job.conventions.shows_applied
                    ? 1
@@ -123,7 +124,7 @@ class UpdateCheck {
     Chunk chunk{.offset = offset, .expected = before};
     const int64_t updates = counts_updates() ? state.updates : int64_t{!state.first_moment.empty()};
     reference_update(config_.optimizer, updates, gradient, chunk.expected);
-    const UpdateBounds bounds(config_.optimizer, updates);
+    const UpdateBounds bounds(config_.optimizer, updates, rounds_betas_);
     const auto element = [](const ExactState& of, int64_t i) {
       return Element{of.weight[i], of.first_moment.empty() ? 0 : of.first_moment[i],
                      of.second_moment.empty() ? 0 : of.second_moment[i]};
@@ -141,6 +142,7 @@ class UpdateCheck {
 
   EngineConfig config_;  // With this step's learning rate.
   std::span<const OptimizerConfig> optimizers_;
+  bool rounds_betas_;
   bool skipped_;
   double share_;  // Of the shown gradient, that the optimizer got.
   const State& before_;

@@ -21,11 +21,20 @@ struct Element {
 // update's own steps, and charges a step for its roundings, those of its constants included.
 class UpdateBounds {
  public:
-  UpdateBounds(const OptimizerConfig& config, int64_t updates_before)
+  UpdateBounds(const OptimizerConfig& config, int64_t updates_before, bool rounds_betas)
       : config_(config),
         step_size_(config.learning_rate / (1 - std::pow(config.beta1, updates_before + 1))),
         correction2_(1 - std::pow(config.beta2, updates_before + 1)),
-        intake_(updates_before == 0 ? 1 : 1 - config.dampening) {}
+        intake_(updates_before == 0 ? 1 : 1 - config.dampening) {
+    if (!rounds_betas) return;
+    beta_error_ = unit_;
+    // Each factor of a power brings its own rounding, and that of a product.
+    const auto factors = static_cast<double>(updates_before + 1);
+    for (const double beta : {config.beta1, config.beta2}) {
+      const double power = std::pow(beta, factors);
+      correction_error_ += 2 * factors * unit_ * power / (1 - power);
+    }
+  }
 
   Element operator()(const Element& before, double gradient, const Element& after) const {
     const double g = input_size(before, gradient);
@@ -57,9 +66,11 @@ class UpdateBounds {
   // g has met 3 roundings: the clipping factor, its product, and the decay's addition.
   Element adam(const Element& before, double g, const Element& after) const {
     const double m =
-        rounded(6, config_.beta1 * std::abs(before.first_moment) + (1 - config_.beta1) * g);
+        rounded(6, config_.beta1 * std::abs(before.first_moment) + (1 - config_.beta1) * g) +
+        beta_error_ * g;
     const double v =
-        rounded(10, config_.beta2 * before.second_moment + (1 - config_.beta2) * g * g);
+        rounded(10, config_.beta2 * before.second_moment + (1 - config_.beta2) * g * g) +
+        beta_error_ * g * g;
     const auto step = [&](double first, double second) {
       return step_size_ * first /
              (std::sqrt(std::max(second, 0.0) / correction2_) + config_.epsilon);
@@ -70,7 +81,9 @@ class UpdateBounds {
         std::abs(before.weight * (1 - (config_.kind == OptimizerKind::adamw
                                            ? config_.learning_rate * config_.weight_decay
                                            : 0)));
-    return {largest - exact + rounded(8, largest) + rounded(3, decayed), m, v};
+    return {
+        largest - exact + rounded(8, largest) + correction_error_ * largest + rounded(3, decayed),
+        m, v};
   }
 
   Element sgd(const Element& before, double g) const {
@@ -89,6 +102,8 @@ class UpdateBounds {
   double step_size_;
   double correction2_;
   double intake_;
+  double beta_error_ = 0;
+  double correction_error_ = 0;                   // Relative, of both bias corrections together.
   double unit_ = relative_bound<float>(12) / 12;  // Covers up to 12 roundings in a row.
 };
 

@@ -1,9 +1,12 @@
 """Messages to and from the program. support/process/channel.h is the other end."""
 
+import contextlib
 import json
+import os
 import socket
 import struct
 import threading
+from collections.abc import Iterator
 
 from shardsim.protocol import Message, require_valid
 
@@ -44,3 +47,17 @@ class Channel:
                 raise EOFError
             rest = rest[got:]
         return whole
+
+
+@contextlib.contextmanager
+def answering_for_rank(descriptor: int, what: str) -> Iterator[None]:
+    """An error within it makes the job inconclusive, where a bare exit would be a finding."""
+    try:
+        yield
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            channel = Channel(descriptor)
+            channel.send({"do": "unsupported", "message": f"{what}: {error!r}"})
+            while channel.socket.recv(1 << 16):  # The program sends before it listens.
+                pass
+        os._exit(1)

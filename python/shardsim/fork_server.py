@@ -17,7 +17,7 @@ from typing import NoReturn
 from shardsim import releases, sharing
 from shardsim.branches import Branches
 from shardsim.cases import reproducer, script
-from shardsim.channel import Channel
+from shardsim.channel import Channel, answering_for_rank
 from shardsim.launch import command, disk, isolation
 from shardsim.libraries import Libraries
 from shardsim.processes import (
@@ -152,14 +152,8 @@ class ForkServer:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
                 self.channel.socket.close()
-                if self.meeting:
-                    self.meeting.close()
-                if remote:
-                    remote_rank.be_proxy(self.order_for(request, libraries), descriptor, remote)
-                if self.meeting or request["backend"] == "nccl":
-                    order = self.order_for(request, libraries)
-                    fresh_rank.start(order, descriptor, self.folder.name, self.environment)
-                isolation.join(request["settings"].get("isolation"))
+                with answering_for_rank(descriptor, "a rank could not start"):
+                    self.place(request, descriptor, remote, libraries)
                 # A rank reaps its own workers, so there is no other way to hear of them.
                 os.register_at_fork(
                     after_in_child=lambda: Path(f"{self.scratch}/forked-{os.getpid()}").touch()
@@ -173,8 +167,14 @@ class ForkServer:
             remote.socket.close()
         return process
 
-    def order_for(self, place: Message, libraries: Libraries) -> Message:
-        return {
+    def place(
+        self, place: Message, descriptor: int, remote: Channel | None, libraries: Libraries
+    ) -> None:
+        """Returns only if the process that has just been forked is to be the rank itself."""
+        if not self.meeting and place["backend"] != "nccl":
+            isolation.join(place["settings"].get("isolation"))
+            return
+        order = {
             "do": "start_rank",
             "place": place,
             "ranks_per_machine": self.meeting and self.meeting.launcher["ranks_per_machine"],
@@ -184,6 +184,11 @@ class ForkServer:
             "modules": list(libraries.loaded),
             "is_offline": libraries.is_offline,
         }
+        if self.meeting:
+            self.meeting.close()
+        if remote:
+            remote_rank.be_proxy(order, descriptor, remote)
+        fresh_rank.start(order, descriptor, self.folder.name, self.environment)
 
 
 def main() -> None:

@@ -94,8 +94,9 @@ class Libraries:
             raise SetupError(f"{sys.executable} cannot read the command: {error}") from None
         if found.is_module and imports.file_of(found.script) is None:
             return {"complaint": f"{sys.executable} has no module {found.script} to run"}
+        # accelerate gives the whole environment.
+        self.variables = variables | dict(found.variables.items() - os.environ.items())
         os.environ.update(found.variables)
-        self.variables = variables | found.variables
         if "PYTHONPATH" in found.variables:
             sys.path += [it for it in os.environ["PYTHONPATH"].split(":") if it not in sys.path]
         return vars(found) | {"variables": None, "ranks": found.ranks()}

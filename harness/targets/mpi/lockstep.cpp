@@ -86,6 +86,7 @@ Report run(Side& side, ObservedRanks::Tap tap) {
                       side.options);
 }
 
+constexpr const char* ended_early = "the real run ended before the simulated one";
 constexpr const char* went_on =
     "the real run went on to an operation that the simulated one did not";
 
@@ -105,8 +106,7 @@ Validation take_turns(const std::function<Report(Handoff&)>& simulated,
   {
     const Holder holder(&handoff);
     validation.real = real(handoff, comparison);
-    if (handoff.take() != nullptr)
-      comparison.part(validation.real.results.step, "the real run ended before the simulated one");
+    if (handoff.take() != nullptr) comparison.part(validation.real.results.step, ended_early);
   }
   validation.simulated = leader.get();
   if (!comparison.rounding() && validation.simulated.digest != validation.real.digest) {
@@ -170,14 +170,17 @@ Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real
     });
   };
   const auto follow = [&](Handoff& handoff, Comparison& comparison) {
-    return real([&](const Job& job, const Observation& observed) {
-      const Turn* turn = handoff.take();
+    const Turn* turn = handoff.take();
+    Report report = real([&](const Job& job, const Observation& observed) {
       if (turn == nullptr || !turn->is(observed.activity, "", job)) {
         comparison.part(job.step, went_on);
       } else {
         comparison.add(job, turn->observed, observed);
       }
+      turn = handoff.take();
     });
+    if (turn != nullptr) comparison.part(report.results.step, ended_early);
+    return report;
   };
   return take_turns(lead, follow, is_on_other_device);
 }

@@ -33,7 +33,8 @@ Validation run_in_lockstep(Side simulated, Side real, const OnSimulated& on_simu
 // A run that shows its observations to the function that it is given.
 using ObservedRun = std::function<Report(const OnObserved&)>;
 
-// The same for a framework, whose real collectives are not seen.
+// The same for a framework, whose real collectives are not seen. The simulated run does each
+// operation first, and so never meets the files that the real one writes in it.
 Validation run_in_lockstep(const ObservedRun& simulated, const ObservedRun& real,
                            bool is_on_other_device);
 

@@ -84,6 +84,14 @@ void ForkServer::meet(const Launcher& launcher, const std::filesystem::path& fol
   is_on_one_machine_ = launcher.is_on_one_machine();
 }
 
+void ForkServer::take_miniatures_of(const ForkServer& other) const {
+  using std::filesystem::copy_options;
+  constexpr const char* folder = "miniatures";  // As in python/shardsim/launch/isolation.py.
+  if (!exists(other.scratch_ / folder)) return;
+  std::filesystem::copy(other.scratch_ / folder, scratch_ / folder,
+                        copy_options::recursive | copy_options::skip_existing);
+}
+
 void ForkServer::import(const std::vector<std::string>& modules, bool optional) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> missing = modules;

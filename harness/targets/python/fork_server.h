@@ -54,12 +54,16 @@ class ForkServer {
   // They then run all at once, without faults or stand-ins, and with NCCL on GPUs.
   void use_backend(std::string backend) { backend_ = std::move(backend); }
   bool is_simulated() const { return backend_.empty(); }
+  bool is_on_gpus() const { return backend_ == "nccl"; }
   // From now on the launcher's other processes, which are in `run_ranks`, run a rank each. It must
   // have a backend. Throws std::runtime_error if one of them does not come in time.
   void meet(const Launcher& launcher, const std::filesystem::path& folder, Seconds timeout);
 
   // What a rank's process takes, besides its tensors.
   double process_bytes() const { return process_bytes_; }
+
+  // Its scripts get the miniatures that the other's have made so far, and need not search again.
+  void take_miniatures_of(const ForkServer& other) const;
 
   // Imports the modules, for all later ranks to share. A failure is fatal unless they are optional.
   void import(const std::vector<std::string>& modules, bool optional = false);

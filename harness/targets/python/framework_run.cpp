@@ -89,6 +89,7 @@ Report run_once(ForkServer& server, const Scenario& scenario, RealRanks* real,
                          ? adapted_to_fsdp2(scenario)
                          : adapted_to_deepspeed(scenario, server.version_of("deepspeed"));
   adapted.job.sums_on_the_wire = !server.is_simulated();
+  adapted.job.rounds_betas = server.is_on_gpus();
   if (real != nullptr) adapted.job.stands_for = real->stands_for();
   FrameworkExecutor executor(
       server, adapted,

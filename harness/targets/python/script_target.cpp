@@ -107,6 +107,7 @@ void ScriptTarget::conclude(Report& report) const {
 void ScriptTarget::describe_engine(const Json& description) {
   engine_ = read_engine(description, options_.processes.topology);
   engine_.job.sums_on_the_wire = !server_.is_simulated();
+  engine_.job.rounds_betas = server_.is_on_gpus();
   if (const RealRanks* real = options_.processes.real) engine_.job.stands_for = real->stands_for();
 }
 

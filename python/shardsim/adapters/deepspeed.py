@@ -375,4 +375,4 @@ def _was_written(parameter: Any) -> bool:
         return False
     position = dist.get_rank() % shard_ranks_of(parameter)
     own = parameter.detach().flatten()[position * len(shard) :][: len(shard)]
-    return not torch.allclose(own, shard[: len(own)], rtol=0, atol=0, equal_nan=True)
+    return not torch.allclose(own, shard[: len(own)].to(own), rtol=0, atol=0, equal_nan=True)

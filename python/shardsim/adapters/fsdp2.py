@@ -157,6 +157,13 @@ class ShardedModel(PlainModel):
             twin.register_forward_pre_hook(
                 lambda _, *inputs: _cast(policy.param_dtype, inputs), prepend=True, with_kwargs=True
             )
+        if self.observer.link.is_on_gpu and live._get_fsdp_state()._is_root is not False:
+            device = self.observer.link.device
+            twin.register_forward_pre_hook(
+                lambda _, *inputs: tree_map_only(Tensor, lambda it: it.to(device), inputs),
+                prepend=True,
+                with_kwargs=True,
+            )
         if policy.output_dtype:
             twin.register_forward_hook(lambda _, __, output: _cast(policy.output_dtype, output))
 

@@ -108,7 +108,11 @@ class View:
 
     def _overlay(self, real: Path, seen: Path) -> None:
         self.layers += 1
-        upper, work = (self.folder / f"{name}-{self.layers}" for name in ("upper", "work"))
+        place = self.folder
+        if real == SHARED_MEMORY.resolve():  # It stays in memory, where NCCL pins it.
+            (place := place / f"memory-{self.layers}").mkdir()
+            _mount("tmpfs", place, "tmpfs")
+        upper, work = (place / f"{name}-{self.layers}" for name in ("upper", "work"))
         work.mkdir()
         upper.mkdir()
         upper.chmod(stat.S_IMODE(real.stat().st_mode) | stat.S_IRWXU)
@@ -219,7 +223,9 @@ def create(scratch: str, *, files: bool, network: bool, arguments: list[str]) ->
 
 def join(isolation: Message | None) -> None:
     """For a rank, while it has one thread. It still sees the real files."""
-    here, namespaces = os.getcwd(), isolation["namespaces"] if isolation else {}
+    if not isolation or not (namespaces := isolation["namespaces"]):
+        return
+    here = os.getcwd()
     opened = {kind: os.open(path, os.O_RDONLY) for kind, path in namespaces.items()}
     for kind, descriptor in opened.items():
         _call("setns", descriptor, NAMESPACES[kind])

@@ -80,7 +80,10 @@ def _try_on_host(call: Any, arguments: Any, options: Any) -> None:
     if not torch.cuda.is_initialized() or "distributed" in str(getattr(call, "__module__", "")):
         return
     tensors = [it for it in tree_leaves((arguments, options)) if isinstance(it, Tensor)]
-    if any(it.is_cuda for it in tensors) and any(it.dtype in ID_TYPES for it in tensors):
+    index = arguments[1] if call.__name__.startswith("__") else ()
+    has_list = any(isinstance(it, list) for it in (index if type(index) is tuple else [index]))
+    has_ids = has_list or any(it.dtype in ID_TYPES for it in tensors)
+    if has_ids and any(it.is_cuda for it in tensors):
         arguments, options = tree_map_only(
             Tensor, lambda it: it.detach().to("cpu", copy=True), (arguments, options)
         )

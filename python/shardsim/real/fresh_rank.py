@@ -7,12 +7,11 @@ has a fork server.
 import json
 import os
 import sys
-import traceback
 from pathlib import Path
 from typing import NoReturn
 
 from shardsim import releases
-from shardsim.channel import Channel
+from shardsim.channel import Channel, answering_for_rank
 from shardsim.launch import isolation, uploads
 from shardsim.libraries import Libraries
 from shardsim.protocol import Message
@@ -20,11 +19,14 @@ from shardsim.protocol import Message
 
 def start(order: Message, descriptor: int, scratch: str, environment: dict[str, str]) -> NoReturn:
     """In place of this process. `order` is the protocol's "start_rank"."""
-    variables = environment | order["variables"]
+    variables = environment | order.pop("variables")  # Any user may read the arguments.
     # To build its operators, DeepSpeed looks for the ninja that was installed with it.
     variables["PATH"] = f"{variables.get('PATH', os.defpath)}:{Path(order['python']).parent}"
     if order["place"]["backend"] == "nccl":
         variables["CUDA_VISIBLE_DEVICES"] = gpus_of_node(order, variables)
+        # A build that is killed leaves a lock, for which every later one waits.
+        scratch_of_all = Path(order["place"]["store_folder"]).parent
+        variables.setdefault("TORCH_EXTENSIONS_DIR", str(scratch_of_all / "extensions"))
     os.set_inheritable(descriptor, True)
     arguments = ["-m", __name__, str(descriptor), scratch, json.dumps(order)]
     os.execve(order["python"], [order["python"], *arguments], variables)
@@ -56,15 +58,10 @@ def main() -> None:
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
     descriptor, scratch, text = sys.argv[1:]
-    channel, order = Channel(int(descriptor)), json.loads(text)
-    try:
+    order = json.loads(text)
+    with answering_for_rank(int(descriptor), "a rank could not start"):
         libraries = load(order, Path(scratch))
-    except Exception:
-        channel.receive()  # Its first turn.
-        cause = traceback.format_exc(limit=-3).rstrip()
-        channel.send({"do": "unsupported", "message": f"a real rank could not start:\n{cause}"})
-    else:
-        libraries.be_rank(channel, order["place"], (os.dup(1), os.dup(2)))
+    libraries.be_rank(Channel(int(descriptor)), order["place"], (os.dup(1), os.dup(2)))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from shardsim.channel import Channel
+from shardsim.channel import Channel, answering_for_rank
 from shardsim.processes import (
     SET_CHILD_SUBREAPER,
     SET_PARENT_DEATH_SIGNAL,
@@ -42,10 +42,11 @@ def be_proxy(order: Message, descriptor: int, remote: Channel) -> NoReturn:
     remote.send(order)
     signal.signal(signal.SIGUSR2, lambda *_: remote.send({"do": "interrupt"}))
     threading.Thread(target=_pass_on, args=(local, remote), daemon=True).start()
-    message, piece = remote.receive()
-    while message["do"] == "bytes":
-        local.sendall(piece)
+    with answering_for_rank(descriptor, f"process {order['place']['rank']} was lost"):
         message, piece = remote.receive()
+        while message["do"] == "bytes":
+            local.sendall(piece)
+            message, piece = remote.receive()
     if (code := os.waitstatus_to_exitcode(message["status"])) < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -code != signal.SIGKILL:
@@ -64,7 +65,9 @@ def run_rank(remote: Channel, scratch: str) -> None:
             nowhere = os.open(os.devnull, os.O_WRONLY)
             os.dup2(nowhere, 1)
             os.dup2(nowhere, 2)
-            fresh_rank.start(order, its_end.fileno(), scratch, dict(os.environ))
+            local.close()
+            with answering_for_rank(its_end.fileno(), f"{order['python']} could not start a rank"):
+                fresh_rank.start(order, its_end.fileno(), scratch, dict(os.environ))
         finally:
             os._exit(1)
     its_end.close()

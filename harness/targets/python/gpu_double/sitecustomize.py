@@ -123,9 +123,15 @@ def give_operators(_: object) -> None:
     from shardsim.operator_stand_in import StandIn
     from shardsim.optimizer_operators import Adam
 
+    class WithBetasInFp32(Adam):
+        def multi_tensor_adam(self, *arguments: Any) -> None:
+            betas = (ctypes.c_float(it).value for it in arguments[4:6])
+            run: Function = super().multi_tensor_adam
+            run(*arguments[:4], *betas, *arguments[6:])
+
     builders = importlib.import_module("deepspeed.ops.op_builder")
     for builder in (builders.FusedAdamBuilder, builders.CPUAdamBuilder):
-        builder.load = lambda *_, **__: StandIn(Adam(), "Adam")
+        builder.load = lambda *_, **__: StandIn(WithBetasInFp32(), "Adam")
 
 
 def import_torch(execute: Function, torch: Any) -> None:
