@@ -8,7 +8,7 @@ import json
 import subprocess
 
 import pytest
-from docs_testing import ROOT, Manual
+from docs_testing import ROOT, Manual, nightly_if
 
 RELEASE = "b6ec0bc"
 REPORTS = ROOT / "ci/released_reports"
@@ -41,7 +41,9 @@ def release(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("command", released_commands(forms=False))
+@pytest.mark.parametrize(
+    "command", nightly_if("deepspeed==|fuzz --config", released_commands(forms=False))
+)
 def test_a_documented_command_runs_on_its_own_files(shardsim, cluster, release, command):
     Manual(release).run(command, shardsim, cluster)
 

@@ -3,12 +3,14 @@
 import re
 
 import pytest
-from docs_testing import ROOT, Manual
+from docs_testing import ROOT, Manual, nightly_if
 
 MANUAL = Manual(ROOT)
+# They take long, and each has a test of its own in cli/.
+TRIED_ELSEWHERE = r" (reproduce|validate|fuzz) .*deepspeed=="
 
 
-@pytest.mark.parametrize("command", MANUAL.commands(forms=False))
+@pytest.mark.parametrize("command", nightly_if(TRIED_ELSEWHERE, MANUAL.commands(forms=False)))
 def test_a_command_runs_and_prints_what_is_shown(shardsim, cluster, command):
     printed = MANUAL.run(command, shardsim, cluster)
     for shown in MANUAL.output_shown_for(command):

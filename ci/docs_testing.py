@@ -4,6 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 COMMAND = re.compile(r"^(?: {4}|\$ )?(\./shardsim .*?)(?: +#.*)?$", re.MULTILINE)
 # Such a line gives the form of a command, and is none itself.
@@ -15,6 +17,12 @@ CUTS = {
     r"--dp 64": "--dp 2",
     r"run regressions --target": "run regressions/edit_*.yaml --target",
 }
+
+
+def nightly_if(pattern, commands):
+    """As a test's parameters."""
+    mark = pytest.mark.nightly
+    return [pytest.param(it, marks=mark) if re.search(pattern, it) else it for it in commands]
 
 
 class Manual:

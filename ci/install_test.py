@@ -60,7 +60,7 @@ def installed(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("prefix", ["archive", "pip"])
+@pytest.mark.parametrize("prefix", [pytest.param("archive", marks=pytest.mark.nightly), "pip"])
 def test_the_program_has_all_that_it_needs(installed, tmp_path, prefix):
     def shardsim(*arguments):
         return run(installed / prefix / "bin/shardsim", *arguments, cwd=tmp_path).strip()

@@ -8,6 +8,7 @@ DeepSpeedEngine.get_global_grad_norm = lambda engine: 1234.5
 """
 
 
+@pytest.mark.nightly
 def test_it_finds_the_commit_that_broke_a_job_past_one_that_cannot_be_judged(shardsim, checkout):
     checkout("", "0.20.4")
     folder = shardsim.folder / "checkout"

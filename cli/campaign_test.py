@@ -43,6 +43,7 @@ def test_a_bad_script_case_is_refused(shardsim, keys, flags, message):
     assert message in shardsim.refusal("run", write_case(shardsim, **keys), *flags)
 
 
+@pytest.mark.nightly
 def test_a_corpus_brings_the_next_campaign_to_the_same_branches(shardsim):
     def campaign(cases, seed):
         flags = ["--target=fsdp2", "--corpus", "corpus", "--cases", cases, "--seed", seed]

@@ -83,6 +83,7 @@ def test_a_script_on_several_machines_writes_real_files_once(shardsim, cluster):
     assert len(list(shardsim.folder.glob("new-*"))) == 2
 
 
+@pytest.mark.nightly
 def test_a_scenario_resumes_across_torchruns_machines(shardsim, cluster):
     program = [{"train": 1}, {"save": "a"}, {"restart": {"dp": 2}}, {"train": 1}]
     scenario = shardsim.scenario(topology={"dp": 2}, program=program)

@@ -59,6 +59,7 @@ def nccl(request, shardsim, cluster):
     return SimpleNamespace(validate=validate, dp=take(2), take=take)
 
 
+@pytest.mark.nightly
 def test_the_trainer_example_gets_the_same_checks(nccl, framework):
     script = ROOT / "examples/scripts/trainer.py"
     report = nccl.validate(framework.target, "--dp", nccl.dp, script, exit_code=0)
@@ -102,6 +103,7 @@ def test_a_bug_on_the_gpu_alone_is_a_finding(nccl, shardsim):
     assert "the backward pass drew random numbers" in report["real"]["findings"][0]["message"]
 
 
+@pytest.mark.nightly
 def test_a_scenario_resumes_on_two_nodes_of_one_machine(nccl, shardsim):
     scenario = shardsim.scenario(
         topology={"dp": nccl.take(2, least=2), "ranks_per_node": 1},

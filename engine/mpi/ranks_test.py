@@ -21,6 +21,7 @@ def test_the_contract_of_a_communicator(cluster, backend):
     assert result.stdout.count("[  PASSED  ]") == ranks
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("backend", ["mpi", BACKENDS[2]])
 def test_a_count_past_two_to_the_31(cluster, backend):
     cluster.require_memory(10 << 30)

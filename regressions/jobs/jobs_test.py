@@ -47,7 +47,7 @@ REPORTS = {
         "",
     ),
 }
-SLOW = ("vision_lora_resume", "hpz_small_parameter")
+SLOW = ("modules_to_save", "vision_lora_resume", "hpz_small_parameter")
 
 
 def launch_in(folder, shardsim, scripts, line, exit_code, path=None):

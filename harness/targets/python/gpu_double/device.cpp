@@ -130,11 +130,12 @@ void resize_storage(const c10::Storage& storage, int64_t size_bytes) {
 
 const Tensor& resize(const Tensor& self, at::IntArrayRef sizes,
                      std::optional<at::MemoryFormat> /*format*/) {
-  if (self.sizes() == sizes) return self;
-  self.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  if (self.sizes() != sizes) self.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   const int64_t size_bytes = (self.storage_offset() + self.numel()) * self.element_size();
-  if (size_bytes > self.storage().nbytes()) resize_storage(self.storage(), size_bytes);
-  return self;
+  if (self.is_contiguous() && size_bytes > self.storage().nbytes())
+    resize_storage(self.storage(), size_bytes);
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): as the operator's schema has
+                // it.
 }
 
 Tensor& set(Tensor& self, c10::Storage storage, int64_t offset, at::IntArrayRef sizes,
