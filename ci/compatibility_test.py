@@ -42,7 +42,7 @@ def release(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "command", nightly_if("deepspeed==|fuzz --config", released_commands(forms=False))
+    "command", nightly_if("deepspeed==|fuzz --config|hpz_2048", released_commands(forms=False))
 )
 def test_a_documented_command_runs_on_its_own_files(shardsim, cluster, release, command):
     Manual(release).run(command, shardsim, cluster)

@@ -121,6 +121,7 @@ def test_a_miniature_takes_the_full_models_token_ids(nccl, framework):
     assert "was scaled down" in nccl.validate(*flags, "--", *job, exit_code=0)["real"]["notes"][0]
 
 
+@pytest.mark.nightly
 def test_too_few_gpus_are_no_finding_and_leave_no_rank_waiting(shardsim, cluster):
     arguments = ["--backend=nccl", "--dp=2", shardsim.script(JOB), "--", "pass"]
     variables = os.environ | variables_of_double(cluster, 1)

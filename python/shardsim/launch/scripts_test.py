@@ -56,6 +56,7 @@ def test_trainers_loss_is_ours_under_accumulation_and_its_saves_are_no_edits(sha
     assert [step["loss"] for step in report["steps"]] == pytest.approx(logged, rel=1e-5)
 
 
+@pytest.mark.nightly
 def test_trainer_has_the_losses_that_it_has_over_gloo(shardsim, tmp_path):
     def logged(output):
         lines = [line for line in output.splitlines() if line.startswith("{'loss'")]
@@ -90,7 +91,14 @@ def test_trainer_has_the_losses_that_it_has_over_gloo(shardsim, tmp_path):
     [
         ("copied_head", "0.18.0", [], "old.weight", "GatheredParameters"),
         ("modules_to_save", "0.18.0", [], None, "lm_head.modules_to_save.default"),
-        ("resumed_adapter", "0.19.5", ["--resume-at", 2], "lora_A.default.weight", "in flight"),
+        pytest.param(
+            "resumed_adapter",
+            "0.19.5",
+            ["--resume-at", 2],
+            "lora_A.default.weight",
+            "in flight",
+            marks=pytest.mark.nightly,
+        ),
         ("empty_group", "0.18.0", [], None, "drops an empty parameter group"),
     ],
 )

@@ -174,6 +174,7 @@ def test_the_kernel_goes_wrong_on_uneven_shards_only_once_they_are_8_short(shard
     assert "RuntimeError" not in found.stdout
 
 
+@pytest.mark.nightly
 def test_a_new_bug_with_an_old_message_fails_a_campaign(shardsim, checkout):
     target = checkout(
         """\

@@ -84,6 +84,7 @@ def test_stand_ins_train_as_real_ranks_do(shardsim, source):
         assert found == pytest.approx(due, rel=1e-4)
 
 
+@pytest.mark.nightly
 def test_the_job_of_the_readme_passes_on_2048_ranks(shardsim):
     job = shardsim.root / "examples/job"
     files = ["--config", job / "ds_config.json", "--model", job]
