@@ -40,7 +40,7 @@ add_subdirectory(targets/python)
 shardsim_test(harness_test
   SOURCES
     checks/quantized_blocks_test.cpp checks/update_bounds_test.cpp reference/gradient_sum_test.cpp
-    targets/engine/checks_test.cpp targets/engine/runner_test.cpp
+    targets/engine/checks_test.cpp targets/engine/runner_test.cpp targets/save_history_test.cpp
   LIBRARIES shardsim::harness)
 shardsim_test(engine_on_simulator_test
   SOURCES

@@ -139,6 +139,32 @@ TEST(Faults, ALoadThatIsDueToBeRefusedMayNameEitherCause) {
   }
 }
 
+// Only a crash between the manifest's rename and the folder's sync leaves one that can be undone.
+TEST(Faults, ALaterPowerLossMayUndoASaveThatNoRankSawFinish) {
+  for (const char* earlier : {"", "save: a, ", "save: b, "}) {
+    const ScenarioText text{
+        .dp = 1,
+        .layers = "{name: a, params: {w: []}}",
+        .program = concat(earlier, "train: 1, save: a, restart: {}, restart: {}, train: 1")};
+    const auto resumes = [&](const std::string& faults, int seed) {
+      Scenario scenario = with_faults(faults, text).parse();
+      scenario.job.seed = seed;
+      const Report report = run_scenario(scenario);
+      for (const Finding& it : report.results.findings) ADD_FAILURE() << faults << it.message;
+      return report.steps.back().step == 1;
+    };
+    int undone = 0;
+    for (int call = 0; call < 40; ++call) {
+      const std::string crash = concat("{kind: crash, step: 1, at: ", call, "}");
+      if (!resumes(crash, 0)) continue;
+      for (int seed = 0; seed < 4; ++seed) {
+        if (!resumes(crash + ", {kind: power_loss, at: load}", seed)) ++undone;
+      }
+    }
+    EXPECT_GT(undone, 0) << earlier;
+  }
+}
+
 TEST(Faults, ASpoiledGradientSkipsOneStepInAnyType) {
   for (const char* config :
        {"", "bf16: {enabled: true}", "fp16: {enabled: true, initial_scale_power: 4}"}) {

@@ -5,6 +5,7 @@
 
 #include "harness/checks/refusal.h"
 #include "harness/reference/reference.h"
+#include "harness/targets/save_history.h"
 #include "support/named.h"
 
 namespace shardsim::harness {
@@ -16,6 +17,17 @@ std::vector<sim::FiredFault> damage_in(const Observation& observed) {
   std::vector<sim::FiredFault> damage = observed.fired;
   std::erase_if(damage, [](const auto& it) { return it.promise() != sim::Promise::refused_load; });
   return damage;
+}
+
+bool is_power_loss(const sim::FiredFault& fired) {
+  return fired.promise() == sim::Promise::stop && fired.fault.kind->change_disk != nullptr;
+}
+
+// Whether a load has met this checkpoint, and restored it or refused it for its damage.
+bool has_met(const Observation& loaded, const std::string& tag, const Checkpoint& saved) {
+  const std::string& error = loaded.ranks[0].error;
+  return error.empty() ? saved.damage.empty() && differences_from(saved, loaded).empty()
+                       : Refusal::of(tag, &saved).is_given_by(error);
 }
 
 // Each operation becomes tasks. A task yields at most one observation, and may put others first.
@@ -76,6 +88,7 @@ class ScenarioTarget final : public Target {
     observed.activity = activity;
     has_fired_ = has_fired_ || !observed.fired.empty();
     is_stopped_ = is_stopped_ || observed.has_fault_that(sim::Promise::stop);
+    if (std::ranges::any_of(observed.fired, is_power_loss)) saves_.lose_power();
     return observed_.emplace(std::move(observed));
   }
 
@@ -170,7 +183,7 @@ class ScenarioTarget final : public Target {
     expected_->tag = tag;
     const Observation& observed = show(Activity::save);
     Checkpoint saved{job(), run_->state, damage_in(observed)};
-    if (observed.is_complete()) return keep(tag, std::move(saved));
+    if (observed.is_complete()) return saves_.add(tag, std::move(saved), /*was_acknowledged=*/true);
     interrupted_ = {tag, std::move(saved),
                     std::ranges::any_of(observed.ranks, &RankObservation::finished)};
   }
@@ -180,11 +193,12 @@ class ScenarioTarget final : public Target {
     is_stopped_ = true;
     std::vector<Stop>& stops = run_->report.stops;
     int64_t& step = run_->report.results.step;
-    if (operation.from_newest && tags_.empty())
+    const std::vector<std::string> tags = saves_.tags();
+    if (operation.from_newest && tags.empty())
       stops.push_back({step, {}, "no_checkpoint", "no save was completed"});
-    if (refused == (operation.from_newest ? tags_.size() : 1)) return;
+    if (refused == (operation.from_newest ? tags.size() : 1)) return;
 
-    Checkpoint* saved = expect_checkpoint(operation.from_newest ? tags_[refused] : operation.name);
+    Checkpoint* saved = expect_checkpoint(operation.from_newest ? tags[refused] : operation.name);
     expected_->operation = &operation;
     expected_->is_fallback = refused > 0;
     timeline_.restart(operation, saved != nullptr ? saved->job : job());
@@ -213,40 +227,33 @@ class ScenarioTarget final : public Target {
   void inspect_checkpoints(bool is_due) {
     if (!is_due || !checks_values() || !job().stands_for.empty()) return;
     if (auto cut_short = std::exchange(interrupted_, std::nullopt)) inspect_interrupted(*cut_short);
-    for (const std::string& tag : std::views::reverse(tags_)) then({[=, this] { inspect(tag); }});
+    const std::vector<std::string> tags = saves_.tags();
+    for (const std::string& tag : std::views::reverse(tags)) then({[=, this] { inspect(tag); }});
   }
 
   const Observation& inspect(const std::string& tag) {
     expect_checkpoint(tag);
     const Observation& loaded = show(Activity::inspection);
     executor_.execute(Activity::end, {}, nullptr);
+    saves_.forget_undone(tag, [&](const Checkpoint& it) { return has_met(loaded, tag, it); });
+    expect_checkpoint(tag);
     return loaded;
   }
 
   // It may have left the new checkpoint or the earlier one, unless a rank was told that it is done.
   void inspect_interrupted(InterruptedSave& save) {
     const Observation& loaded = inspect(save.tag);
-    const Checkpoint& attempted = save.attempted;
-    const std::string& error = loaded.ranks[0].error;
-    const bool is_the_new_one =
-        error.empty() ? attempted.damage.empty() && differences_from(attempted, loaded).empty()
-                      : Refusal::of(save.tag, &attempted).is_given_by(error);
-    expected_->was_committed = save.was_acknowledged || is_the_new_one;
-    if (*expected_->was_committed) keep(save.tag, std::move(save.attempted));
+    expected_->was_committed = save.was_acknowledged || has_met(loaded, save.tag, save.attempted);
+    if (*expected_->was_committed)
+      saves_.add(save.tag, std::move(save.attempted), save.was_acknowledged);
     expect_checkpoint(save.tag);
   }
 
   Checkpoint* expect_checkpoint(const std::string& tag) {
-    Checkpoint* saved = checkpoints_.contains(tag) ? &checkpoints_.at(tag) : nullptr;
+    Checkpoint* saved = saves_.find(tag);
     expected_->tag = tag;
     expected_->checkpoint = saved;
     return saved;
-  }
-
-  void keep(const std::string& tag, Checkpoint saved) {
-    std::erase(tags_, tag);
-    tags_.insert(tags_.begin(), tag);
-    checkpoints_.insert_or_assign(tag, std::move(saved));
   }
 
   bool checks_values() const { return options_.depth == Depth::values; }
@@ -262,8 +269,7 @@ class ScenarioTarget final : public Target {
   Expectation* expected_ = nullptr;
   std::optional<Observation> observed_;
 
-  std::map<std::string, Checkpoint> checkpoints_;  // That the disk should hold.
-  std::vector<std::string> tags_;                  // Theirs, the newest first.
+  SaveHistory saves_;
   std::optional<InterruptedSave> interrupted_;
   bool has_fired_ = false;
   bool is_running_ = true;   // The executor has a job, which may have been stopped.
