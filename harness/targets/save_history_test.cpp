@@ -13,7 +13,9 @@ Checkpoint at_step(int64_t step) {
   return saved;
 }
 
-bool is_gone(const Checkpoint& /*saved*/) { return false; }
+bool is_gone(const Checkpoint& /*saved*/) {
+  return false;
+}
 
 TEST(SaveHistory, OnlyAPowerLossUndoesASaveAndOnlyAnUnacknowledgedOne) {
   SaveHistory saves;
