@@ -68,6 +68,13 @@ class Shardsim:
         python, folder = found.splitlines()
         return python, Path(folder)
 
+    def run_alone(self, release, script, *arguments):
+        """With that release and its libraries, and nothing of ours."""
+        python, folder = self.environment_of(release)
+        options = {"cwd": self.folder, "env": os.environ | {"PYTHONPATH": str(folder)}}
+        command = [python, script, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
     def refusal(self, *arguments, **options):
         """The one line that bad input gets."""
         result = self(*arguments, **options)

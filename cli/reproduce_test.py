@@ -1,18 +1,9 @@
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 REGRESSIONS = Path(__file__).parents[1] / "regressions"
-
-
-def run_alone(shardsim, script, release):
-    """With that release and its libraries, and nothing of ours."""
-    python, folder = shardsim.environment_of(release)
-    environment = os.environ | {"PYTHONPATH": str(folder)}
-    return subprocess.run([python, script], cwd=shardsim.folder, env=environment).returncode
 
 
 def reproduce(shardsim, file, target):
@@ -26,7 +17,7 @@ def reproduce(shardsim, file, target):
 @pytest.mark.nightly  # It is shrunk first.
 def test_a_reproducer_of_a_silent_bug_passes_on_the_release_with_the_fix(shardsim):
     report = reproduce(shardsim, REGRESSIONS / "unused_parameter.yaml", "deepspeed==0.19.5")
-    assert run_alone(shardsim, report["reproducer"], "0.20.4") == 0
+    assert shardsim.run_alone("0.20.4", report["reproducer"]).returncode == 0
 
 
 def test_a_wrong_value_is_shown_beside_that_of_plain_pytorch(shardsim):

@@ -1,13 +1,12 @@
 """Each script here shows its bug without shardsim, on the release that docs/findings.md names."""
 
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 pytestmark = pytest.mark.nightly
 
+HERE = Path(__file__).parent
 SCRIPTS = {
     "fsdp2_recomputed_dropout.py": ("0.20.4", "the gradient is of a loss of"),
     "loss_and_logits_divided_twice.py": ("0.19.5", "the weight is 0.9375, expected 0.875"),
@@ -28,23 +27,16 @@ MODELS = {
 }
 
 
-def run(shardsim, release, script, *arguments):
-    python, folder = shardsim.environment_of(release)
-    command = [python, Path(__file__).with_name(script), *arguments]
-    options = {"cwd": shardsim.folder, "env": os.environ | {"PYTHONPATH": str(folder)}}
-    return subprocess.run(command, capture_output=True, text=True, **options)
-
-
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_script_finds_a_wrong_value(shardsim, script):
     release, symptom = SCRIPTS[script]
-    errors = run(shardsim, release, script).stderr.splitlines()
+    errors = shardsim.run_alone(release, HERE / script).stderr.splitlines()
     assert any(it.startswith("AssertionError") and symptom in it for it in errors), errors
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_model_trains_unsharded_and_fails_under_zero3(shardsim, model):
-    result = run(shardsim, "0.20.4", "pretrained_under_zero3.py", model)
+    result = shardsim.run_alone("0.20.4", HERE / "pretrained_under_zero3.py", model)
     assert "it trains unsharded" in result.stdout
     assert result.returncode != 0
     assert MODELS[model] in result.stderr
